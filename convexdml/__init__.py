@@ -1,0 +1,1 @@
+"""Convex distance and similarity metric learning."""
