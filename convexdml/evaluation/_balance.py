@@ -1,0 +1,124 @@
+"""How evenly, and in how few dimensions, a metric serves large and small classes."""
+
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils.extmath import row_norms
+
+from convexdml._labels import check_indicator, encode_labels, is_multilabel
+from convexdml.evaluation._distances import Distances, check_rows
+from convexdml.evaluation._search import label_indicator
+
+
+class FrequencySplit(NamedTuple):
+    """The labels of the frequent classes and of the others."""
+
+    frequent: NDArray[Any]
+    infrequent: NDArray[Any]
+
+
+def split_by_frequency(labels: Any, *, threshold: float = 1000) -> FrequencySplit:
+    """Split the classes into those with more than ``threshold`` examples and the rest.
+
+    Parameters
+    ----------
+    labels : array-like of shape (n,) or (n, n_labels)
+        Classes, or a 0/1 indicator, whose classes are its column numbers.
+    threshold : float, default=1000
+        The largest size of an infrequent class.
+
+    Returns
+    -------
+    FrequencySplit
+        Two arrays of labels, each fit for the ``classes`` option of :func:`pair_auc`.
+    """
+    if not isinstance(threshold, Real) or not float(threshold) >= 0:
+        raise ValueError(f"threshold must be a non-negative number; got {threshold!r}.")
+    if is_multilabel(labels):
+        sizes = check_indicator(labels).sum(axis=0)
+        classes = np.arange(len(sizes))
+    else:
+        classes, codes = encode_labels(labels)
+        sizes = np.bincount(codes)
+    return FrequencySplit(classes[sizes > threshold], classes[sizes <= threshold])
+
+
+def balance_score(*, frequent_auc: float, infrequent_auc: float) -> float:
+    """Return ``|infrequent_auc / frequent_auc - 1|``, this package's definition of balance.
+
+    Parameters
+    ----------
+    frequent_auc, infrequent_auc : float
+        The same kind of area, for queries from frequent and from infrequent classes.
+
+    Returns
+    -------
+    float
+        Zero when both kinds of class are served equally well.
+    """
+    _check_area(frequent_auc, "frequent_auc")
+    _check_area(infrequent_auc, "infrequent_auc")
+    if frequent_auc == 0:
+        raise ValueError("frequent_auc is 0, so the ratio is undefined.")
+    return float(abs(infrequent_auc / frequent_auc - 1))
+
+
+def compactness(auc: float, n_components: int) -> float:
+    """Return ``auc / n_components``, this package's definition of compactness.
+
+    Parameters
+    ----------
+    auc : float
+        An area from :func:`pair_auc`.
+    n_components : int
+        The number of projection vectors that reach it.
+
+    Returns
+    -------
+    float
+        Larger is more compact.
+    """
+    _check_area(auc, "auc")
+    if isinstance(n_components, bool) or not isinstance(n_components, Integral) or n_components < 1:
+        raise ValueError(f"n_components must be a positive integer; got {n_components!r}.")
+    return float(auc / n_components)
+
+
+def imbalance_factor(rows: Any, labels: Any) -> float:
+    """Return the largest squared distance between two class means over the smallest.
+
+    Parameters
+    ----------
+    rows : array-like or sparse matrix of shape (n, d)
+        Transformed rows.
+    labels : array-like of shape (n,) or (n, n_labels)
+        Classes, or a 0/1 indicator: a row then counts in the mean of each of its labels.
+
+    Returns
+    -------
+    float
+        At least 1, and infinite if two means coincide.
+    """
+    rows = check_rows(rows, "rows")
+    _, indicator = label_indicator(labels, rows.shape[0], "rows")
+    sizes = indicator.sum(axis=0)
+    used = np.flatnonzero(sizes)
+    if len(used) < 2:
+        raise ValueError("The imbalance factor needs more than one class.")
+    means = sparse.diags_array(1 / sizes[used]) @ (indicator.T.tocsr()[used] @ rows)
+    largest, smallest = 0.0, np.inf
+    for block, distances in Distances(means, means, "euclidean").blocks(np.arange(len(used))):
+        largest = max(largest, distances.max())
+        distances[np.arange(len(block)), block] = np.inf
+        # The smallest distances are the least accurate, so take them again from differences.
+        gaps = means[block] - means[distances.argmin(axis=1)]
+        smallest = min(smallest, row_norms(gaps, squared=True).min())
+    return max(1.0, float(largest) / float(smallest)) if smallest > 0 else np.inf
+
+
+def _check_area(area: Any, name: str) -> None:
+    if not isinstance(area, Real) or not 0 <= float(area) <= 1:
+        raise ValueError(f"{name} must be a number from 0 to 1; got {area!r}.")

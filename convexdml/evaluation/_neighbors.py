@@ -1,0 +1,116 @@
+"""Scores that look at each query's k nearest rows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from convexdml.evaluation._distances import Metric
+from convexdml.evaluation._search import Search
+
+
+def knn_accuracy(
+    queries: Any,
+    query_labels: Any,
+    gallery: Any = None,
+    gallery_labels: Any = None,
+    *,
+    n_neighbors: int = 3,
+    metric: Metric = "euclidean",
+) -> float:
+    """Return the share of queries that carry the commonest label among their nearest rows.
+
+    Rows tied for the last places share those places' votes equally, and a tied vote goes to
+    the smallest label, so the order of the rows does not matter.
+
+    Parameters
+    ----------
+    queries : array-like or sparse matrix of shape (n_queries, d)
+        Transformed rows. A query with no relevant gallery row is left out.
+    query_labels : array-like of shape (n_queries,) or (n_queries, n_labels)
+        Classes, or a 0/1 indicator. Rows are relevant to each other if they share a label.
+    gallery : array-like or sparse matrix of shape (n_gallery, d), optional
+        The rows searched. By default each query searches the other queries.
+    gallery_labels : array-like of shape (n_gallery,) or (n_gallery, n_labels), optional
+        The gallery's labels.
+    n_neighbors : int, default=3
+        How many rows vote.
+    metric : {"euclidean", "cosine", "inner"}, default="euclidean"
+        How rows are compared.
+
+    Returns
+    -------
+    float
+        Between 0 and 1.
+    """
+    search = Search(queries, query_labels, gallery, gallery_labels, metric)
+    search.check_count(n_neighbors, "n_neighbors")
+    correct = []
+    for block in search.blocks():
+        closer, tied = _split_at_kth(block.distances, n_neighbors)
+        n_places = n_neighbors - closer.sum(axis=1, keepdims=True)
+        # Scaled by the size of the tie, votes are integers and compare exactly.
+        weights = closer * tied.sum(axis=1, keepdims=True) + tied * n_places
+        votes = sparse.csr_array(weights) @ search.gallery_indicator
+        winners = votes.argmax(axis=1).ravel()
+        has_votes = np.diff(votes.indptr) > 0
+        correct.append(search.query_indicator[block.rows, winners] & has_votes)
+    return float(np.concatenate(correct).mean())
+
+
+def recall_at_k(
+    queries: Any,
+    query_labels: Any,
+    gallery: Any = None,
+    gallery_labels: Any = None,
+    *,
+    k: int = 1,
+    metric: Metric = "euclidean",
+) -> float:
+    """Return the share of queries with at least one relevant row among their k nearest.
+
+    This is Recall@K as metric learning uses it, also called the hit rate. Where rows tie for
+    the last places, a query scores its chance of a hit under a random order of the tie.
+
+    Parameters
+    ----------
+    queries : array-like or sparse matrix of shape (n_queries, d)
+        Transformed rows. A query with no relevant gallery row is left out.
+    query_labels : array-like of shape (n_queries,) or (n_queries, n_labels)
+        Classes, or a 0/1 indicator. Rows are relevant to each other if they share a label.
+    gallery : array-like or sparse matrix of shape (n_gallery, d), optional
+        The rows searched. By default each query searches the other queries.
+    gallery_labels : array-like of shape (n_gallery,) or (n_gallery, n_labels), optional
+        The gallery's labels.
+    k : int, default=1
+        How many rows are retrieved.
+    metric : {"euclidean", "cosine", "inner"}, default="euclidean"
+        How rows are compared.
+
+    Returns
+    -------
+    float
+        Between 0 and 1.
+    """
+    search = Search(queries, query_labels, gallery, gallery_labels, metric)
+    search.check_count(k, "k")
+    hits = []
+    for block in search.blocks():
+        closer, tied = _split_at_kth(block.distances, k)
+        n_places = k - closer.sum(axis=1)
+        n_tied, n_irrelevant = tied.sum(axis=1), (tied & ~block.relevant).sum(axis=1)
+        miss = np.where((closer & block.relevant).any(axis=1), 0.0, 1.0)
+        for place in range(n_places.max()):
+            drawing = place < n_places
+            miss[drawing] *= (n_irrelevant[drawing] - place) / (n_tied[drawing] - place)
+        hits.append(1 - miss)
+    return float(np.concatenate(hits).mean())
+
+
+def _split_at_kth(
+    distances: NDArray[np.float64], k: int
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Mark the entries below, and those equal to, the k-th smallest of their row."""
+    kth = np.partition(distances, k - 1, axis=1)[:, k - 1, None]
+    return distances < kth, distances == kth
