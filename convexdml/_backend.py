@@ -1,0 +1,106 @@
+"""Where arrays live. All numerical code reaches its array library through this module."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import array_api_compat
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any
+"""An array of any library that follows the array API standard."""
+Data: TypeAlias = Any
+"""An `Array` or a sparse matrix, with one sample a row."""
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.int64]
+
+_CACHE_BLOCK = 2**15
+_MEMORY_BLOCK = 2**22
+
+
+def is_sparse(data: Data) -> bool:
+    """Return whether `data` is a sparse matrix."""
+    return bool(scipy.sparse.issparse(data))
+
+
+def is_on_host(data: Data) -> bool:
+    """Return whether NumPy can read `data` without a transfer."""
+    return isinstance(data, np.ndarray | np.generic) or not array_api_compat.is_array_api_obj(data)
+
+
+def namespace(data: Data) -> Any:
+    """Return the array library that `data` belongs to."""
+    return np if is_on_host(data) else array_api_compat.array_namespace(data)
+
+
+def to_host(data: Data) -> Any:
+    """Return `data` as a NumPy array or a SciPy sparse matrix."""
+    if is_on_host(data):
+        return data
+    host = namespace(data).__array_namespace_info__().default_device()
+    return np.asarray(array_api_compat.to_device(data, host))
+
+
+def to_dense(data: Data) -> Array:
+    """Return `data` as a dense array on its own device."""
+    return data.toarray() if is_sparse(data) else data
+
+
+def cast(data: Data, dtype: str) -> Data:
+    """Return `data` in the named precision, with no copy if it has that already."""
+    if is_sparse(data):
+        return data.astype(dtype, copy=False)
+    xp = namespace(data)
+    return xp.astype(data, getattr(xp, dtype), copy=False)
+
+
+def take_rows(data: Data, rows: Array) -> Data:
+    """Return the given rows of a dense or sparse matrix."""
+    return data[rows] if is_sparse(data) else namespace(data).take(data, rows, axis=0)
+
+
+def blocks(length: int, size: int) -> Iterator[slice]:
+    """Cut ``range(length)`` into slices of at most `size` items, and of at least one."""
+    size = max(size, 1)
+    return (slice(start, min(start + size, length)) for start in range(0, length, size))
+
+
+@dataclass(frozen=True)
+class Backend:
+    """An array library and one of its devices."""
+
+    xp: Any = np
+    device: Any = "cpu"
+
+    @classmethod
+    def of(cls, data: Data) -> "Backend":
+        """Return the backend that holds `data`."""
+        return cls() if is_on_host(data) else cls(namespace(data), array_api_compat.device(data))
+
+    @property
+    def is_host(self) -> bool:
+        return self.xp is np
+
+    @property
+    def memory_block(self) -> int:
+        """How many numbers a temporary may hold."""
+        return _MEMORY_BLOCK
+
+    @property
+    def cache_block(self) -> int:
+        """How many numbers a pass that is bound by memory traffic should take at a time."""
+        return _CACHE_BLOCK if self.is_host else self.memory_block
+
+    def upload(self, data: Data) -> Data:
+        """Return `data` on this device, with its own dtype."""
+        if self.is_host:
+            return to_host(data)
+        return self.xp.asarray(data, device=self.device)
+
+    def zeros(self, *shape: int, dtype: str = "float64") -> Array:
+        return self.xp.zeros(shape, dtype=getattr(self.xp, dtype), device=self.device)
+
+    def eye(self, order: int, dtype: str = "float64") -> Array:
+        return self.xp.eye(order, dtype=getattr(self.xp, dtype), device=self.device)

@@ -1,0 +1,185 @@
+"""The declaration of a problem, with its primal value, dual value and CVXPY form."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from convexdml._backend import Backend, Data, Floats, to_host
+from convexdml._cvxpy_form import cvxpy_form
+from convexdml._dual import Dual, from_dual
+from convexdml._duality import DualFunction
+from convexdml._memory import require_memory
+from convexdml._metric import Metric, NotSemidefiniteError
+from convexdml._reduction import Reduction, center, is_reducible
+from convexdml._term import Term
+from convexdml._validation import check_data
+from convexdml.regularizers import Regularizer, SpectralRegularizer, Trace
+
+# Separable data has its optimum on the floor, so the gap needs a second scale.
+_SMALLEST_SCALE = 1e-6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Problem:
+    """Minimise ``sum of the terms + regularizer(M)`` over positive semidefinite M.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n, d)
+        The rows that the terms compare. A float array is referred to, not copied.
+    terms : sequence of Term
+        The losses.
+    regularizer : Regularizer, optional
+        None is no regulariser.
+
+    See Also
+    --------
+    convexdml.objectives : Ready-made declarations.
+    """
+
+    X: Data
+    terms: Sequence[Term]
+    _: KW_ONLY
+    regularizer: Regularizer | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "X", check_data(self.X))
+        terms = (self.terms,) if isinstance(self.terms, Term) else tuple(self.terms)
+        object.__setattr__(self, "terms", terms)
+        if not terms or not all(isinstance(term, Term) for term in terms):
+            raise ValueError("terms must be one or more Term objects.")
+        for term in terms:
+            term.comparisons._check_rows(self.X.shape[0])
+        if self.regularizer is not None and not isinstance(self.regularizer, Regularizer):
+            raise ValueError(
+                "regularizer must be None or an object from convexdml.regularizers, "
+                f"such as CVND(0.01), not {self.regularizer!r}."
+            )
+
+    @cached_property
+    def floor(self) -> float:
+        """The least value of the regulariser alone, which is a lower bound on the objective."""
+        return self._regularizer._least_value(self.X.shape[1])
+
+    def value(self, M: Any) -> float:
+        """Return the objective, in float64.
+
+        Parameters
+        ----------
+        M : Metric or array-like of shape (d, d)
+            A dense matrix is read by `Metric.from_dense`.
+
+        Returns
+        -------
+        float
+            Infinite if M is not symmetric and positive semidefinite.
+        """
+        try:
+            metric = self._check_metric(M)
+        except NotSemidefiniteError:
+            return math.inf
+        return self._loss_value(self._arguments(metric)) + self._penalty(metric)
+
+    def dual_value(self, dual: Dual) -> float:
+        """Return the lower bound on the optimum that `dual` proves, in float64.
+
+        Multipliers that are not feasible are scaled down until they are, so any `Dual` of the
+        right shapes gives a valid bound, of `floor` or more.
+        """
+        reduction = self._reduce()
+        bound = DualFunction(reduction.program).bound(*from_dual(reduction.program, dual))
+        return max(bound.value + reduction.constant, self.floor)
+
+    def gap(self, objective: float, lower_bound: float) -> float:
+        """Return the relative duality gap of two values.
+
+        ``|objective - lower_bound| / max(objective - floor, 1e-6 * the loss at M = 0)``
+
+        Subtracting the floor keeps a regulariser's constant from making the gap look small.
+        """
+        if not math.isfinite(objective):
+            return math.inf
+        scale = self._gap_scale(objective)
+        difference = abs(objective - lower_bound)
+        return difference / scale if scale > 0 else (math.inf if difference else 0.0)
+
+    def to_cvxpy(self) -> tuple[Any, Any]:
+        """Return the problem in CVXPY, unreduced, to solve or to add constraints to.
+
+        Returns
+        -------
+        problem : cvxpy.Problem
+            Its optimal value is that of this problem.
+        M : cvxpy.Variable of shape (d, d)
+            The matrix.
+        """
+        n_features = self.X.shape[1]
+        n_coefficients = (self._n_nonlinear + 1) * n_features**2
+        require_memory(4 * n_coefficients, "The CVXPY form", "solve() needs far less.")
+        form = cvxpy_form(center(to_host(self.X), self.terms), self.terms, self._regularizer)
+        return form.problem, form.matrix
+
+    def __repr__(self) -> str:
+        terms = ", ".join(f"{term.loss} of {term.comparisons}" for term in self.terms)
+        return f"Problem(X of shape {tuple(self.X.shape)}, {terms}, {self.regularizer})"
+
+    @cached_property
+    def _regularizer(self) -> Regularizer:
+        """The regulariser, with all ways of saying "none" made the same."""
+        if self.regularizer is None or self.regularizer.weight == 0:
+            return Trace(0.0)
+        return self.regularizer
+
+    @property
+    def _order(self) -> int:
+        """An upper bound on the order of the matrix that is left after the reduction."""
+        return int(min(self.X.shape) if is_reducible(self._regularizer) else self.X.shape[1])
+
+    @property
+    def _n_nonlinear(self) -> int:
+        return sum(len(term.comparisons) for term in self.terms if not term._is_linear)
+
+    @cached_property
+    def _loss_at_zero(self) -> float:
+        return self._loss_value([np.full(len(t.comparisons), t.offset) for t in self.terms])
+
+    def _gap_scale(self, objective: float) -> float:
+        return max(objective - self.floor, _SMALLEST_SCALE * self._loss_at_zero)
+
+    def _reduce(self, X: Data | None = None, *, reduce: bool = True) -> Reduction:
+        X = self.X if X is None else X
+        return Reduction.build(X, self.terms, self._regularizer, reduce=reduce)
+
+    def _check_metric(self, M: Any) -> Metric:
+        metric = M if isinstance(M, Metric) else Metric.from_dense(M)
+        if metric.n_features != self.X.shape[1]:
+            raise ValueError(
+                f"M is of order {metric.n_features}, but X has {self.X.shape[1]} features."
+            )
+        return metric
+
+    def _arguments(self, metric: Metric) -> list[Floats]:
+        """Return what each term's loss is applied to, from the declared rows."""
+        X = center(to_host(self.X), self.terms)
+        operators = [term.comparisons._operator(Backend(), X.shape[0]) for term in self.terms]
+        totals = [np.zeros(len(term.comparisons)) for term in self.terms]
+        for embedding in metric._embedding_blocks(X):
+            for operator, total in zip(operators, totals, strict=True):
+                total += operator.measure(embedding)
+        return [t.offset + t.scale * total for t, total in zip(self.terms, totals, strict=True)]
+
+    def _loss_value(self, arguments: Sequence[Floats]) -> float:
+        return sum(
+            float(np.sum(term.weight * term.loss.value(term_arguments)))
+            for term, term_arguments in zip(self.terms, arguments, strict=True)
+        )
+
+    def _penalty(self, metric: Metric) -> float:
+        if not isinstance(self._regularizer, SpectralRegularizer):
+            return self._regularizer.value(metric.to_dense())
+        outside = np.full(metric.n_features - len(metric.eigenvalues), metric.rest_value)
+        return self._regularizer._sum_penalties(np.concatenate([metric.eigenvalues, outside]))

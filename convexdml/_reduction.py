@@ -1,0 +1,89 @@
+"""Solving inside the span of the data, and the way back.
+
+Let U span the rows of X. Under a spectral regulariser with rest value p0, an optimum is
+``M = U W U' + p0 (I - U U')``, where W is optimal for the same problem on the rows X U.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexdml._backend import Backend, Data, cast, is_sparse, namespace, to_host
+from convexdml._linalg import Spectrum, complete_basis, nearest_psd
+from convexdml._metric import Metric
+from convexdml._program import Program
+from convexdml._span import Basis, find_span
+from convexdml._term import Term
+from convexdml.regularizers import Regularizer, SpectralRegularizer
+
+
+def is_reducible(regularizer: Regularizer) -> bool:
+    """Return whether the optimum is known to lie in the span. Norms of entries break that."""
+    return isinstance(regularizer, SpectralRegularizer)
+
+
+def center(X: Data, terms: Sequence[Term]) -> Data:
+    """Return float64 rows that give the same comparisons, with no large common offset.
+
+    An offset cancels in every distance, and takes the digits of the differences with it.
+    """
+    X = cast(X, "float64")
+    if is_sparse(X) or not all(term.comparisons._translation_invariant for term in terms):
+        return X
+    xp = namespace(X)
+    low, high = xp.min(X, axis=0), xp.max(X, axis=0)
+    # The copy is made only if it matters. Subtracting the midpoint zeroes a constant column.
+    if not bool(xp.any(xp.abs(high + low) > 8 * (high - low))):
+        return X
+    return X - (high + low) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """A program in the coordinates of `basis`, which is None where nothing was left out."""
+
+    program: Program
+    basis: Basis | None
+    n_features: int
+
+    @classmethod
+    def build(
+        cls, X: Data, terms: Sequence[Term], regularizer: Regularizer, *, reduce: bool = True
+    ) -> "Reduction":
+        rows = center(X, terms)
+        span = find_span(rows) if reduce and is_reducible(regularizer) else None
+        basis, rows = (span.basis, center(span.coordinates, terms)) if span else (None, rows)
+        return cls(Program.build(rows, terms, regularizer), basis, X.shape[1])
+
+    @property
+    def constant(self) -> float:
+        """What the directions outside the span add to the objective."""
+        return self.program.regularizer._least_value(self.n_features - self.program.order)
+
+    def lift(self, spectrum: Spectrum) -> Metric:
+        """Return the metric on the declared features, on the host."""
+        values, vectors = map(to_host, spectrum)
+        if self.basis is None:
+            return Metric(Basis(vectors), values)
+        rest_value = self.program.regularizer.rest_value
+        if rest_value:
+            # Directions of the span that W leaves out are zero, not at rest.
+            vectors = np.hstack([vectors, complete_basis(vectors)])
+            values = np.pad(values, (0, len(vectors) - len(values)))
+        return Metric(self.basis.to_host().combine(vectors), values, rest_value)
+
+    def restrict(self, metric: Metric) -> Spectrum:
+        """Return ``U' M U``, on the program's device."""
+        upload = self.program.backend.upload
+        if self.basis is None and not metric.rest_value:
+            return Spectrum(upload(metric.eigenvalues), upload(metric.basis))
+        overlap = metric.basis.T
+        if self.basis is not None and len(overlap):
+            overlap = self.basis.to_host().project(overlap)
+        overlap = overlap.reshape(-1, self.program.order)
+        inside = (overlap.T * (metric.eigenvalues - metric.rest_value)) @ overlap
+        spectrum = nearest_psd(inside + metric.rest_value * Backend().eye(self.program.order))
+        # Rounding must not add to the rank.
+        kept = np.arange(self.program.order) >= self.program.order - metric.rank
+        return Spectrum(*map(upload, spectrum.select(kept)))

@@ -1,0 +1,65 @@
+"""What every kind of comparison provides."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from convexdml._backend import Array, Backend, Data, to_dense
+
+
+class Operator(ABC):
+    """Comparisons on a device, evaluated through the embedding ``E = X F`` of ``M = F F'``.
+
+    Each comparison is ``<L_i, E E'>`` for a symmetric n x n matrix ``L_i`` that is never stored.
+    """
+
+    @abstractmethod
+    def measure(self, embedding: Array) -> Array:
+        """Return the value of each comparison."""
+
+    @abstractmethod
+    def pull_back(self, coefficients: Array, embedding: Array) -> Array:
+        """Return ``(sum_i coefficients_i L_i) E``. With E = X, X' times this is the adjoint."""
+
+    @abstractmethod
+    def sides(self, rows: Data, positions: Array) -> tuple[Data, Data]:
+        """Return the vectors (left, right) of the comparisons at `positions`, one a row."""
+
+    def spread(self, coefficients: Array, embedding: Array) -> Array:
+        """Like `pull_back`, with each ``L_i`` replaced by a semidefinite bound on its size."""
+        return self.pull_back(coefficients, embedding)
+
+
+class Comparisons(ABC):
+    """A linear map from M to m numbers, each of the form ``left' M right``.
+
+    Comparisons hold row indices only. The rows come from the problem that they are part of, so
+    nothing stores a vector for each pair.
+    """
+
+    _translation_invariant: ClassVar[bool] = True
+    _nonnegative: ClassVar[bool] = False
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """Return the number of comparisons."""
+
+    @abstractmethod
+    def _check_rows(self, n_rows: int) -> None:
+        """Raise unless the comparisons fit data of `n_rows` rows."""
+
+    @abstractmethod
+    def _operator(self, backend: Backend, n_rows: int) -> Operator:
+        """Move the comparisons to a device."""
+
+    def _to_cvxpy(self, X: Data, matrix: Any) -> Any:
+        """Return the comparisons as an expression in the CVXPY variable `matrix`."""
+        import cvxpy as cp
+
+        sides = self._operator(Backend(), X.shape[0]).sides(X, np.arange(len(self)))
+        left, right = map(to_dense, sides)
+        return cp.sum(cp.multiply(left @ matrix, right), axis=1)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(<{len(self)} comparisons>)"

@@ -1,0 +1,64 @@
+"""Bilinear similarities of all pairs of rows."""
+
+from typing import Any
+
+from convexdml._backend import Array, Backend, Data, namespace, take_rows, to_dense
+from convexdml._validation import check_count
+from convexdml.comparisons._base import Comparisons, Operator
+
+
+class AllSimilarities(Comparisons):
+    """Similarities ``x_i' M x_j`` of all ordered pairs, i = j included, at position ``i n + j``.
+
+    Parameters
+    ----------
+    n_rows : int
+        The number of rows, n.
+    """
+
+    _translation_invariant = False
+
+    def __init__(self, n_rows: int) -> None:
+        self.n_rows = check_count(n_rows, "n_rows")
+
+    def __len__(self) -> int:
+        return self.n_rows**2
+
+    def _check_rows(self, n_rows: int) -> None:
+        if n_rows != self.n_rows:
+            raise ValueError(f"The similarities are of {self.n_rows} rows, but X has {n_rows}.")
+
+    def _operator(self, backend: Backend, n_rows: int) -> Operator:
+        return _GramOperator()
+
+    def _to_cvxpy(self, X: Data, matrix: Any) -> Any:
+        import cvxpy as cp
+
+        X = to_dense(X)
+        return cp.vec(X @ matrix @ X.T, order="C")
+
+
+class _GramOperator(Operator):
+    def measure(self, embedding: Array) -> Array:
+        xp = namespace(embedding)
+        # NumPy sees a product with its own transpose, computes half and mirrors it, and for a
+        # thin embedding the mirroring costs several times the product. A copy avoids that.
+        return xp.reshape(embedding @ xp.asarray(embedding, copy=True).T, (-1,))
+
+    def pull_back(self, coefficients: Array, embedding: Array) -> Array:
+        square = _as_square(coefficients, embedding)
+        return (square @ embedding + square.T @ embedding) / 2
+
+    def sides(self, rows: Data, positions: Array) -> tuple[Data, Data]:
+        n_rows = rows.shape[0]
+        return take_rows(rows, positions // n_rows), take_rows(rows, positions % n_rows)
+
+    def spread(self, coefficients: Array, embedding: Array) -> Array:
+        xp = namespace(embedding)
+        square = _as_square(coefficients, embedding)
+        return (xp.sum(square, axis=0) + xp.sum(square, axis=1))[:, None] / 2 * embedding
+
+
+def _as_square(coefficients: Array, embedding: Array) -> Array:
+    n_rows = embedding.shape[0]
+    return namespace(embedding).reshape(coefficients, (n_rows, n_rows))

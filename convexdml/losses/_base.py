@@ -1,0 +1,59 @@
+"""What every loss provides."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from convexdml._backend import Array, namespace
+
+
+@dataclass(frozen=True)
+class Loss(ABC):
+    """A convex function of one number, applied to each entry of an array.
+
+    A loss is never negative, which makes the least value of the regulariser a lower bound.
+
+    Attributes
+    ----------
+    slope_range : tuple of float
+        The least and the greatest slope of the loss: the domain of its conjugate.
+    """
+
+    slope_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+
+    @abstractmethod
+    def value(self, t: Array) -> Array:
+        """Return ``loss(t)``."""
+
+    @abstractmethod
+    def subgradient(self, t: Array) -> Array:
+        """Return a slope of the loss at `t`."""
+
+    @abstractmethod
+    def prox(self, t: Array, step: float) -> Array:
+        """Return the z that minimises ``step * loss(z) + (z - t)^2 / 2``."""
+
+    @abstractmethod
+    def conjugate(self, slope: Array) -> Array:
+        """Return the supremum over t of ``slope * t - loss(t)``, for slopes in `slope_range`."""
+
+    @abstractmethod
+    def to_cvxpy(self, t: Any) -> Any:
+        """Return the loss of each entry of a CVXPY expression."""
+
+    def _augmented(self, t: Array, anchor: Array, penalty: float) -> tuple[Array, Array]:
+        """Return a smooth stand-in for the loss, up to a constant, and its slope.
+
+        It is the augmented Lagrangian: the Moreau envelope at ``t + anchor / penalty``. Its
+        slope is the next estimate of the multiplier `anchor`.
+        """
+        shifted = t + anchor / penalty
+        nearest = self.prox(shifted, 1 / penalty)
+        slopes = penalty * (shifted - nearest)
+        return self.value(nearest) + slopes**2 / (2 * penalty), slopes
+
+    def _curvature(self, t: Array, slopes: Array, penalty: float) -> Array:
+        """Return the second derivative of the stand-in, given its slopes."""
+        low, high = self.slope_range
+        return penalty * namespace(t).astype((slopes > low) & (slopes < high), t.dtype)

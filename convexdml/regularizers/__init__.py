@@ -1,0 +1,20 @@
+"""Regularisers: convex functions of the matrix M. Each takes its weight first."""
+
+from convexdml.regularizers._base import Regularizer
+from convexdml.regularizers._classic import Frobenius, LogDet, Trace
+from convexdml.regularizers._norms import L1, L21
+from convexdml.regularizers._orthogonality import CLDD, CSFN, CVND
+from convexdml.regularizers._spectral import SpectralRegularizer
+
+__all__ = [
+    "CLDD",
+    "CSFN",
+    "CVND",
+    "L1",
+    "L21",
+    "Frobenius",
+    "LogDet",
+    "Regularizer",
+    "SpectralRegularizer",
+    "Trace",
+]

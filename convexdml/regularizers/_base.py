@@ -1,0 +1,62 @@
+"""What every regulariser provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from convexdml._backend import Array
+from convexdml._linalg import Spectrum
+from convexdml._validation import check_number
+
+
+@dataclass(frozen=True)
+class Regularizer(ABC):
+    """A convex function R(M) of a d x d matrix. Every method includes the weight.
+
+    Parameters
+    ----------
+    weight : float
+        The factor in front of the penalty. It must not be negative.
+    """
+
+    weight: float
+
+    # The largest order of M at which an interior-point solver takes the CVXPY form in seconds.
+    _cvxpy_order: ClassVar[int] = 64
+
+    def __post_init__(self) -> None:
+        name = f"The weight of {type(self).__name__}"
+        object.__setattr__(self, "weight", check_number(self.weight, name, minimum=0))
+
+    @property
+    def rest_value(self) -> float:
+        """The number p for which ``p I`` minimises R. Directions outside the data stay there."""
+        return 0.0
+
+    @abstractmethod
+    def value(self, matrix: Array) -> float:
+        """Return R at a positive semidefinite matrix."""
+
+    @abstractmethod
+    def subgradient(self, matrix: Array) -> Array:
+        """Return a subgradient of R at a positive semidefinite matrix."""
+
+    @abstractmethod
+    def prox(self, matrix: Array, step: float) -> Array:
+        """Return the M that minimises ``step * R(M) + ||M - matrix||^2 / 2``."""
+
+    @abstractmethod
+    def conjugate(self, matrix: Array) -> float:
+        """Return the supremum over M of ``<matrix, M> - R(M)``."""
+
+    @abstractmethod
+    def to_cvxpy(self, matrix: Any) -> Any:
+        """Return R of a symmetric CVXPY variable."""
+
+    def _value_at(self, spectrum: Spectrum) -> float:
+        """Return R at a matrix given by its eigenpairs, of which any others are zero."""
+        return self.value(spectrum.to_dense())
+
+    def _least_value(self, order: int) -> float:
+        """Return R at ``rest_value * I`` of the given order."""
+        return 0.0

@@ -1,0 +1,122 @@
+"""Lifting a function of one eigenvalue to matrices."""
+
+import math
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from convexdml._backend import Array, namespace
+from convexdml._linalg import Spectrum, eigh, eigvalsh, nearest_psd, positive_part, symmetrize
+from convexdml.regularizers._base import Regularizer
+
+
+class SpectralRegularizer(Regularizer):
+    """``R(M) = weight * sum of f(p) over the eigenvalues p of M``, for positive semidefinite M.
+
+    A subclass gives four formulas for one eigenvalue and one CVXPY expression, all without the
+    weight. The formulas take arrays of any library. `prox` and `conjugate` then hold over the
+    positive semidefinite cone, and every solver and check works with the new regulariser.
+
+    Parameters
+    ----------
+    weight : float
+        The factor in front of the penalty. It must not be negative.
+
+    Attributes
+    ----------
+    max_slope : float
+        The limit of f'(p) as p grows. The conjugate is infinite above it.
+    """
+
+    max_slope: ClassVar[float] = math.inf
+
+    @abstractmethod
+    def penalty(self, p: Array) -> Array:
+        """Return f(p), for p >= 0."""
+
+    @abstractmethod
+    def slope(self, p: Array) -> Array:
+        """Return f'(p), for p >= 0."""
+
+    @abstractmethod
+    def inverse_slope(self, g: Array) -> Array:
+        """Return the p with f'(p) = g, for g < `max_slope`. It may be negative."""
+
+    @abstractmethod
+    def shrink(self, v: Array, t: float) -> Array:
+        """Return the p with ``p + t f'(p) = v``, for t > 0. It may be negative."""
+
+    @abstractmethod
+    def expression(self, matrix: Any) -> Any:
+        """Return the sum of f over the eigenvalues of a symmetric CVXPY variable."""
+
+    @cached_property
+    def rest_value(self) -> float:
+        return max(float(self.inverse_slope(np.zeros(1))[0]), 0.0)
+
+    def value(self, matrix: Array) -> float:
+        return self._sum_penalties(positive_part(eigvalsh(matrix)))
+
+    def subgradient(self, matrix: Array) -> Array:
+        values, vectors = nearest_psd(matrix)
+        return Spectrum(self.weight * self.slope(values), vectors).to_dense()
+
+    def prox(self, matrix: Array, step: float) -> Array:
+        return self._prox_spectrum(matrix, step).to_dense()
+
+    def conjugate(self, matrix: Array) -> float:
+        return self._sum_conjugates(eigvalsh(symmetrize(matrix)))
+
+    def to_cvxpy(self, matrix: Any) -> Any:
+        return self.weight * self.expression(matrix)
+
+    @cached_property
+    def _at_zero(self) -> tuple[float, float]:
+        """f(0) and f'(0), which are infinite for a barrier."""
+        zero = np.zeros(1)
+        with np.errstate(divide="ignore"):
+            return float(self.penalty(zero)[0]), float(self.slope(zero)[0])
+
+    def _sum_penalties(self, values: Array, n_zeros: int = 0) -> float:
+        if self.weight == 0:
+            return 0.0
+        with np.errstate(divide="ignore"):
+            total = float(namespace(values).sum(self.penalty(values)))
+        return self.weight * (total + n_zeros * self._at_zero[0] if n_zeros else total)
+
+    def _sum_conjugates(self, values: Array) -> float:
+        xp = namespace(values)
+        largest = float(xp.max(values))
+        if self.weight == 0:
+            return 0.0 if largest <= 0 else math.inf
+        if largest > self.weight * self.max_slope:
+            return math.inf
+        slopes = values / self.weight
+        with np.errstate(all="ignore"):
+            p = positive_part(self.inverse_slope(slopes))
+            total = self.weight * float(xp.sum(slopes * p - self.penalty(p)))
+        # An overflow, or a slope on the edge of a barrier's domain, gives inf - inf.
+        return total if math.isfinite(total) else math.inf
+
+    def _prox_spectrum(self, matrix: Array, step: float) -> Spectrum:
+        values, vectors = eigh(symmetrize(matrix))
+        if (t := step * self.weight) > 0:
+            values = self.shrink(values, t)
+        return Spectrum(positive_part(values), vectors)
+
+    def _factored(self, factor: Array) -> tuple[Array, Array]:
+        """Return R at ``F F'``, up to a constant, and ``R'(F F') F``: half its gradient in F."""
+        values, vectors = nearest_psd(factor.T @ factor)
+        # With f(0) taken off, a column of zeros changes nothing.
+        at_zero = self._at_zero[0] if math.isfinite(self._at_zero[0]) else 0.0
+        total = self.weight * namespace(factor).sum(self.penalty(values) - at_zero)
+        return total, factor @ Spectrum(self.weight * self.slope(values), vectors).to_dense()
+
+    def _value_at(self, spectrum: Spectrum) -> float:
+        order, rank = spectrum.vectors.shape
+        return self._sum_penalties(spectrum.values, order - rank)
+
+    def _least_value(self, order: int) -> float:
+        return order * self._sum_penalties(np.full(1, self.rest_value))

@@ -1,0 +1,8 @@
+"""Solvers. Pass one to `solve` by its name, or as an object to set its options."""
+
+from convexdml.solvers._base import Solver
+from convexdml.solvers._cvxpy import CVXPY
+from convexdml.solvers._solve import solve
+from convexdml.solvers.factored import Factored
+
+__all__ = ["CVXPY", "Factored", "Solver", "solve"]

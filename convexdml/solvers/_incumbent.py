@@ -1,0 +1,87 @@
+"""The best primal and dual points of a run, and the gap between them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from convexdml._backend import cast
+from convexdml._duality import DualFunction
+from convexdml._linalg import Spectrum
+from convexdml._metric import Metric
+from convexdml._problem import Problem
+from convexdml._reduction import Reduction
+from convexdml.solvers._base import Candidate, DivergenceError, Feedback
+
+
+@dataclass(frozen=True, eq=False)
+class _Primal:
+    """A point of the reduced program, with its value there and on the declared problem."""
+
+    spectrum: Spectrum
+    value: float
+    problem: Problem
+    reduction: Reduction
+
+    @cached_property
+    def metric(self) -> Metric:
+        return self.reduction.lift(self.spectrum)
+
+    @cached_property
+    def declared_value(self) -> float:
+        return self.problem.value(self.metric)
+
+
+class Incumbent:
+    """Scores candidates in float64 and keeps the best of each side, so bounds only tighten."""
+
+    def __init__(self, problem: Problem, reduction: Reduction) -> None:
+        self.problem = problem
+        self.reduction = reduction
+        self.dual_function = DualFunction(reduction.program)
+        self.bound = self.dual_function.trivial_bound
+        # The regulariser's own minimiser gives a run an answer before its first iteration. It
+        # is also the exact optimum where the weight is large enough to make M = 0.
+        program = reduction.program
+        rest_value = program.regularizer.rest_value
+        rank = program.order if rest_value else 0
+        vectors = program.backend.eye(program.order)[:, :rank]
+        self.primal = self._score(Spectrum(program.backend.zeros(rank) + rest_value, vectors))
+
+    @property
+    def objective(self) -> float:
+        return self.primal.value + self.reduction.constant
+
+    @property
+    def lower_bound(self) -> float:
+        return self.bound.value + self.reduction.constant
+
+    @property
+    def gap(self) -> float:
+        return self.problem.gap(self.objective, self.lower_bound)
+
+    @property
+    def declared_gap(self) -> float:
+        """The gap with the objective taken from the lifted metric on the declared rows."""
+        return self.problem.gap(self.primal.declared_value, self.lower_bound)
+
+    def offer(self, candidate: Candidate) -> Feedback:
+        """Keep either side of the candidate if it improves on what is known."""
+        spectrum = Spectrum(*(cast(part, "float64") for part in candidate.spectrum))
+        xp = self.reduction.program.backend.xp
+        largest = float(xp.max(spectrum.values)) if spectrum.values.shape[0] else 0.0
+        if not math.isfinite(largest):
+            raise DivergenceError("M is no longer finite")
+        primal = self._score(spectrum)
+        if primal.value < self.primal.value:
+            self.primal = primal
+        bound = self.dual_function.bound(candidate.slopes, candidate.matrix, largest)
+        if bound.value > self.bound.value:
+            self.bound = bound
+        lower = max(bound.value, self.reduction.program.floor)
+        return Feedback(
+            candidate, primal.value - lower, self.gap, self.problem._gap_scale(self.objective)
+        )
+
+    def _score(self, spectrum: Spectrum) -> _Primal:
+        value = self.reduction.program.value(spectrum)
+        return _Primal(spectrum, value, self.problem, self.reduction)

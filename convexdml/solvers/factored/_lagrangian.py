@@ -1,0 +1,92 @@
+"""The smooth function of the factor that one round minimises."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from convexdml._backend import Array
+from convexdml._linalg import inner
+from convexdml._program import Program, Slopes
+from convexdml.regularizers import SpectralRegularizer
+
+
+class Point(NamedTuple):
+    """A factor, with the augmented Lagrangian there."""
+
+    factor: Array
+    value: float
+    rounding: float
+    gradient: Array
+    arguments: list[Array]
+    slopes: list[Array]
+
+
+@dataclass(frozen=True)
+class Lagrangian:
+    """The objective at ``F F'``, with each loss smoothed about its multiplier estimate.
+
+    With a `barrier` b, it also has the term ``-b log <B, M>``, for the comparisons' scatter B.
+    That leaves the multipliers strictly feasible, at a cost of b in the gap. Without it, a small
+    weight on the trace would need the minimiser to many more digits than the gap itself.
+    """
+
+    program: Program
+    anchors: Slopes
+    penalty: float
+    barrier: float = 0.0
+
+    @property
+    def regularizer(self) -> SpectralRegularizer:
+        assert isinstance(self.program.regularizer, SpectralRegularizer)
+        return self.program.regularizer
+
+    def __call__(self, factor: Array) -> Point:
+        program = self.program
+        xp = program.backend.xp
+        value, half_gradient = self.regularizer._factored(factor)
+        parts = [value]
+        if program.has_linear_part:
+            pulled = program.linear @ factor
+            parts.append(inner(factor, pulled))
+            half_gradient += pulled
+        if self.barrier and factor.shape[1]:
+            seen = program.scatter @ factor
+            size = inner(factor, seen)
+            parts.append(-self.barrier * xp.log(size))
+            half_gradient -= (self.barrier / size) * seen
+        embedding = program.X @ factor
+        arguments, slopes = [], []
+        for term, anchor in zip(program.terms, self.anchors, strict=True):
+            arguments.append(term.arguments(embedding))
+            values, term_slopes = term.loss._augmented(arguments[-1], anchor, self.penalty)
+            slopes.append(term_slopes)
+            parts.append(term.total(values))
+            pushed = term.operator.pull_back(term.gain * term_slopes, embedding)
+            half_gradient += program.X.T @ pushed
+        values = [float(part) for part in parts]
+        rounding = 32 * float(xp.finfo(factor.dtype).eps) * sum(map(abs, values))
+        return Point(factor, sum(values), rounding, 2 * half_gradient, arguments, slopes)
+
+    def complementarity(self, point: Point) -> float:
+        """Return the losses' share of the duality gap, which is zero at exact multipliers."""
+        return sum(
+            float(term.total(term.loss.value(t) + term.loss.conjugate(slopes) - slopes * t))
+            for term, t, slopes in zip(
+                self.program.terms, point.arguments, point.slopes, strict=True
+            )
+        )
+
+    def curvatures(self, point: Point) -> list[Array]:
+        """Return the second derivative of each smoothed loss."""
+        return [
+            term.loss._curvature(t, slopes, self.penalty)
+            for term, t, slopes in zip(
+                self.program.terms, point.arguments, point.slopes, strict=True
+            )
+        ]
+
+    def mean_curvature(self, point: Point) -> float:
+        """Return the weighted mean of `curvatures`."""
+        pairs = zip(self.program.terms, self.curvatures(point), strict=True)
+        total = sum(float(term.total(curvatures)) for term, curvatures in pairs)
+        # Comparisons that are off their margin now may reach it within a step.
+        return total / self.program.total_weight + (1e-3 if total else 1e-9) * self.penalty

@@ -1,0 +1,67 @@
+"""A model of the Lagrangian's curvature, which preconditions the steps and sets the rank.
+
+Let S be the gradient in M, and B the scatter of the comparisons at which the losses curve. For a
+column f of the factor, the Hessian is close to ``2 S + 4 c (f'B f / W) B``, where c is the mean
+curvature and W the total weight, plus the regulariser's share. One frame diagonalises S and B
+together, so it inverts that matrix for all columns at once.
+"""
+
+import math
+from dataclasses import dataclass
+
+from convexdml._backend import Array, cast, namespace
+from convexdml._linalg import Spectrum, definite_whitener, eigh, quadratic_forms
+from convexdml.solvers.factored._lagrangian import Lagrangian, Point
+
+
+@dataclass(frozen=True)
+class Model:
+    """In float64: ``frame' S frame = diag(slopes)`` and ``frame' scatter frame = I``."""
+
+    loss_gradient: Array
+    scatter: Array
+    slopes: Array
+    stiffness: Array
+    frame: Array
+    total_weight: float
+
+    @classmethod
+    def fit(cls, lagrangian: Lagrangian, point: Point, spectrum: Spectrum) -> "Model":
+        """Fit the model at a point, whose matrix has the given spectrum."""
+        program = lagrangian.program
+        xp, regularizer = program.backend.xp, lagrangian.regularizer
+        identity = program.backend.eye(program.order)
+        linear = cast(program.linear, "float64")
+        loss_gradient = linear + cast(program.adjoint(point.slopes), "float64")
+
+        # Any comparison may reach its margin within a round, so each keeps a small share.
+        mean = lagrangian.mean_curvature(point)
+        shares = [(curvature / mean + 0.05) / 1.05 for curvature in lagrangian.curvatures(point)]
+        scatter = cast(program.spread(shares), "float64")
+        # These additions cover rounding, and directions that only the other terms see.
+        scatter += 1e-5 * (linear + regularizer.weight * identity)
+        scatter += 64 * float(xp.finfo(point.factor.dtype).eps) * scatter * identity
+
+        whitener = definite_whitener(scatter)
+        values, vectors = spectrum
+        outside = regularizer._at_zero[1] if values.shape[0] < program.order else 0.0
+        # The regulariser curves by 2 p f''(p), and p f''(p) is the slope's derivative in log p.
+        bends = (regularizer.slope(1.1 * values) - regularizer.slope(values / 1.1)) / math.log(1.1)
+        inside = Spectrum(regularizer.slope(values) - outside + bends, vectors).to_dense()
+        gradient = loss_gradient + regularizer.weight * (inside + outside * identity)
+        slopes, rotation = eigh(whitener.T @ gradient @ whitener)
+        frame = whitener @ rotation
+        # A negative gradient must not cancel the regulariser's curvature.
+        bend = regularizer.weight * ((frame.T @ vectors) ** 2 @ bends)
+        stiffness = xp.abs(slopes - bend) + bend
+        return cls(loss_gradient, scatter, slopes, stiffness, frame, program.total_weight)
+
+    def sizes(self, columns: Array) -> Array:
+        """Return the mean size of a comparison under ``f f'``, for each column f."""
+        return quadratic_forms(self.scatter, cast(columns, "float64")) / self.total_weight
+
+    def scales(self, sizes: Array, curvature: float) -> Array:
+        """Return the inverse square root of the Hessian's diagonal, in the frame."""
+        xp = namespace(sizes)
+        bends = 4 * curvature * (sizes + 1e-3 * xp.mean(sizes))
+        return 1 / xp.sqrt(2 * self.stiffness[:, None] + bends)

@@ -1,0 +1,97 @@
+"""Changes of variable under which the Lagrangian's Hessian is near the identity."""
+
+import math
+from typing import NamedTuple
+
+from convexdml._backend import Array, cast, namespace, to_dense
+from convexdml._linalg import count_true, eigh, positive_part, true_positions
+from convexdml.solvers.factored._model import Model
+from convexdml.solvers.factored._lagrangian import Lagrangian, Point
+
+_MAX_JACOBIAN = 2**24
+
+
+class Preconditioner(NamedTuple):
+    """The map ``Y -> frame @ (scales * ((I - K K') vec Y))``, where K is the `correction`."""
+
+    frame: Array
+    scales: Array
+    correction: Array
+
+    def push(self, direction: Array) -> Array:
+        """Return the move of the factor for a direction in the new variable."""
+        return self.frame @ (self.scales * self._correct(direction))
+
+    def pull(self, rotated_gradient: Array) -> Array:
+        """Return the gradient in the new variable, given ``frame.T @ gradient``."""
+        return self._correct(self.scales * rotated_gradient)
+
+    def _correct(self, matrix: Array) -> Array:
+        xp = namespace(matrix)
+        flat = xp.reshape(matrix, (-1,))
+        return xp.reshape(flat - self.correction @ (flat @ self.correction), matrix.shape)
+
+
+def kronecker(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) -> Preconditioner:
+    """Spread the losses' curvature evenly over the comparisons, a column at a time.
+
+    That misses one stiff direction, in which all columns move all comparisons the same way.
+    """
+    program = lagrangian.program
+    xp = program.backend.xp
+    scales = cast(model.scales(sizes, lagrangian.mean_curvature(point)), program.dtype)
+    frame = cast(model.frame, program.dtype)
+    embedding = program.X @ point.factor
+    pushed, mass = xp.zeros_like(embedding), 1e-30
+    for term, curvatures in zip(program.terms, lagrangian.curvatures(point), strict=True):
+        pushed += term.operator.pull_back(term.gain * curvatures, embedding)
+        mass += float(term.total(curvatures))
+    mean_row = (2 / math.sqrt(mass)) * scales * (frame.T @ (program.X.T @ pushed))
+    jacobian = xp.reshape(cast(mean_row, "float64"), (1, -1))
+    return Preconditioner(frame, scales, cast(_correction(jacobian), program.dtype))
+
+
+def newton(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) -> Preconditioner:
+    """Take the exact curvature of the comparisons that are on their margin.
+
+    With their Jacobian J in the scaled frame, the Hessian is ``I + J'J``. This is what a
+    nearly linear problem needs, such as one with a tiny weight.
+    """
+    program = lagrangian.program
+    xp = program.backend.xp
+    factor = cast(point.factor, "float64")
+    # A little of the even curvature stays, for the comparisons about to reach their margin.
+    scales = model.scales(sizes, 1e-3 * lagrangian.mean_curvature(point))
+    parts = []
+    for term, curvatures in zip(program.terms, lagrangian.curvatures(point), strict=True):
+        curved = true_positions(curvatures > 0)
+        left, right = (cast(to_dense(s), "float64") for s in term.operator.sides(program.X, curved))
+        rows = (left @ model.frame)[:, :, None] * (right @ factor)[:, None, :]
+        rows += (right @ model.frame)[:, :, None] * (left @ factor)[:, None, :]
+        rows *= scales
+        weights = xp.take(curvatures * (term.gain * term.scale), curved)
+        rows *= xp.sqrt(cast(weights, "float64"))[:, None, None]
+        parts.append(xp.reshape(rows, (rows.shape[0], math.prod(factor.shape))))
+    correction = _correction(xp.concat(parts))
+    return Preconditioner(*(cast(p, program.dtype) for p in (model.frame, scales, correction)))
+
+
+def _correction(jacobian: Array) -> Array:
+    """Return K with ``I - K K' = (I + J'J)^(-1/2)``, from the smaller Gram matrix of J."""
+    xp = namespace(jacobian)
+    is_wide = jacobian.shape[0] < jacobian.shape[1]
+    values, vectors = eigh(jacobian @ jacobian.T if is_wide else jacobian.T @ jacobian)
+    roots = xp.sqrt(1 + positive_part(values))
+    if is_wide:
+        return jacobian.T @ (vectors / xp.sqrt(roots * (1 + roots)))
+    return vectors * xp.sqrt(1 - 1 / roots)
+
+
+def newton_cost(lagrangian: Lagrangian, point: Point) -> float:
+    """Return about how many operations `newton` takes, or infinity if it is of no use."""
+    n_curved = sum(count_true(curvatures > 0) for curvatures in lagrangian.curvatures(point))
+    n_variables = math.prod(point.factor.shape)
+    if not 0 < n_curved * n_variables <= _MAX_JACOBIAN:
+        return math.inf
+    smaller = min(n_curved, n_variables)
+    return n_curved * n_variables * (2 * smaller + 300) + 10 * smaller**3

@@ -1,0 +1,77 @@
+"""Choosing the factor's columns: where to start, which to drop and which to add."""
+
+import math
+
+from convexdml._backend import Array, Backend, namespace
+from convexdml._linalg import Spectrum, count_true, eigh, qr, quadratic_forms, row_products
+from convexdml._program import Program
+from convexdml.regularizers import SpectralRegularizer
+from convexdml.solvers.factored._model import Model
+
+# The rank may double in a cycle, and may always grow by this much.
+_LEAST_GROWTH = 32
+
+
+def cold_start(program: Program) -> Spectrum:
+    """Return M = 0 to grow from, or a matrix of full rank where the regulariser keeps one."""
+    backend, regularizer = program.backend, program.regularizer
+    if not regularizer.rest_value:
+        return Spectrum(backend.zeros(0), backend.zeros(program.order, 0))
+    # A direction shrinks from its rest value as the linear terms outweigh the regulariser.
+    pulls, vectors = eigh(program.linear)
+    values = 1 / (1 / regularizer.rest_value + 3 * backend.xp.abs(pulls) / regularizer.weight)
+    embedding = program.X @ Spectrum(values, vectors).factor()
+    total = sum(
+        float(term.total(backend.xp.abs(term.arguments(embedding) - term.offset)))
+        for term in program.terms
+    )
+    # Comparisons tell most near their margin, so move their mean there.
+    excess = total / (program.total_weight * program.argument_unit)
+    return Spectrum(values / max(excess, 0.1), vectors)
+
+
+def live_columns(
+    spectrum: Spectrum, model: Model, regularizer: SpectralRegularizer, negligible: float
+) -> Spectrum:
+    """Drop the columns that are on their way to zero and add up to less than `negligible`."""
+    values, vectors = spectrum
+    slope_at_zero = regularizer._at_zero[1]
+    if values.shape[0] == 0 or not math.isfinite(slope_at_zero):
+        return spectrum
+    slopes = quadratic_forms(model.loss_gradient, vectors) + regularizer.weight * slope_at_zero
+    is_small = values * model.sizes(vectors) < negligible / values.shape[0]
+    return spectrum.select(~(is_small & (slopes > 0)) & (values > 0))
+
+
+def new_columns(
+    spectrum: Spectrum, model: Model, regularizer: SpectralRegularizer, curvature: float
+) -> Array:
+    """Return columns that the factor lacks, along the most negative directions of the gradient."""
+    xp = namespace(model.frame)
+    order, rank = spectrum.vectors.shape
+    most = min(max(_LEAST_GROWTH, rank), order - rank)
+    n_negative = min(count_true(model.slopes < 0), rank + most)
+    if most == 0 or n_negative == 0:
+        return model.frame[:, :0]
+    # In the frame's coordinates, the negative directions are the first axes.
+    directions = Backend.of(model.frame).eye(order)[:, :n_negative]
+    if rank:
+        held, _ = qr(model.frame.T @ (model.scatter @ spectrum.vectors))
+        directions = directions - held @ held[:n_negative, :].T
+        overlap = eigh(directions.T @ directions)
+        lengths, mix = overlap.select(overlap.values > 0.1)
+        directions = directions @ (mix / xp.sqrt(lengths))
+    slopes, mix = eigh(directions.T @ (model.slopes[:, None] * directions))
+    count = min(count_true(slopes < 0), most)
+    if count == 0:
+        return model.frame[:, :0]
+    slopes, columns = slopes[:count], model.frame @ (directions @ mix[:, :count])
+
+    # The s at which M + s f f' is about best, by the curvature of the losses...
+    steps = -slopes * model.total_weight / (3 * math.sqrt(count) * curvature)
+    if regularizer.max_slope == math.inf:
+        # ...and of the regulariser.
+        norms = row_products(columns.T, columns.T)
+        balance = regularizer._at_zero[1] - slopes / (regularizer.weight * norms)
+        steps = xp.minimum(steps, xp.abs(regularizer.inverse_slope(balance)) / norms)
+    return columns * xp.sqrt(steps)

@@ -1,0 +1,50 @@
+"""The factored solver's options."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from convexdml._problem import Problem
+from convexdml._program import Program
+from convexdml._validation import check_choice
+from convexdml.regularizers import SpectralRegularizer
+from convexdml.solvers._base import Solver, Start, Steps
+from convexdml.solvers.factored._lbfgs import MEMORY
+from convexdml.solvers.factored._run import Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class Factored(Solver):
+    """An augmented Lagrangian method on ``M = F F'``, for any spectral regulariser.
+
+    Each round takes preconditioned L-BFGS steps on F and then updates the multipliers. An
+    iteration is one such step, and costs ``n d r + m r`` for m comparisons at rank r. The rank
+    follows the optimum's. The method draws no random numbers.
+
+    Parameters
+    ----------
+    precision : {"auto", "float64", "float32"}, default="auto"
+        That of the steps; the gap is always in float64. "auto" starts a large problem in
+        float32, and changes to float64 when that is no longer enough.
+    """
+
+    precision: Literal["auto", "float64", "float32"] = "auto"
+
+    name = "factored"
+    _default_max_iter = 20_000
+
+    def __post_init__(self) -> None:
+        check_choice(self.precision, "precision", ("auto", "float64", "float32"))
+
+    def refusal(self, problem: Problem) -> str | None:
+        if isinstance(problem._regularizer, SpectralRegularizer):
+            return None
+        return f"{problem.regularizer} is not a function of the eigenvalues of M"
+
+    def _memory(self, problem: Problem) -> float:
+        n_rows, order = problem.X.shape[0], problem._order
+        rank = order if problem._regularizer.rest_value else min(order, 128)
+        factors = (2 * MEMORY + 8) * order * rank
+        return factors + 2 * n_rows * rank + 4 * order**2 + 8 * problem._n_nonlinear
+
+    def _steps(self, program: Program, start: Start) -> Steps:
+        return Run(program, start, self.precision).steps()
