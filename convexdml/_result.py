@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from convexdml._admm_run import AdmmRun
 from convexdml._dual import Dual
 from convexdml._metric import Metric
 
@@ -50,6 +51,8 @@ class Result:
         The number of iterations that it took.
     history : tuple of Record
         The bounds at each check of the gap.
+    admm : AdmmRun or None
+        The variables of `LinearizedADMM`, if that solver ran.
     """
 
     metric: Metric
@@ -62,6 +65,7 @@ class Result:
     solver: str
     n_iter: int
     history: tuple[Record, ...]
+    admm: AdmmRun | None = None
 
     def __repr__(self) -> str:
         return (

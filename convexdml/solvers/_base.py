@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
+from convexdml._admm_run import AdmmRun
 from convexdml._backend import Array
 from convexdml._linalg import Spectrum
 from convexdml._problem import Problem
@@ -27,6 +28,7 @@ class Step(NamedTuple):
     n_iter: int
     candidate: Callable[[], Candidate]
     due: bool = False
+    admm: Callable[[], AdmmRun] | None = None
 
 
 class Feedback(NamedTuple):

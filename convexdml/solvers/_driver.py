@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from tqdm.auto import tqdm
 
+from convexdml._admm_run import AdmmRun
 from convexdml._dual import to_dual
 from convexdml._result import Record, Result, Status
 from convexdml.solvers._base import DivergenceError, Step, Steps
@@ -50,6 +51,7 @@ class Driver:
     started: float = field(default_factory=time.perf_counter)
     history: list[Record] = field(default_factory=list)
     n_iter: int = 0
+    admm: Callable[[], AdmmRun] | None = None
 
     @property
     def seconds(self) -> float:
@@ -82,7 +84,7 @@ class Driver:
                 with np.errstate(all="ignore"):
                     step: Step = steps.send(feedback)
                     bar.update(taken + step.n_iter - self.n_iter)
-                    self.n_iter = taken + step.n_iter
+                    self.n_iter, self.admm = taken + step.n_iter, step.admm
                     reason = self._spent_budget()
                     feedback = incumbent.offer(step.candidate()) if step.due or reason else None
             except StopIteration:
@@ -137,4 +139,5 @@ class Driver:
             solver=self.solver_name,
             n_iter=self.n_iter,
             history=tuple(self.history),
+            admm=None if self.admm is None else self.admm(),
         )
