@@ -1,0 +1,121 @@
+"""The declared objective, evaluated apart from the code that scores the solvers."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from convexdml._backend import Backend, Data, Floats, blocks, to_dense
+from convexdml._linalg import EPSILON
+from convexdml._metric import Metric
+from convexdml._problem import Problem
+from convexdml._span import Span, find_span
+from convexdml.regularizers import Regularizer, SpectralRegularizer, Trace
+from convexdml.verification._terms import PerTerm, Terms
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A metric, with its scaled comparisons and the two parts of its objective."""
+
+    metric: Metric
+    measured: PerTerm
+    loss: float
+    penalty: float
+
+    @property
+    def value(self) -> float:
+        total = self.loss + self.penalty
+        return math.inf if math.isnan(total) else total
+
+
+class Objective:
+    """A problem on its declared rows, or on the coordinates `rows` of them."""
+
+    def __init__(self, problem: Problem, rows: Data | None = None) -> None:
+        self.terms = Terms(problem, rows)
+        self.n_features: int = self.terms.rows.shape[1]
+        declared = problem.regularizer
+        self.regularizer: Regularizer = declared if declared and declared.weight else Trace(0.0)
+        self.floor = self.resting_penalty(self.n_features)
+        self.loss_at_zero = self.terms.loss(self.terms.offsets)
+
+    @cached_property
+    def span(self) -> Span | None:
+        """The span of the rows, where the regulariser allows working inside a smaller one."""
+        is_spectral = isinstance(self.regularizer, SpectralRegularizer)
+        return find_span(self.terms.rows) if is_spectral else None
+
+    @cached_property
+    def coordinates(self) -> Data:
+        """The rows inside the span."""
+        return self.terms.rows if self.span is None else self.terms.center(self.span.coordinates)
+
+    def at(self, metric: Metric) -> Point:
+        measured = self.terms.measure(embed(self.terms.rows, metric))
+        if isinstance(self.regularizer, SpectralRegularizer):
+            penalty = spectral_sum(self.regularizer, all_eigenvalues(metric))
+        else:
+            penalty = self.regularizer.value(metric.to_dense())
+        return Point(metric, measured, self.terms.loss(self.terms.arguments(measured)), penalty)
+
+    def resting_penalty(self, n_directions: int) -> float:
+        """Return the least that so many directions add to the regulariser."""
+        if not isinstance(self.regularizer, SpectralRegularizer):
+            return 0.0
+        return n_directions * spectral_sum(
+            self.regularizer, np.full(1, self.regularizer.rest_value)
+        )
+
+    def relative(self, difference: float, objective: float) -> float:
+        """Return a difference of objectives on the scale of the duality gap at `objective`."""
+        if not math.isfinite(objective):
+            return math.inf
+        scale = max(objective - self.floor, 1e-6 * self.loss_at_zero)
+        if scale > 0:
+            return difference / scale
+        return math.copysign(math.inf, difference) if difference else 0.0
+
+    def allowance(self, objective: float, tol: float) -> float:
+        """Return by how much two float64 evaluations may differ, on the scale of the gap."""
+        # The last digits of a large floor or of the losses' offsets are lost in any sum.
+        lost = self.relative(64 * EPSILON * (abs(objective) + self.loss_at_zero), objective)
+        return max(tol / 1000, 1e-10) + (lost if math.isfinite(lost) else 0.0)
+
+    def span_error(self) -> float:
+        """Return by how much the span's coordinates miss the rows' Gram matrix, along a probe."""
+        if self.span is None:
+            return 0.0
+        rows, coordinates = self.terms.rows, self.span.coordinates
+        probe = np.random.default_rng(0).normal(size=(rows.shape[0], 4))
+        expected = rows @ (rows.T @ probe)
+        error = np.linalg.norm(coordinates @ (coordinates.T @ probe) - expected)
+        return float(error / (np.linalg.norm(expected) or 1.0))
+
+
+def all_eigenvalues(metric: Metric) -> Floats:
+    """Return the d eigenvalues of M."""
+    outside = np.full(metric.n_features - len(metric.eigenvalues), metric.rest_value)
+    return np.concatenate([metric.eigenvalues, outside])
+
+
+def spectral_sum(regularizer: SpectralRegularizer, eigenvalues: Floats) -> float:
+    """Return the regulariser at a matrix with these eigenvalues."""
+    with np.errstate(divide="ignore"):
+        return regularizer.weight * float(np.sum(regularizer.penalty(eigenvalues)))
+
+
+def embed(rows: Data, metric: Metric) -> Iterator[Floats]:
+    """Yield blocks of columns of an E with ``E E' = X M X'``."""
+    inside = metric._basis.project(rows)
+    yield inside * np.sqrt(metric.eigenvalues)
+    if not metric.rest_value:
+        return
+    # Subtracting entries keeps digits that subtracting squared norms would lose.
+    rounding = (16 * EPSILON) ** 2 * np.vdot(inside, inside) / metric.n_features
+    for features in blocks(metric.n_features, Backend().memory_block // max(inside.shape)):
+        outside = to_dense(rows[:, features]) - inside @ metric._basis.features(features).T
+        if np.vdot(outside, outside) > rounding * outside.shape[1]:
+            yield math.sqrt(metric.rest_value) * outside

@@ -1,0 +1,157 @@
+"""The duality gap, its parts, and what a result claims about it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from convexdml._result import Result
+from convexdml.regularizers import SpectralRegularizer
+from convexdml.verification._lower_bound import LowerBound
+from convexdml.verification._objective import Objective, Point, spectral_sum
+from convexdml.verification._report import Check, Outcome, compare, skip
+
+GAP = "duality gap"
+STRUCTURE = "low-rank structure"
+CLAIMS = ("claimed objective", "claimed bound", "claimed gap", "claimed status")
+
+
+@dataclass(frozen=True, eq=False)
+class Standing:
+    """A point, a lower bound, and `best`, the least objective of any point that is known."""
+
+    objective: Objective
+    point: Point
+    bound: LowerBound
+    best: float
+    tol: float
+
+    def relative(self, difference: float) -> float:
+        return self.objective.relative(difference, self.point.value)
+
+    @cached_property
+    def allowance(self) -> float:
+        return self.objective.allowance(self.point.value, self.tol)
+
+    @property
+    def threshold(self) -> float:
+        return self.tol + self.allowance
+
+    @property
+    def gap(self) -> float:
+        return self.relative(abs(self.point.value - self.bound.value))
+
+    @property
+    def excess(self) -> float:
+        return self.relative(max(self.point.value - self.best, 0.0))
+
+    @property
+    def is_certified(self) -> bool:
+        return self.gap <= self.threshold
+
+    @property
+    def is_refuted(self) -> bool:
+        return self.excess > self.threshold
+
+    @property
+    def blame(self) -> Outcome:
+        """What a large residual means: without a better point, the multipliers may be at fault."""
+        return "failed" if self.is_refuted else "inconclusive"
+
+
+def check_gap(standing: Standing) -> Check:
+    """Check that the bound proves the point optimal."""
+    outcome = standing.blame
+    if standing.relative(standing.bound.value - standing.best) > standing.threshold:
+        reason = "the bound is above a feasible point's objective, so a conjugate is wrong"
+        return Check(GAP, "failed", standing.gap, standing.threshold, reason)
+    if not math.isfinite(standing.point.value):
+        reason = "the objective is infinite"
+    elif standing.is_refuted:
+        reason = f"a point with the objective {standing.best:.8g} is known"
+    else:
+        reason = "the bound is too loose to decide, and no better point is known"
+    return compare(GAP, standing.gap, standing.threshold, reason, outcome)
+
+
+def check_kkt(standing: Standing) -> list[Check]:
+    """Check each KKT condition by its Fenchel-Young gap. The two add up to the duality gap."""
+    terms, point, bound = standing.objective.terms, standing.point, standing.bound
+    arguments = terms.arguments(point.measured)
+    losses = point.loss + terms.conjugate(bound.slopes) - terms.pair(bound.slopes, arguments)
+    regularizer = point.penalty + bound.conjugate + terms.pair(bound.slopes, point.measured)
+    residuals = {
+        "KKT: losses": (losses, "the multipliers are not slopes of the losses at M"),
+        "KKT: stationarity": (regularizer, "M does not minimise the Lagrangian"),
+    }
+    return [
+        compare(
+            "KKT: dual feasibility",
+            bound.infeasibility,
+            max(standing.tol, 1e-8),
+            "the multipliers had to be repaired before they gave a bound",
+        ),
+        *(
+            compare(name, standing.relative(size), standing.threshold, fault, standing.blame)
+            for name, (size, fault) in residuals.items()
+        ),
+    ]
+
+
+def structured_value(objective: Objective, point: Point) -> float | None:
+    """Return the objective at ``U (U'MU) U' + p0 (I - UU')``, or None if that says nothing.
+
+    The comparisons are those of M, so only the regulariser changes.
+    """
+    regularizer, metric = objective.regularizer, point.metric
+    if not isinstance(regularizer, SpectralRegularizer) or not regularizer.weight:
+        return None
+    if objective.span is None:
+        return None
+    span, basis = objective.span.basis, metric._basis
+    order = span.shape[1]
+    if not len(metric.eigenvalues):
+        overlap = np.zeros((order, 0))
+    elif basis.rows is None:
+        overlap = span.project(basis.coefficients.T).T
+    else:
+        overlap = span.project(basis.rows).T @ basis.coefficients
+    inside = (overlap * (metric.eigenvalues - metric.rest_value)) @ overlap.T
+    values = np.maximum(np.linalg.eigvalsh(inside) + metric.rest_value, 0)
+    outside = objective.resting_penalty(objective.n_features - order)
+    return point.loss + spectral_sum(regularizer, values) + outside
+
+
+def check_structure(standing: Standing, structured: float | None) -> Check:
+    """Check that M gains nothing from being put to rest outside the span of the rows."""
+    if structured is None:
+        regularizer = standing.objective.regularizer
+        if isinstance(regularizer, SpectralRegularizer) and regularizer.weight:
+            return skip(STRUCTURE, "no direction was found outside the span of the rows")
+        return skip(STRUCTURE, "it follows only from a spectral regulariser")
+    gain = standing.relative(max(standing.point.value - structured, 0.0))
+    fault = "M is not at the rest value outside the span of the rows"
+    return compare(STRUCTURE, gain, standing.threshold, fault)
+
+
+def check_claims(standing: Standing, result: Result) -> list[Check]:
+    """Check what a result says against its own metric and its own dual point."""
+    value, bound = standing.point.value, standing.bound.value
+    # The claimed bound is checked apart, so the gap need only follow from the two claims.
+    implied = standing.objective.relative(
+        abs(result.objective - result.lower_bound), result.objective
+    )
+    errors = [
+        (standing.relative(abs(result.objective - value)), f"the objective is {value:.10g}"),
+        (standing.relative(result.lower_bound - bound), f"the dual proves only {bound:.10g}"),
+        (abs(result.gap - implied), f"the claimed objective and bound give {implied:.3g}"),
+    ]
+    checks = [
+        compare(name, error, standing.allowance * max(1.0, standing.gap), fault)
+        for name, (error, fault) in zip(CLAIMS, errors, strict=False)
+    ]
+    if result.status != "optimal":
+        return [*checks, skip(CLAIMS[-1], f"{result.status!r} promises no gap")]
+    fault = "it says 'optimal', but its gap is above tol (was it solved at a looser one?)"
+    return [*checks, compare(CLAIMS[-1], standing.gap, standing.threshold, fault)]

@@ -1,0 +1,199 @@
+"""The loss side of a problem. Only this module reads `problem.terms` and `dual.multipliers`."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from convexdml._backend import Backend, Data, Floats, blocks, to_dense, to_host
+from convexdml._dual import Dual
+from convexdml._problem import Problem
+from convexdml._reduction import center
+from convexdml._term import Term
+from convexdml.comparisons import Distances
+from convexdml.losses import Hinge, Linear
+
+PerTerm: TypeAlias = list[Floats]
+"""For each term, one number for each comparison."""
+
+_SPOT_CHECKS = 256
+
+
+class PairLosses(NamedTuple):
+    """The loss of each of MDML's pairs, and the largest Euclidean distance among them."""
+
+    similar: Floats
+    dissimilar: Floats
+    radius: float
+
+
+class Terms:
+    """The terms on the declared rows in float64, or on other coordinates of those rows.
+
+    A slope is a multiplier over its weight. `anchors` are the slopes nearest to zero, which
+    are always dual feasible.
+    """
+
+    def __init__(self, problem: Problem, rows: Data | None = None) -> None:
+        self._terms = tuple(problem.terms)
+        self.rows = self.center(to_host(problem.X if rows is None else rows))
+        n_rows = self.rows.shape[0]
+        self._operators = [term.comparisons._operator(Backend(), n_rows) for term in self._terms]
+        self.sizes = [len(term.comparisons) for term in self._terms]
+        self.offsets = self._fill(term.offset for term in self._terms)
+        self.weights = self._fill(term.weight for term in self._terms)
+        self.anchors = self._fill(np.clip(0.0, *term.loss.slope_range) for term in self._terms)
+        self.argument_unit = max(float(np.abs(term.offset).max()) for term in self._terms) or 1.0
+
+    def center(self, rows: Data) -> Data:
+        """Return float64 rows with the same comparisons and no large common offset."""
+        return center(rows, self._terms)
+
+    def measure(self, embeddings: Iterable[Floats]) -> PerTerm:
+        """Return ``scale * comparison``, given blocks of columns of E with ``E E' = X M X'``."""
+        totals = [np.zeros(size) for size in self.sizes]
+        for embedding in embeddings:
+            for operator, total in zip(self._operators, totals, strict=True):
+                total += operator.measure(embedding)
+        return [term.scale * total for term, total in zip(self._terms, totals, strict=True)]
+
+    def measure_matrix(self, matrix: Floats) -> PerTerm:
+        """Return ``scale * comparison`` at a symmetric matrix, which may be indefinite."""
+        values, vectors = np.linalg.eigh(matrix)
+        plus, minus = (
+            self.measure([self.rows @ (vectors * np.sqrt(np.maximum(sign * values, 0)))])
+            for sign in (1, -1)
+        )
+        return subtract(plus, minus)
+
+    def arguments(self, measured: PerTerm) -> PerTerm:
+        """Return what each loss is applied to."""
+        return [offset + part for offset, part in zip(self.offsets, measured, strict=True)]
+
+    def total(self, values: Iterable[Floats]) -> float:
+        """Return the weighted sum of one value for each comparison."""
+        return sum(float(np.sum(w * v)) for w, v in zip(self.weights, values, strict=True))
+
+    def pair(self, left: PerTerm, right: PerTerm) -> float:
+        """Return the weighted inner product."""
+        return self.total(a * b for a, b in zip(left, right, strict=True))
+
+    def loss(self, arguments: PerTerm) -> float:
+        return self.total(term.loss.value(t) for term, t in self._each(arguments))
+
+    def conjugate(self, slopes: PerTerm) -> float:
+        return self.total(term.loss.conjugate(a) for term, a in self._each(slopes))
+
+    def prox(self, points: PerTerm, step: float) -> PerTerm:
+        return [term.loss.prox(point, step) for term, point in self._each(points)]
+
+    def clip(self, slopes: PerTerm) -> PerTerm:
+        """Return the nearest slopes that the losses can have."""
+        return [np.clip(a, *term.loss.slope_range) for term, a in self._each(slopes)]
+
+    def slopes(self, dual: Dual) -> PerTerm:
+        """Return the slopes of a dual point, as they are."""
+        if not isinstance(dual, Dual):
+            raise ValueError(
+                f"dual must be a Dual, such as result.dual, not {type(dual).__name__}."
+            )
+        multipliers = [np.asarray(to_host(part), dtype=np.float64) for part in dual.multipliers]
+        if [part.shape for part in multipliers] != [(size,) for size in self.sizes]:
+            raise ValueError("dual belongs to another problem: its shapes do not match the terms.")
+        return self._over_weights(multipliers)
+
+    def gradient(self, rows: Data, slopes: PerTerm) -> Floats:
+        """Return the gradient in M that the terms would have with these slopes."""
+        return self.adjoint(rows, [term.weight * a for term, a in self._each(slopes)])
+
+    def adjoint(self, rows: Data, multipliers: PerTerm) -> Floats:
+        """Apply the adjoint of `measure_matrix`."""
+        gains = [term.scale * part for term, part in self._each(multipliers)]
+        return self._sandwich(rows, gains, "pull_back")
+
+    def scatter(self, rows: Data) -> Floats:
+        """Return a semidefinite matrix whose null space no comparison sees."""
+        gains = self._fill(abs(term.weight * term.scale) for term in self._terms)
+        return self._sandwich(rows, gains, "spread")
+
+    def operator_error(self) -> float:
+        """Hold each operator against ``left' right`` and against its adjoint, on random rows."""
+        rng = np.random.default_rng(0)
+        embedding = rng.normal(size=(self.rows.shape[0], 2))
+        errors = []
+        for operator, size in zip(self._operators, self.sizes, strict=True):
+            measured = operator.measure(embedding)
+            positions = rng.choice(size, min(size, _SPOT_CHECKS), replace=False)
+            left, right = operator.sides(embedding, positions)
+            errors.append(np.abs(np.sum(left * right, axis=1) - measured[positions]).max())
+            coefficients = rng.random(size)
+            pulled = np.vdot(embedding, operator.pull_back(coefficients, embedding))
+            errors.append(abs(pulled - coefficients @ measured) / size)
+        return float(np.max(errors))
+
+    def split(self, flat: Floats, linear: PerTerm) -> PerTerm:
+        """Cut an ADMM vector into terms. It lacks the linear ones, which come from `linear`."""
+        sizes = [0 if term._is_linear else len(term.comparisons) for term in self._terms]
+        parts = np.split(flat, np.cumsum(sizes)[:-1])
+        return [part if size else own for part, size, own in zip(parts, sizes, linear, strict=True)]
+
+    def join(self, values: PerTerm) -> Floats:
+        """Return the ADMM vector: the values of the terms that are not linear."""
+        return np.concatenate([[], *(v for term, v in self._each(values) if not term._is_linear)])
+
+    def admm_slopes(self, multipliers: Floats) -> PerTerm:
+        """Return the slopes of an ADMM vector of multipliers, in the sign of `Dual`."""
+        return self._over_weights(self.split(multipliers, self.weights))
+
+    @property
+    def mdml_margin(self) -> float | None:
+        """The margin if these are MDML's two terms, and otherwise None."""
+        if [(type(term.comparisons), type(term.loss)) for term in self._terms] != [
+            (Distances, Linear),
+            (Distances, Hinge),
+        ]:
+            return None
+        pull, push = self._terms
+        is_plain = np.all(pull.scale == 1) and np.all(push.scale == -1) and np.ptp(push.offset) == 0
+        return float(np.max(push.offset)) if is_plain and np.min(push.offset) > 0 else None
+
+    def pair_losses(self, measured: PerTerm) -> PairLosses:
+        """Return the losses of MDML's pairs, without their weights."""
+        largest = 0.0
+        width = max(self.rows.size // self.rows.shape[0], 1)  # Sparse rows count their entries.
+        for operator, size in zip(self._operators, self.sizes, strict=True):
+            for block in blocks(size, Backend().cache_block * 8 // width):
+                differences, _ = operator.sides(self.rows, np.arange(block.start, block.stop))
+                largest = max(largest, float((differences * differences).sum(axis=1).max()))
+        similar, dissimilar = (t.loss.value(a) for t, a in self._each(self.arguments(measured)))
+        return PairLosses(similar, dissimilar, largest**0.5)
+
+    def _each(self, values: PerTerm) -> Iterator[tuple[Term, Floats]]:
+        return zip(self._terms, values, strict=True)
+
+    def _fill(self, values: Iterable[float | Floats]) -> PerTerm:
+        return [np.broadcast_to(v, size) for v, size in zip(values, self.sizes, strict=True)]
+
+    def _over_weights(self, multipliers: PerTerm) -> PerTerm:
+        return [
+            np.divide(part, weight, out=anchor.copy(), where=weight > 0)
+            for part, weight, anchor in zip(multipliers, self.weights, self.anchors, strict=True)
+        ]
+
+    def _sandwich(self, rows: Data, gains: PerTerm, method: str) -> Floats:
+        n_rows, order = rows.shape
+        product = np.zeros((order, order))
+        for operator, gain in zip(self._operators, gains, strict=True):
+            if not gain.any():
+                continue
+            apply = getattr(operator, method)
+            for columns in blocks(order, max(Backend().memory_block // n_rows, 64)):
+                product[:, columns] += rows.T @ apply(gain, to_dense(rows[:, columns]))
+        product += product.T
+        product /= 2
+        return product
+
+
+def subtract(left: PerTerm, right: PerTerm) -> PerTerm:
+    """Return the difference, term by term."""
+    return [a - b for a, b in zip(left, right, strict=True)]

@@ -1,0 +1,137 @@
+"""The entry point: runs every check and gives the verdict."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convexdml._dual import Dual
+from convexdml._problem import Problem
+from convexdml._result import Result
+from convexdml._validation import check_choice, check_number
+from convexdml.verification import _optimality, _rivals
+from convexdml.verification._admm import check_admm
+from convexdml.verification._feasibility import read_answer
+from convexdml.verification._generalization import check_generalization, check_traces, read_held_out
+from convexdml.verification._imbalance import check_theorem_1, read_labels
+from convexdml.verification._lower_bound import bound_of
+from convexdml.verification._objective import Objective
+from convexdml.verification._report import Check, Report, Verdict, compare, skip
+
+
+def verify(
+    problem: Problem,
+    answer: Any,
+    *,
+    tol: float = 1e-4,
+    dual: Dual | None = None,
+    reference: bool | None = None,
+    labels: Any = None,
+    held_out: tuple[Any, Any, Any] | None = None,
+    max_time: float | None = None,
+) -> Report:
+    """Check an answer against the declared problem, recomputing everything in float64.
+
+    Parameters
+    ----------
+    problem : Problem
+        What the answer should solve.
+    answer : Result, Metric or array-like of shape (d, d)
+        From `solve` or from any other package. Nothing that a result says is taken on trust.
+    tol : float, default=1e-4
+        The relative duality gap that counts as optimal. See `Problem.gap`.
+    dual : Dual, optional
+        The multipliers to take the lower bound from. The default is a result's own. For a
+        metric or a matrix, the problem is solved to get some.
+    reference : bool, optional
+        Whether to compare with CVXPY. By default that is done where it takes a second or two.
+    labels : array-like of shape (n,), optional
+        The class of each row, for the bound on the imbalance of the class means.
+    held_out : tuple of (X, similar, dissimilar), optional
+        New rows and pairs of them, as for `objectives.mdml`, for the generalisation bounds.
+    max_time : float, optional
+        Seconds for the search for multipliers, and again for the reference.
+
+    Returns
+    -------
+    Report
+        Its verdict is "failed" if the answer is infeasible, a better point is known or a claim
+        is false, and "inconclusive" if the lower bound is too loose to decide.
+
+    Raises
+    ------
+    ValueError
+        If an option is invalid, or a shape does not fit the problem.
+    """
+    if not isinstance(problem, Problem):
+        raise ValueError(f"problem must be a Problem, not {type(problem).__name__}.")
+    tol = check_number(tol, "tol", minimum=0)
+    check_choice(reference, "reference", (None, True, False))
+    if max_time is not None:
+        max_time = check_number(max_time, "max_time", minimum=0)
+    # A wild answer may overflow. No infinity or NaN passes a check.
+    with np.errstate(all="ignore"):
+        objective = Objective(problem)
+        codes, test_terms = read_labels(objective, labels), read_held_out(objective, held_out)
+        result = answer if isinstance(answer, Result) else None
+        metric, checks = read_answer(objective, result.metric if result else answer, tol)
+        if metric is None:
+            return _infeasible(objective, checks, tol)
+
+        point = objective.at(metric)
+        structured = _optimality.structured_value(objective, point)
+        claimed = None if result is None else bound_of(objective, result.dual)
+        bound = claimed if dual is None else bound_of(objective, dual)
+        rival = _rivals.run_reference(problem, objective, reference, tol, max_time)
+        best = min(point.value, rival.value, math.inf if structured is None else structured)
+        if bound is None:
+            standing = _rivals.find_multipliers(problem, objective, point, best, tol, max_time)
+        else:
+            standing = _optimality.Standing(objective, point, bound, best, tol)
+
+        checks += [_check_shared_code(objective), _optimality.check_gap(standing)]
+        checks += _optimality.check_kkt(standing)
+        if result is None or claimed is None:
+            checks += [skip(name, "only a Result makes claims") for name in _optimality.CLAIMS]
+        else:
+            checks += _optimality.check_claims(replace(standing, bound=claimed), result)
+        checks.append(_rivals.check_reference(standing, rival))
+        checks.append(_optimality.check_structure(standing, structured))
+        checks += check_admm(problem, standing, result.admm if result else None)
+        # The papers' bounds square the eigenvalues.
+        if np.isfinite(np.sum(metric.eigenvalues**2) + np.square(metric.rest_value)):
+            checks += check_traces(point)
+            checks += check_generalization(objective, point, test_terms)
+            checks += check_theorem_1(objective, metric, codes)
+
+    verdict: Verdict = "passed" if standing.is_certified else "inconclusive"
+    return Report(
+        verdict="failed" if any(check.outcome == "failed" for check in checks) else verdict,
+        checks=tuple(checks),
+        objective=point.value,
+        lower_bound=standing.bound.value,
+        gap=standing.gap,
+        excess=standing.excess,
+        tol=tol,
+    )
+
+
+def _check_shared_code(objective: Objective) -> Check:
+    """Test the two parts that the solvers use too, since a fault there would fool both sides."""
+    error = float(np.max([objective.terms.operator_error(), objective.span_error()]))
+    fault = "an operator of the comparisons, or the span of the rows, is wrong"
+    return compare("operators", error, 1e-8, fault)
+
+
+def _infeasible(objective: Objective, checks: list[Check], tol: float) -> Report:
+    gap = Check(_optimality.GAP, "failed", math.inf, tol, "the answer is infeasible")
+    return Report(
+        verdict="failed",
+        checks=(*checks, gap),
+        objective=math.inf,
+        lower_bound=objective.floor,
+        gap=math.inf,
+        excess=math.inf,
+        tol=tol,
+    )
