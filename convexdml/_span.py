@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+import scipy.linalg
+
 from convexdml._backend import (
     Array,
     Backend,
@@ -16,17 +19,20 @@ from convexdml._backend import (
 from convexdml._linalg import (
     EPSILON,
     GRAM_RESOLUTION,
-    complete_basis,
-    count_null,
     count_true,
     eigh,
     equilibrated_eigh,
     qr,
     svd,
 )
+from convexdml._memory import require_memory
 
 # A direction is outside the span if the data's extent along it is this small a share.
 _NEGLIGIBLE = 1e-12
+# Singular vectors are trusted if they keep about this share of each feature and each direction.
+_RESOLUTION = 1e-8
+# Along an eigenvalue of the Gram matrix below this share, a bound would lose most of its digits.
+_WEAK = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +96,42 @@ def _span_of_wide(X: Data) -> Span:
         backend = Backend.of(X)
         first_axis = xp.eye(X.shape[1], 1, dtype=xp.float64, device=backend.device)
         return Span(Basis(first_axis), backend.zeros(X.shape[0], 1))
+    if float(xp.min(extents) / xp.max(extents)) < _RESOLUTION or _drops_a_feature(X, left):
+        return _span_of_badly_scaled(X)
     if is_sparse(X):
         return Span(Basis(left / extents, X), left * extents)
     # Dividing by a small extent magnifies rounding, which QR takes out again.
     basis, _ = qr(X.T @ (left / extents))
     return Span(Basis(basis), X @ basis)
+
+
+def _drops_a_feature(X: Data, left: Array) -> bool:
+    """Return whether what `left` omits is more than rounding in some feature's own units."""
+    n_rows, rank = left.shape
+    if rank == n_rows:
+        return False
+    backend = Backend.of(X)
+    xp = backend.xp
+    # One generic direction stands for all the omitted ones. A common seed could repeat the data.
+    omitted = backend.upload(np.random.default_rng(0x9E3779B97F4A7C15).normal(size=n_rows))
+    omitted -= left @ (omitted @ left)
+    sizes = abs(X).sum(axis=0) if is_sparse(X) else xp.sum(xp.abs(X), axis=0)
+    return bool(xp.any(xp.abs(X.T @ omitted) > _RESOLUTION * sizes))
+
+
+def _span_of_badly_scaled(X: Data) -> Span:
+    """Keep one direction for each row, since rounding in a large feature can hide a small one.
+
+    With sorted features and pivoting, QR errs in each feature only by a share of its own size.
+    """
+    require_memory(
+        4 * X.shape[0] * X.shape[1], "The span of badly scaled data", "Standardise the features."
+    )
+    rows = to_dense(to_host(X))
+    by_size = np.argsort(-np.abs(rows).max(axis=0), kind="stable")
+    vectors, triangle, pivots = scipy.linalg.qr(rows[:, by_size].T, mode="economic", pivoting=True)
+    upload = Backend.of(X).upload
+    return Span(Basis(upload(vectors[np.argsort(by_size)])), upload(triangle.T[np.argsort(pivots)]))
 
 
 def _left_singular_from_gram(X: Data) -> tuple[Array, Array] | None:
@@ -128,12 +165,12 @@ def _left_singular_from_qr(X: Data) -> tuple[Array, Array]:
 def _span_of_tall(X: Array) -> Span | None:
     xp = namespace(X)
     values, vectors = equilibrated_eigh(X.T @ X)
-    n_null = count_null(values)
-    if n_null in (0, X.shape[1]):
+    n_weak = count_true(values <= _WEAK * xp.maximum(values[-1], 1.0))
+    if n_weak in (0, X.shape[1]):
         return None
-    # Columns that nearly depend on each other look the same in the Gram matrix: ask the data.
-    null = vectors[:, :n_null]
-    if float(xp.max(xp.linalg.vector_norm(X @ null, axis=0))) > _NEGLIGIBLE:
-        return None
-    basis = complete_basis(qr(null)[0])
+    # Columns that depend on each other exactly and nearly look the same in the Gram matrix: ask
+    # the data. What is only weak gets an axis of its own, where its size is a matter of units.
+    _, extents, mix = svd(X @ vectors[:, :n_weak])
+    weakest_first = vectors[:, :n_weak] @ xp.flip(mix.T, axis=1)
+    basis = qr(weakest_first, mode="complete")[0][:, count_true(extents <= _NEGLIGIBLE) :]
     return Span(Basis(basis), X @ basis)
