@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from numpy.typing import NDArray
 
 from convexdml._backend import (
     Data,
@@ -19,6 +20,8 @@ from convexdml._backend import (
 )
 
 _ROWS_AT_A_TIME = 2**14
+# Sums of squares of larger numbers overflow.
+_LARGEST = 1e150
 
 
 def check_number(
@@ -72,6 +75,8 @@ def check_data(X: Any, name: str = "X") -> Data:
 def check_coefficients(values: Any, name: str, size: int) -> float | Floats:
     """Return one finite number, or a read-only array with one for each comparison."""
     array = _to_numeric_array(to_host(values), name)
+    if array.dtype.kind == "c":
+        raise ValueError(f"{name} must be real, but holds complex numbers.")
     if array.ndim == 0:
         return check_number(array.item(), name)
     if array.shape != (size,):
@@ -118,7 +123,7 @@ def _reject(array: Any, wrong: Any, name: str, fault: str) -> None:
         raise ValueError(f"{name}[{row}, {column}] = {array[row, column]} {fault}.")
 
 
-def _frozen(array: Any) -> Any:
+def _frozen(array: NDArray[Any]) -> NDArray[Any]:
     array.flags.writeable = False
     return array
 
@@ -158,14 +163,16 @@ def _to_canonical_csr(X: Data) -> Data:
 
 def _check_finite(X: Data, name: str) -> None:
     xp = namespace(X)
+    limit = min(_LARGEST, float(xp.finfo(X.dtype).max))
     for rows in blocks(X.shape[0], _ROWS_AT_A_TIME):
         block = X[rows, :]
-        if bool(xp.all(xp.isfinite(block.data if is_sparse(block) else block))):
+        values = block.data if is_sparse(block) else block
+        if bool(xp.all((values >= -limit) & (values <= limit))):
             continue
         entries = scipy.sparse.coo_array(to_host(block))
-        place = int(np.argmin(np.isfinite(entries.data)))
+        place = int(np.argmin(np.abs(entries.data) <= limit))
+        where = f"at row {rows.start + entries.row[place]}, column {entries.col[place]}"
+        if np.isfinite(entries.data[place]):
+            raise ValueError(f"{name} contains a number too large to square {where}. Rescale it.")
         found = "NaN" if np.isnan(entries.data[place]) else "infinity"
-        raise ValueError(
-            f"{name} contains {found} at row {rows.start + entries.row[place]}, "
-            f"column {entries.col[place]}. Remove or impute it first."
-        )
+        raise ValueError(f"{name} contains {found} {where}. Remove or impute it first.")
