@@ -40,7 +40,9 @@ class Run:
 
     def __init__(self, program: Program, start: Start, precision: str) -> None:
         # Rounding can leave C slightly indefinite, and with no regulariser F would run away.
-        ridge = 1e-14 * program.linear * program.backend.eye(program.order)
+        # For a feature that no pulled pair differs in, C is rounding alone: the scatter sizes it.
+        size = program.linear + program.scatter if program.has_linear_part else program.linear
+        ridge = 1e-14 * size * program.backend.eye(program.order)
         self.exact = replace(program, linear=program.linear + ridge)
         self.start = start
         self.n_comparisons = sum(term.size for term in program.terms)

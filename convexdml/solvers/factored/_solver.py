@@ -41,7 +41,7 @@ class Factored(Solver):
         return f"{problem.regularizer} is not a function of the eigenvalues of M"
 
     def _memory(self, problem: Problem) -> float:
-        n_rows, order = problem.X.shape[0], problem._order
+        n_rows, order = int(problem.X.shape[0]), problem._order
         rank = order if problem._regularizer.rest_value else min(order, 128)
         factors = (2 * MEMORY + 8) * order * rank
         return factors + 2 * n_rows * rank + 4 * order**2 + 8 * problem._n_nonlinear
