@@ -85,8 +85,10 @@ def find_span(X: Data) -> Span | None:
     n_rows, n_features = X.shape
     if n_rows < n_features:
         return _span_of_wide(X)
-    # The coordinates of tall sparse data would be larger than the data.
-    return None if is_sparse(X) else _span_of_tall(X)
+    if is_sparse(X) and n_rows * n_features > Backend.of(X).memory_block:
+        # The coordinates would be larger than the data.
+        return None
+    return _span_of_tall(to_dense(X))
 
 
 def _span_of_wide(X: Data) -> Span:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from convexdml._backend import Array, cast, namespace, to_dense
 from convexdml._linalg import count_true, eigh, positive_part, true_positions
-from convexdml.solvers.factored._model import Model
 from convexdml.solvers.factored._lagrangian import Lagrangian, Point
+from convexdml.solvers.factored._model import Model
 
 _MAX_JACOBIAN = 2**24
 
