@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexdml._backend import Data
+from convexdml._prior import Prior
 from convexdml._program import Program
 from convexdml._term import Term
 from convexdml.regularizers import Regularizer
@@ -21,7 +22,9 @@ class CvxpyForm(NamedTuple):
     norm_link: Any | None
 
 
-def cvxpy_form(X: Data, terms: Sequence[Term], regularizer: Regularizer) -> CvxpyForm:
+def cvxpy_form(
+    X: Data, terms: Sequence[Term], regularizer: Regularizer, prior: Prior | None = None
+) -> CvxpyForm:
     """State the objective on float64 rows on the host.
 
     Each loss, and a norm of entries, is applied to a variable of its own. The equation that
@@ -47,5 +50,8 @@ def cvxpy_form(X: Data, terms: Sequence[Term], regularizer: Regularizer) -> Cvxp
         penalized = cp.Variable((order, order))
         norm_link = matrix - penalized == 0
         constraints.append(norm_link)
+    if prior is not None:
+        penalized = cp.Variable((order, order), symmetric=True)
+        constraints.append(matrix == prior.root @ penalized @ prior.root)
     objective += regularizer.to_cvxpy(penalized)
     return CvxpyForm(cp.Problem(cp.Minimize(objective), constraints), matrix, term_links, norm_link)

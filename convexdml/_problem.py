@@ -14,6 +14,7 @@ from convexdml._dual import Dual, from_dual
 from convexdml._duality import DualFunction
 from convexdml._memory import require_memory
 from convexdml._metric import Metric, NotSemidefiniteError
+from convexdml._prior import Prior, check_prior
 from convexdml._reduction import Reduction, center, is_reducible
 from convexdml._term import Term
 from convexdml._validation import check_data
@@ -35,6 +36,9 @@ class Problem:
         The losses.
     regularizer : Regularizer, optional
         None is no regulariser.
+    prior : array-like of shape (d, d), optional
+        A positive definite matrix P to take the place of the identity: the regulariser, which
+        must be a spectral one, is applied to ``P^(-1/2) M P^(-1/2)``.
 
     See Also
     --------
@@ -45,6 +49,7 @@ class Problem:
     terms: Sequence[Term]
     _: KW_ONLY
     regularizer: Regularizer | None = None
+    prior: Any = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "X", check_data(self.X))
@@ -59,6 +64,10 @@ class Problem:
                 "regularizer must be None or an object from convexdml.regularizers, "
                 f"such as CVND(0.01), not {self.regularizer!r}."
             )
+        if self.prior is not None:
+            if not is_reducible(self._regularizer):
+                raise ValueError(f"A prior needs a spectral regulariser, not {self.regularizer}.")
+            object.__setattr__(self, "prior", check_prior(self.prior, self.X.shape[1]))
 
     @cached_property
     def floor(self) -> float:
@@ -82,7 +91,7 @@ class Problem:
             metric = self._check_metric(M)
         except NotSemidefiniteError:
             return math.inf
-        return self._loss_value(self._arguments(metric)) + self._penalty(metric)
+        return self._loss(metric) + self._penalty(metric)
 
     def dual_value(self, dual: Dual) -> float:
         """Return the lower bound on the optimum that `dual` proves, in float64.
@@ -120,7 +129,9 @@ class Problem:
         n_features = self.X.shape[1]
         n_coefficients = (self._n_nonlinear + 1) * n_features**2
         require_memory(4 * n_coefficients, "The CVXPY form", "solve() needs far less.")
-        form = cvxpy_form(center(to_host(self.X), self.terms), self.terms, self._regularizer)
+        form = cvxpy_form(
+            center(to_host(self.X), self.terms), self.terms, self._regularizer, self._prior
+        )
         return form.problem, form.matrix
 
     def __repr__(self) -> str:
@@ -134,6 +145,10 @@ class Problem:
             return Trace(0.0)
         return self.regularizer
 
+    @cached_property
+    def _prior(self) -> Prior | None:
+        return None if self.prior is None else Prior.of(self.prior)
+
     @property
     def _order(self) -> int:
         """An upper bound on the order of the matrix that is left after the reduction."""
@@ -145,14 +160,14 @@ class Problem:
 
     @cached_property
     def _loss_at_zero(self) -> float:
-        return self._loss_value([np.full(len(t.comparisons), t.offset) for t in self.terms])
+        return sum(term._loss_at_zero() for term in self.terms)
 
     def _gap_scale(self, objective: float) -> float:
         return max(objective - self.floor, _SMALLEST_SCALE * self._loss_at_zero)
 
     def _reduce(self, X: Data | None = None, *, reduce: bool = True) -> Reduction:
         X = self.X if X is None else X
-        return Reduction.build(X, self.terms, self._regularizer, reduce=reduce)
+        return Reduction.build(X, self.terms, self._regularizer, self._prior, reduce=reduce)
 
     def _check_metric(self, M: Any) -> Metric:
         metric = M if isinstance(M, Metric) else Metric.from_dense(M)
@@ -172,14 +187,16 @@ class Problem:
                 total += operator.measure(embedding)
         return [t.offset + t.scale * total for t, total in zip(self.terms, totals, strict=True)]
 
-    def _loss_value(self, arguments: Sequence[Floats]) -> float:
+    def _loss(self, metric: Metric) -> float:
         return sum(
-            float(np.sum(term.weight * term.loss.value(term_arguments)))
-            for term, term_arguments in zip(self.terms, arguments, strict=True)
+            float(np.sum(term.weight * term.loss.value(arguments)))
+            for term, arguments in zip(self.terms, self._arguments(metric), strict=True)
         )
 
     def _penalty(self, metric: Metric) -> float:
         if not isinstance(self._regularizer, SpectralRegularizer):
             return self._regularizer.value(metric.to_dense())
+        if self._prior is not None:
+            metric = self._prior.to_relative(metric)
         outside = np.full(metric.n_features - len(metric.eigenvalues), metric.rest_value)
         return self._regularizer._sum_penalties(np.concatenate([metric.eigenvalues, outside]))

@@ -12,6 +12,7 @@ import numpy as np
 from convexdml._backend import Backend, Data, cast, is_sparse, namespace, to_host
 from convexdml._linalg import Spectrum, complete_basis, nearest_psd
 from convexdml._metric import Metric
+from convexdml._prior import Prior
 from convexdml._program import Program
 from convexdml._span import Basis, find_span
 from convexdml._term import Term
@@ -41,20 +42,33 @@ def center(X: Data, terms: Sequence[Term]) -> Data:
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """A program in the coordinates of `basis`, which is None where nothing was left out."""
+    """A program in the coordinates of `basis`, which is None where nothing was left out.
+
+    With a prior, the change of variable ``M = root W root`` comes first. The regulariser is a
+    function of W, so that the same reduction then applies to the rows ``X root``.
+    """
 
     program: Program
     basis: Basis | None
     n_features: int
+    prior: Prior | None = None
 
     @classmethod
     def build(
-        cls, X: Data, terms: Sequence[Term], regularizer: Regularizer, *, reduce: bool = True
+        cls,
+        X: Data,
+        terms: Sequence[Term],
+        regularizer: Regularizer,
+        prior: Prior | None,
+        *,
+        reduce: bool = True,
     ) -> "Reduction":
         rows = center(X, terms)
+        if prior is not None:
+            rows = prior.whiten_rows(rows)
         span = find_span(rows) if reduce and is_reducible(regularizer) else None
         basis, rows = (span.basis, center(span.coordinates, terms)) if span else (None, rows)
-        return cls(Program.build(rows, terms, regularizer), basis, X.shape[1])
+        return cls(Program.build(rows, terms, regularizer), basis, X.shape[1], prior)
 
     @property
     def constant(self) -> float:
@@ -63,6 +77,10 @@ class Reduction:
 
     def lift(self, spectrum: Spectrum) -> Metric:
         """Return the metric on the declared features, on the host."""
+        metric = self._expand(spectrum)
+        return metric if self.prior is None else self.prior.from_relative(metric)
+
+    def _expand(self, spectrum: Spectrum) -> Metric:
         values, vectors = map(to_host, spectrum)
         if self.basis is None:
             return Metric(Basis(vectors), values)
@@ -76,6 +94,8 @@ class Reduction:
     def restrict(self, metric: Metric) -> Spectrum:
         """Return ``U' M U``, on the program's device."""
         upload = self.program.backend.upload
+        if self.prior is not None:
+            metric = self.prior.to_relative(metric)
         if self.basis is None and not metric.rest_value:
             return Spectrum(upload(metric.eigenvalues), upload(metric.basis))
         overlap = metric.basis.T

@@ -68,3 +68,9 @@ class Term:
     @property
     def _is_linear(self) -> bool:
         return isinstance(self.loss, Linear)
+
+    def _loss_at_zero(self) -> float:
+        """Return the term at M = 0, counting an infinite loss as one: it only sets a scale."""
+        losses = self.loss.value(np.atleast_1d(self.offset))
+        weighted = self.weight * np.where(np.isfinite(losses), losses, 1.0)
+        return float(np.mean(weighted)) * self.comparisons._total_share()

@@ -53,6 +53,10 @@ class Comparisons(ABC):
     def _operator(self, backend: Backend, n_rows: int) -> Operator:
         """Move the comparisons to a device."""
 
+    def _total_share(self) -> float:
+        """Return how many comparisons a term's weight is spread over."""
+        return len(self)
+
     def _to_cvxpy(self, X: Data, matrix: Any) -> Any:
         """Return the comparisons as an expression in the CVXPY variable `matrix`."""
         import cvxpy as cp

@@ -1,10 +1,14 @@
-"""Bilinear similarities of all pairs of rows."""
+"""Bilinear similarities of pairs of rows."""
 
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from convexdml._backend import Array, Backend, Data, namespace, take_rows, to_dense
-from convexdml._validation import check_count
+from convexdml._linalg import row_products
+from convexdml._validation import check_count, check_indices
 from convexdml.comparisons._base import Comparisons, Operator
+from convexdml.comparisons._pairs import PairOperator
 
 
 class AllSimilarities(Comparisons):
@@ -62,3 +66,41 @@ class _GramOperator(Operator):
 def _as_square(coefficients: Array, embedding: Array) -> Array:
     n_rows = embedding.shape[0]
     return namespace(embedding).reshape(coefficients, (n_rows, n_rows))
+
+
+class Similarities(Comparisons):
+    """Similarities ``x_i' M x_j`` of listed pairs.
+
+    Parameters
+    ----------
+    pairs : array-like of shape (m, 2)
+        The row indices (i, j).
+    """
+
+    _translation_invariant = False
+
+    def __init__(self, pairs: ArrayLike) -> None:
+        self.pairs = check_indices(pairs, "pairs", 2)
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def _check_rows(self, n_rows: int) -> None:
+        check_indices(self.pairs, "pairs", 2, n_rows)
+
+    def _operator(self, backend: Backend, n_rows: int) -> Operator:
+        return _ProductOperator(backend, self.pairs, n_rows)
+
+
+class _ProductOperator(PairOperator):
+    def _compare(self, first: Array, second: Array) -> Array:
+        return row_products(first, second)
+
+    def pull_back(self, coefficients: Array, embedding: Array) -> Array:
+        return self._adjacency.multiply(coefficients / 2, embedding)[0]
+
+    def spread(self, coefficients: Array, embedding: Array) -> Array:
+        return self._adjacency.multiply(coefficients / 2, self._ones(embedding))[0] * embedding
+
+    def sides(self, rows: Data, positions: Array) -> tuple[Data, Data]:
+        return self._ends(rows, positions)

@@ -1,6 +1,16 @@
 """Losses: convex functions of one comparison."""
 
 from convexdml.losses._base import Loss
-from convexdml.losses._piecewise_linear import Hinge, Linear
+from convexdml.losses._piecewise_linear import Absolute, Hinge, Linear
+from convexdml.losses._smooth import LogDetExcess, LogDetShortfall, Logistic, Squared
 
-__all__ = ["Hinge", "Linear", "Loss"]
+__all__ = [
+    "Absolute",
+    "Hinge",
+    "Linear",
+    "LogDetExcess",
+    "LogDetShortfall",
+    "Logistic",
+    "Loss",
+    "Squared",
+]

@@ -21,6 +21,7 @@ class Loss(ABC):
     """
 
     slope_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    _is_separable: ClassVar[bool] = True
 
     @abstractmethod
     def value(self, t: Array) -> Array:

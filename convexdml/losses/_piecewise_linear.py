@@ -54,3 +54,14 @@ class Hinge(_PiecewiseLinear):
         import cvxpy as cp
 
         return cp.pos(t)
+
+
+class Absolute(_PiecewiseLinear):
+    """The loss ``|t|``."""
+
+    slope_range = (-1.0, 1.0)
+
+    def to_cvxpy(self, t: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.abs(t)

@@ -1,7 +1,7 @@
 """Regularisers: convex functions of the matrix M. Each takes its weight first."""
 
 from convexdml.regularizers._base import Regularizer
-from convexdml.regularizers._classic import Frobenius, LogDet, Trace
+from convexdml.regularizers._classic import ElasticNet, Frobenius, LogDet, Trace
 from convexdml.regularizers._norms import L1, L21
 from convexdml.regularizers._orthogonality import CLDD, CSFN, CVND
 from convexdml.regularizers._spectral import SpectralRegularizer
@@ -12,6 +12,7 @@ __all__ = [
     "CVND",
     "L1",
     "L21",
+    "ElasticNet",
     "Frobenius",
     "LogDet",
     "Regularizer",

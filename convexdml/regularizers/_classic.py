@@ -1,9 +1,12 @@
 """The spectral regularisers that predate both papers."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from convexdml._backend import Array, namespace
 from convexdml._linalg import inner
+from convexdml._scalar import log_barrier_prox
+from convexdml._validation import check_number
 from convexdml.regularizers._spectral import SpectralRegularizer
 
 
@@ -31,6 +34,14 @@ class Trace(SpectralRegularizer):
 
     def _factored(self, factor: Array) -> tuple[Array, Array]:
         return self.weight * inner(factor, factor), self.weight * factor
+
+    def __add__(self, other: "Frobenius") -> "Trace | ElasticNet":
+        if not isinstance(other, Frobenius):
+            return NotImplemented
+        total = self.weight + other.weight
+        return self if total == self.weight else ElasticNet(total, self.weight / total)
+
+    __radd__ = __add__
 
 
 class Frobenius(SpectralRegularizer):
@@ -82,8 +93,42 @@ class LogDet(SpectralRegularizer):
         return cp.trace(matrix) - cp.log_det(matrix)
 
 
-def log_barrier_prox(b: Array, t: float) -> Array:
-    """Return the positive root of ``p^2 - b p - t``, with no cancellation for negative b."""
-    xp = namespace(b)
-    larger = (xp.abs(b) + xp.sqrt(b**2 + 4 * t)) / 2
-    return xp.where(b >= 0, larger, t / larger)
+@dataclass(frozen=True)
+class ElasticNet(SpectralRegularizer):
+    """``weight * (trace_ratio * tr M + (1 - trace_ratio) * ||M||_F^2)``.
+
+    ``Trace(a) + Frobenius(b)`` builds one.
+
+    Parameters
+    ----------
+    weight : float
+        The factor in front of the penalty. It must not be negative.
+    trace_ratio : float, default=0.5
+        The trace's share, from 0 up to but not including 1.
+    """
+
+    trace_ratio: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        ratio = check_number(self.trace_ratio, "trace_ratio", minimum=0)
+        if ratio >= 1:
+            raise ValueError(f"trace_ratio must be below 1, but is {ratio:g}. For 1, use Trace.")
+        object.__setattr__(self, "trace_ratio", ratio)
+
+    def penalty(self, p: Array) -> Array:
+        return p * (self.trace_ratio + (1 - self.trace_ratio) * p)
+
+    def slope(self, p: Array) -> Array:
+        return self.trace_ratio + 2 * (1 - self.trace_ratio) * p
+
+    def inverse_slope(self, g: Array) -> Array:
+        return (g - self.trace_ratio) / (2 * (1 - self.trace_ratio))
+
+    def shrink(self, v: Array, t: float) -> Array:
+        return (v - t * self.trace_ratio) / (1 + 2 * t * (1 - self.trace_ratio))
+
+    def expression(self, matrix: Any) -> Any:
+        import cvxpy as cp
+
+        return self.trace_ratio * cp.trace(matrix) + (1 - self.trace_ratio) * cp.sum_squares(matrix)

@@ -7,7 +7,7 @@ import numpy as np
 
 from convexdml._backend import Array, namespace
 from convexdml._linalg import inner
-from convexdml.regularizers._classic import log_barrier_prox
+from convexdml._scalar import log_barrier_prox, wright_omega
 from convexdml.regularizers._spectral import SpectralRegularizer
 
 EPS = 1e-5
@@ -59,7 +59,7 @@ class CVND(SpectralRegularizer):
         return namespace(g).exp(g - 1) - EPS
 
     def shrink(self, v: Array, t: float) -> Array:
-        return t * _wright_omega((v + EPS) / t - (1 + math.log(t))) - EPS
+        return t * wright_omega((v + EPS) / t - (1 + math.log(t))) - EPS
 
     def expression(self, matrix: Any) -> Any:
         import cvxpy as cp
@@ -98,14 +98,3 @@ class CLDD(SpectralRegularizer):
         order = matrix.shape[0]
         log_det = cp.log_det(matrix + EPS * np.eye(order))
         return self.max_slope * cp.trace(matrix) - log_det - order * (1 - EPS)
-
-
-def _wright_omega(z: Array) -> Array:
-    """Solve ``omega + log(omega) = z``. SciPy's version does not run on a GPU."""
-    xp = namespace(z)
-    # Newton's method on log(omega). The equation is convex, and this start is above the root.
-    log_omega = xp.where(z > 1, xp.log(xp.maximum(z, 1.0)), z)
-    for _ in range(8):
-        omega = xp.exp(log_omega)
-        log_omega = log_omega - (omega + log_omega - z) / (omega + 1)
-    return xp.exp(log_omega)

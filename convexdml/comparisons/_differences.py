@@ -1,0 +1,96 @@
+"""Differences of two squared distances."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from convexdml._backend import Array, Backend, Data, Indices, take_rows
+from convexdml._scatter import BinSums
+from convexdml._validation import check_indices
+from convexdml.comparisons._base import Comparisons, Operator
+from convexdml.comparisons._distances import DistanceOperator
+
+
+class _Differences(Comparisons):
+    _name: ClassVar[str]
+    _near_and_far: ClassVar[tuple[list[int], list[int]]]
+
+    def __init__(self, indices: ArrayLike) -> None:
+        self.indices = check_indices(indices, self._name, self._near_and_far[1][1] + 1)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def _check_rows(self, n_rows: int) -> None:
+        check_indices(self.indices, self._name, self.indices.shape[1], n_rows)
+
+    def _operator(self, backend: Backend, n_rows: int) -> Operator:
+        near, far = (self.indices[:, columns] for columns in self._near_and_far)
+        return _DifferenceOperator(backend, near, far, n_rows)
+
+
+class Triplets(_Differences):
+    """``d(i, j) - d(i, l)``, for squared distances d. It is negative if j is nearer to i.
+
+    Parameters
+    ----------
+    indices : array-like of shape (m, 3)
+        The rows (i, j, l): an anchor, one that should be near it and one that should be far.
+    """
+
+    _name = "triplets"
+    _near_and_far = ([0, 1], [0, 2])
+
+
+class Quadruplets(_Differences):
+    """``d(i, j) - d(k, l)``, for squared distances d.
+
+    Parameters
+    ----------
+    indices : array-like of shape (m, 4)
+        The rows (i, j, k, l): the pair that should be nearer, then the other.
+    """
+
+    _name = "quadruplets"
+    _near_and_far = ([0, 1], [2, 3])
+
+
+class _DifferenceOperator(Operator):
+    """Measures each distinct pair once, however many comparisons it is part of."""
+
+    def __init__(self, backend: Backend, near: Indices, far: Indices, n_rows: int) -> None:
+        size = len(near)
+        first, second = np.concatenate([near, far]).T
+        keys = np.minimum(first, second) * n_rows + np.maximum(first, second)
+        distinct, places = np.unique(keys, return_inverse=True)
+        pairs = np.column_stack(np.divmod(distinct, n_rows))
+        self._xp = backend.xp
+        self._distances = DistanceOperator(backend, pairs, n_rows)
+        self._near, self._far = backend.upload(places[:size]), backend.upload(places[size:])
+        self._near_sums = BinSums(backend, places[:size], len(pairs))
+        self._far_sums = BinSums(backend, places[size:], len(pairs))
+
+    def measure(self, embedding: Array) -> Array:
+        distances = self._distances.measure(embedding)
+        return self._xp.take(distances, self._near) - self._xp.take(distances, self._far)
+
+    def pull_back(self, coefficients: Array, embedding: Array) -> Array:
+        near, far = self._per_pair(coefficients)
+        return self._distances.pull_back(near - far, embedding)
+
+    def spread(self, coefficients: Array, embedding: Array) -> Array:
+        near, far = self._per_pair(coefficients)
+        # The two pairs' curvatures add, and the model squares this sum.
+        return self._distances.pull_back((near + far) / math.sqrt(2), embedding)
+
+    def sides(self, rows: Data, positions: Array) -> tuple[Data, Data]:
+        near, far = (
+            self._distances.sides(rows, take_rows(places, positions))[0]
+            for places in (self._near, self._far)
+        )
+        return near - far, near + far
+
+    def _per_pair(self, coefficients: Array) -> tuple[Array, Array]:
+        return self._near_sums(coefficients), self._far_sums(coefficients)
