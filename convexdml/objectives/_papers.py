@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexdml._labels import encode_labels
 from convexdml._memory import require_memory
 from convexdml._problem import Problem
+from convexdml._relation import Relation
 from convexdml._term import Term
-from convexdml._validation import check_data, check_indices, check_number
-from convexdml.comparisons import AllSimilarities, Distances
-from convexdml.losses import Hinge, Linear
+from convexdml._validation import check_data, check_number
+from convexdml.comparisons import AllSimilarities
+from convexdml.losses import Hinge, Linear, Loss
+from convexdml.objectives._arguments import check_sample_weight, labeled_pairs
 from convexdml.regularizers import Regularizer, Trace
 
 
@@ -22,6 +23,7 @@ def mdml(
     *,
     regularizer: Regularizer | None = None,
     margin: float = 1.0,
+    prior: ArrayLike | None = None,
 ) -> Problem:
     """Declare Mahalanobis distance metric learning (Xie, Wu, Zhu and Xing, 2018).
 
@@ -39,21 +41,28 @@ def mdml(
         R. The paper's are `CSFN`, `CVND` and `CLDD`.
     margin : float, default=1
         The squared distance that dissimilar pairs should reach.
+    prior : array-like of shape (d, d), optional
+        A metric for the regulariser to pull towards, in place of the identity. See `Problem`.
 
     Returns
     -------
     Problem
     """
-    X = check_data(X)
-    near = Distances(check_indices(similar, "similar", 2, X.shape[0]))
-    far = Distances(check_indices(dissimilar, "dissimilar", 2, X.shape[0]))
+    X, near, far = labeled_pairs(X, similar, dissimilar)
     margin = check_number(margin, "margin", minimum=0, strict=True)
     pull = Term(near, Linear(), weight=1 / len(near))
     push = Term(far, Hinge(), weight=1 / len(far), scale=-1.0, offset=margin)
-    return Problem(X, [pull, push], regularizer=regularizer)
+    return Problem(X, [pull, push], regularizer=regularizer, prior=prior)
 
 
-def lrsml(X: Any, y: ArrayLike, *, alpha: float = 1.0, dissimilar_max: float = 0.1) -> Problem:
+def lrsml(
+    X: Any,
+    y: ArrayLike,
+    *,
+    alpha: float = 1.0,
+    dissimilar_max: float = 0.1,
+    sample_weight: ArrayLike | None = None,
+) -> Problem:
     """Declare low-rank similarity metric learning (Liu, Mu, Ji, Ma, Smith and Chang, 2015).
 
     With ``s = x_i' M x_j`` over all ordered pairs, i = j included, minimise over positive
@@ -66,13 +75,54 @@ def lrsml(X: Any, y: ArrayLike, *, alpha: float = 1.0, dissimilar_max: float = 0
     ----------
     X : array-like or sparse matrix of shape (n, d)
         The rows.
-    y : array-like of shape (n,)
-        The class of each row.
+    y : array-like of shape (n,), or 0/1 matrix of shape (n, n_labels)
+        The class of each row. With several labels a row, rows that share one are of a class.
     alpha : float, default=1
         The weight of the trace. If it is so large that M = 0 is optimal, `solve` warns.
     dissimilar_max : float, default=0.1
         The similarity that rows of different classes may have at no cost. It may be negative.
         The paper's supplement does not give its value, so the default is our choice.
+    sample_weight : array-like of shape (n,), optional
+        Weights a pair's loss by the product of its rows' weights.
+
+    Returns
+    -------
+    Problem
+    """
+    return bilinear(
+        X,
+        y,
+        loss=Hinge(),
+        regularizer=Trace(check_number(alpha, "alpha", minimum=0)),
+        dissimilar_max=dissimilar_max,
+        sample_weight=sample_weight,
+    )
+
+
+def bilinear(
+    X: Any,
+    y: ArrayLike,
+    *,
+    loss: Loss,
+    regularizer: Regularizer | None = None,
+    dissimilar_max: float = 0.1,
+    sample_weight: ArrayLike | None = None,
+) -> Problem:
+    """Declare LRSML with any loss and regulariser: equation (B.1) of Liu et al. (2015).
+
+    With ``s = x_i' M x_j`` over all ordered pairs, minimise over positive semidefinite M::
+
+        sum within classes of loss(1 - s)  +  sum across classes of loss(s - dissimilar_max)
+        +  R(M)
+
+    Parameters
+    ----------
+    X, y, dissimilar_max, sample_weight
+        As for `lrsml`.
+    loss : Loss
+        `Hinge`, `Squared`, `Absolute` or `Logistic`.
+    regularizer : Regularizer, optional
+        R. The paper's is ``Trace(alpha_1) + Frobenius(alpha_2)``.
 
     Returns
     -------
@@ -80,20 +130,15 @@ def lrsml(X: Any, y: ArrayLike, *, alpha: float = 1.0, dissimilar_max: float = 0
     """
     X = check_data(X)
     n_rows = X.shape[0]
-    regularizer = Trace(check_number(alpha, "alpha", minimum=0))
     dissimilar_max = check_number(dissimilar_max, "dissimilar_max")
-    classes, codes = encode_labels(y)
-    if len(codes) != n_rows:
-        raise ValueError(f"y has {len(codes)} labels, but X has {n_rows} rows.")
-    if len(classes) < 2:
-        raise ValueError("y has only one class, so there is no dissimilar pair.")
-    if len(classes) == n_rows:
-        raise ValueError("No two rows share a class, so there is no similar pair.")
-    require_memory(4 * n_rows**2, f"LRSML on all pairs of {n_rows:,} rows", "Use fewer rows.")
-    same = (codes[:, None] == codes).ravel()
+    relation = Relation.from_labels(y, n_rows)
+    weights = check_sample_weight(sample_weight, n_rows)
+    require_memory(5 * n_rows**2, f"Comparing all pairs of {n_rows:,} rows", "Use fewer rows.")
+    same = relation.related(np.arange(n_rows), np.arange(n_rows)).ravel()
     term = Term(
         AllSimilarities(n_rows),
-        Hinge(),
+        loss,
+        weight=1.0 if weights is None else np.outer(weights, weights).ravel(),
         scale=np.where(same, -1.0, 1.0),
         offset=np.where(same, 1.0, -dissimilar_max),
     )

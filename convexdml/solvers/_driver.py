@@ -10,7 +10,6 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from convexdml._admm_run import AdmmRun
-from convexdml._dual import to_dual
 from convexdml._result import Record, Result, Status
 from convexdml.solvers._base import DivergenceError, Step, Steps
 from convexdml.solvers._incumbent import Incumbent
@@ -135,7 +134,7 @@ class Driver:
             gap=gap,
             status=status,
             message=message,
-            dual=to_dual(incumbent.reduction.program, incumbent.bound),
+            dual=incumbent.dual(),
             solver=self.solver_name,
             n_iter=self.n_iter,
             history=tuple(self.history),

@@ -1,16 +1,19 @@
 """The best primal and dual points of a run, and the gap between them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 from convexdml._backend import cast
+from convexdml._dual import Dual, to_dual
 from convexdml._duality import DualFunction
 from convexdml._linalg import Spectrum
 from convexdml._metric import Metric
 from convexdml._problem import Problem
+from convexdml._program import Program
 from convexdml._reduction import Reduction
-from convexdml.solvers._base import Candidate, DivergenceError, Feedback
+from convexdml.solvers._base import Candidate, DivergenceError, Feedback, Start, Steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +85,16 @@ class Incumbent:
             candidate, primal.value - lower, self.gap, self.problem._gap_scale(self.objective)
         )
 
+    def steps(self, solver_steps: Callable[[Program, Start], Steps], start: Start) -> Steps:
+        """Start a solver on the program whose candidates this scores."""
+        return solver_steps(self.reduction.program, start)
+
+    def dual(self) -> Dual:
+        """Return the multipliers that prove the lower bound."""
+        return to_dual(self.reduction.program, self.bound)
+
     def _score(self, spectrum: Spectrum) -> _Primal:
-        value = self.reduction.program.value(spectrum)
-        return _Primal(spectrum, value, self.problem, self.reduction)
+        return _Primal(spectrum, self._value(spectrum), self.problem, self.reduction)
+
+    def _value(self, spectrum: Spectrum) -> float:
+        return self.reduction.program.value(spectrum)

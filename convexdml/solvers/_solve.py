@@ -5,22 +5,22 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
-from convexdml._backend import is_sparse
+from convexdml._backend import is_on_host
 from convexdml._collapse import describe_collapse
-from convexdml._dual import from_dual, has_shape_of
-from convexdml._memory import require_memory
 from convexdml._problem import Problem
-from convexdml._program import Program
 from convexdml._result import Record, Result
 from convexdml._validation import check_choice, check_count, check_number, check_random_state
-from convexdml.solvers._base import Candidate, Solver, Start
+from convexdml.solvers._admm import LinearizedADMM
+from convexdml.solvers._base import Solver, Start
 from convexdml.solvers._cvxpy import CVXPY
 from convexdml.solvers._driver import Driver
-from convexdml.solvers._incumbent import Incumbent
+from convexdml.solvers._prepare import prepare
+from convexdml.solvers._prox_ssd import ProxSSD
 from convexdml.solvers.factored import Factored
 
-# "auto" takes the first of these that accepts the problem.
-_SOLVERS: dict[str, Solver] = {solver.name: solver for solver in (Factored(), CVXPY())}
+_SOLVERS: dict[str, Solver] = {
+    solver.name: solver for solver in (Factored(), CVXPY(), LinearizedADMM(), ProxSSD())
+}
 
 
 def solve(
@@ -45,8 +45,9 @@ def solve(
     problem : Problem
         For example from `convexdml.objectives`.
     solver : str or Solver, default="auto"
-        "auto", "factored", "cvxpy", or an object from `convexdml.solvers`. "auto" takes the
-        fastest that applies, and lets "cvxpy" finish a small problem if that one stalls.
+        "auto", "factored", "cvxpy", "prox_ssd", "linearized_admm", or an object from
+        `convexdml.solvers`. "auto" takes the fastest that applies, and lets "cvxpy" finish a
+        small problem if that one stalls.
     tol : float, default=1e-4
         The relative duality gap at which the answer is "optimal". See `Problem.gap`.
     max_iter : int, optional
@@ -86,74 +87,53 @@ def solve(
     check_choice(device, "device", ("cpu",))
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be callable, not {callback!r}.")
+    budget = method._default_max_iter if max_iter is None else max_iter
     driver = Driver(
         solver_name=method.name,
         tol=check_number(tol, "tol", minimum=0),
-        max_iter=method._default_max_iter
-        if max_iter is None
-        else check_count(max_iter, "max_iter", minimum=0),
+        max_iter=check_count(budget, "max_iter", minimum=0),
         max_time=None if max_time is None else check_number(max_time, "max_time", minimum=0),
         callback=callback,
         progress=progress,
     )
     rng = check_random_state(random_state)
-    earlier = warm_start if isinstance(warm_start, Result) else None
-    if warm_start is not None:
-        warm_start = problem._check_metric(earlier.metric if earlier else warm_start)
-    _require_memory(problem, method)
+    metric, dual = warm_start, None
+    if isinstance(warm_start, Result):
+        metric, dual = warm_start.metric, warm_start.dual
+    if metric is not None:
+        metric = problem._check_metric(metric)
 
-    reduction = problem._reduce(reduce=method._reduces(problem))
-    program = reduction.program
-    incumbent = Incumbent(problem, reduction)
-    spectrum = slopes = matrix = None
-    if warm_start is not None:
-        spectrum = reduction.restrict(warm_start)
-        if earlier and has_shape_of(program, earlier.dual):
-            slopes, matrix = from_dual(program, earlier.dual)
-        incumbent.offer(Candidate(spectrum, slopes or program.zero_slopes(), matrix))
-    start = Start(spectrum, slopes, driver.tol, driver.time_left, rng)
-    result = driver.run(incumbent, method._steps(program, start))
+    incumbent, guess = prepare(problem, method, metric, dual)
+    start = Start(*guess, driver.tol, driver.time_left, rng)
+    result = driver.run(incumbent, incumbent.steps(method._steps, start))
     is_stuck = result.status in ("stalled", "diverged") or (
         result.status == "max_iter" and max_iter is None
     )
-    if solver == "auto" and is_stuck and _can_fall_back(problem, method, program):
-        driver.solver_name, driver.max_iter = CVXPY.name, driver.n_iter + 2
-        result = driver.run(
-            incumbent, CVXPY()._steps(program, start._replace(max_time=driver.time_left))
-        )
+    if solver == "auto" and is_stuck and not isinstance(method, CVXPY) and _suits_cvxpy(problem):
+        # An interior-point method minds no conditioning.
+        driver.solver_name, driver.max_iter = CVXPY.name, driver.n_iter + 100
+        start = Start(None, None, driver.tol, driver.time_left, rng)
+        result = driver.run(incumbent, incumbent.steps(CVXPY()._steps, start))
+    program = incumbent.reduction.program
     if result.metric.rank == 0 and (reason := describe_collapse(program, result.status)):
         warnings.warn(reason, UserWarning, stacklevel=2)
     return result
 
 
 def _choose_solver(problem: Problem, solver: str | Solver) -> Solver:
-    if isinstance(solver, Solver):
-        candidates = [solver]
-    else:
+    if not isinstance(solver, Solver):
         check_choice(solver, "solver", ("auto", *_SOLVERS))
-        candidates = list(_SOLVERS.values()) if solver == "auto" else [_SOLVERS[solver]]
-    refusals = []
-    for candidate in candidates:
-        if (refusal := candidate.refusal(problem)) is None:
-            return candidate
-        refusals.append(f"The {candidate.name} solver cannot take this problem: {refusal}.")
-    raise ValueError(" ".join(refusals))
+        if solver != "auto":
+            solver = _SOLVERS[solver]
+        elif Factored().refusal(problem) is None:
+            solver = Factored()
+        else:
+            solver = CVXPY() if _suits_cvxpy(problem) else LinearizedADMM()
+    if (refusal := solver.refusal(problem)) is not None:
+        raise ValueError(f"The {solver.name} solver cannot take this problem: {refusal}.")
+    return solver
 
 
-def _can_fall_back(problem: Problem, tried: Solver, program: Program) -> bool:
-    """Return whether the interior-point method, which minds no conditioning, is worth a try."""
-    is_small = not isinstance(tried, CVXPY) and CVXPY().refusal(problem) is None
-    return is_small and program.backend.is_host and find_spec("cvxpy") is not None
-
-
-def _require_memory(problem: Problem, solver: Solver) -> None:
-    n_rows, n_features = problem.X.shape
-    order = problem._order
-    copies_of_data = 0 if is_sparse(problem.X) else 2 * n_rows * n_features
-    coordinates = n_rows * order if order < n_features else 0
-    certificate = 8 * order**2 + 4 * problem._n_nonlinear
-    require_memory(
-        copies_of_data + coordinates + certificate + solver._memory(problem),
-        f"Solving for a matrix of order {order:,} with {problem._n_nonlinear:,} comparisons",
-        "Use fewer rows, fewer comparisons or fewer features (for example by PCA).",
-    )
+def _suits_cvxpy(problem: Problem) -> bool:
+    is_small = CVXPY().refusal(problem) is None
+    return is_small and is_on_host(problem.X) and find_spec("cvxpy") is not None

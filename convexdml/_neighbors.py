@@ -1,0 +1,127 @@
+"""Exact neighbours among the similar or the dissimilar rows, with no n x n array."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from convexdml._backend import (
+    Array,
+    Backend,
+    Data,
+    Floats,
+    Indices,
+    blocks,
+    cast,
+    is_sparse,
+    take_rows,
+    to_dense,
+    to_host,
+)
+from convexdml._linalg import row_products
+from convexdml._relation import Relation
+
+_FAR = 1e300
+_BUNDLE = 32
+
+
+class NeighborSearch:
+    """Squared Euclidean distances between rows, a block at a time, on the rows' own device.
+
+    The columns of a block are sorted by class, so that a row's own class is a short range.
+    """
+
+    def __init__(self, rows: Data, relation: Relation) -> None:
+        self._backend = backend = Backend.of(rows)
+        self._relation = relation
+        self._order = np.argsort(relation.groups, kind="stable")
+        self._groups = relation.groups[self._order]
+        rows = take_rows(cast(rows, "float64"), backend.upload(self._order))
+        if is_sparse(rows):
+            self._norms = rows.multiply(rows).sum(axis=1).ravel()
+        else:
+            rows = rows - backend.xp.mean(rows, axis=0)
+            norms = row_products(rows, rows)[:, None]
+            # With these two columns, one matrix product gives the distances.
+            rows = backend.xp.concat([rows, norms, backend.xp.ones_like(norms)], axis=1)
+        self._rows = rows
+
+    def nearest(self, count: int, *, similar: bool) -> tuple[Indices, Floats]:
+        """Return each row's `count` nearest other rows of that kind, and their distances.
+
+        Both are (n, count), nearest first. A row with too few has infinite distances last.
+        """
+        n_rows = len(self._order)
+        indices = np.zeros((n_rows, count), dtype=np.int64)
+        distances = np.full((n_rows, count), np.inf)
+        for anchors, first, block in self._blocks(np.arange(n_rows), similar=similar):
+            columns, values = map(to_host, _smallest(self._backend, block, count))
+            indices[anchors, : columns.shape[1]] = self._order[first + columns]
+            distances[anchors, : columns.shape[1]] = np.where(values < _FAR, values, np.inf)
+        return indices, np.maximum(distances, 0)
+
+    def dissimilar_blocks(self, anchors: Indices) -> Iterator[tuple[Indices, Array]]:
+        """Yield some of `anchors` with their distances to all rows. Similar rows are far off."""
+        places = np.sort(np.argsort(self._order)[anchors])
+        for some, _, block in self._blocks(places, similar=False):
+            yield some, block
+
+    def _blocks(self, places: Indices, *, similar: bool) -> Iterator[tuple[Indices, int, Array]]:
+        n_rows, xp = len(self._order), self._backend.xp
+        for chunk in blocks(len(places), min(self._backend.memory_block // (2 * n_rows), 512) or 1):
+            some = places[chunk]
+            kin = self._range_of_similar(some)
+            columns = kin if similar else slice(0, n_rows)
+            block = self._distances(some, columns)
+            related = self._relation.related(self._order[some], self._order[kin])
+            if similar:
+                related[np.arange(len(some)), some - kin.start] = False
+                block = xp.where(self._backend.upload(related), block, _FAR)
+            else:
+                block[:, kin] = xp.where(self._backend.upload(related), _FAR, block[:, kin])
+            yield self._order[some], columns.start, block
+
+    def _range_of_similar(self, places: Indices) -> slice:
+        if self._relation.label_sets is not None:
+            return slice(0, len(self._order))
+        first, last = self._groups[places[0]], self._groups[places[-1]]
+        return slice(*map(int, np.searchsorted(self._groups, [first, last + 1])))
+
+    def _distances(self, places: Indices, columns: slice) -> Array:
+        places = self._backend.upload(places)
+        queries, gallery = take_rows(self._rows, places), self._rows[columns, :]
+        if is_sparse(queries):
+            products = to_dense(gallery @ queries.T).T
+            return self._norms[places, None] + self._norms[columns] - 2 * products
+        swapped = [-2 * queries[:, :-2], queries[:, -1:], queries[:, -2:-1]]
+        return self._backend.xp.concat(swapped, axis=1) @ gallery.T
+
+
+def _smallest(backend: Backend, block: Array, count: int) -> tuple[Array, Array]:
+    """Return the columns and values of each row's `count` smallest entries, in ascending order."""
+    xp = backend.xp
+    n_rows, n_columns = block.shape
+    n_bundles = n_columns // _BUNDLE
+    if n_bundles < 4 * count:
+        columns = _smallest_columns(backend, block, count)
+        return columns, xp.take_along_axis(block, columns, axis=1)
+    # The smallest entries lie in the bundles with the smallest minima, or in the leftover columns.
+    bundled = xp.reshape(block[:, : n_bundles * _BUNDLE], (n_rows, _BUNDLE, n_bundles))
+    bundles = _smallest_columns(backend, xp.min(bundled, axis=1), count)
+    members = bundles[:, :, None] + n_bundles * xp.arange(_BUNDLE, device=backend.device)
+    leftover = xp.arange(n_bundles * _BUNDLE, n_columns, device=backend.device)
+    parts = [
+        xp.reshape(members, (n_rows, -1)),
+        xp.broadcast_to(leftover, (n_rows, *leftover.shape)),
+    ]
+    candidates = xp.concat(parts, axis=1)
+    values = xp.take_along_axis(block, candidates, axis=1)
+    best = _smallest_columns(backend, values, count)
+    return xp.take_along_axis(candidates, best, axis=1), xp.take_along_axis(values, best, axis=1)
+
+
+def _smallest_columns(backend: Backend, block: Array, count: int) -> Array:
+    if not backend.is_host or 2 * count >= block.shape[1]:
+        return backend.xp.argsort(block, axis=1, stable=True)[:, : min(count, block.shape[1])]
+    columns = np.sort(np.argpartition(block, count, axis=1)[:, :count], axis=1)
+    ranks = np.argsort(np.take_along_axis(block, columns, axis=1), axis=1, stable=True)
+    return np.take_along_axis(columns, ranks, axis=1)

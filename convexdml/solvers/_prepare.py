@@ -1,0 +1,69 @@
+"""From a declared problem and a warm start to what a solver works on."""
+
+import numpy as np
+
+from convexdml._backend import Indices, is_sparse
+from convexdml._dual import Dual, from_dual, has_shape_of
+from convexdml._impostors import ImpostorProblem
+from convexdml._linalg import Spectrum
+from convexdml._memory import require_memory
+from convexdml._metric import Metric
+from convexdml._problem import Problem
+from convexdml._program import Slopes
+from convexdml.solvers._base import Candidate, Solver
+from convexdml.solvers._cvxpy import CVXPY
+from convexdml.solvers._incumbent import Incumbent
+from convexdml.solvers._working_set import WorkingSet
+
+_FIRST_IMPOSTORS = 10
+
+
+def prepare(
+    problem: Problem, solver: Solver, metric: Metric | None, dual: Dual | None
+) -> tuple[Incumbent, tuple[Spectrum | None, Slopes | None]]:
+    """Return the incumbent, which has scored the warm start, and that start in its coordinates."""
+    listed = problem
+    if isinstance(problem, ImpostorProblem):
+        dual = dual if dual is not None and problem._fits(dual) else None
+        positions = _first_triplets(problem, solver, metric, dual)
+        listed = problem._listed(positions)
+        dual = None if dual is None else problem._listed_dual(dual, positions)
+    _require_memory(listed, solver)
+    reduction = listed._reduce(reduce=solver._reduces(listed))
+    if isinstance(problem, ImpostorProblem):
+        incumbent: Incumbent = WorkingSet(problem, reduction, positions)
+    else:
+        incumbent = Incumbent(problem, reduction)
+    if metric is None:
+        return incumbent, (None, None)
+    program, spectrum = reduction.program, reduction.restrict(metric)
+    slopes = matrix = None
+    if dual is not None and has_shape_of(program, dual):
+        slopes, matrix = from_dual(program, dual)
+    incumbent.offer(Candidate(spectrum, slopes or program.zero_slopes(), matrix))
+    return incumbent, (spectrum, slopes)
+
+
+def _first_triplets(
+    problem: ImpostorProblem, solver: Solver, metric: Metric | None, dual: Dual | None
+) -> Indices:
+    if isinstance(solver, CVXPY):
+        # The reference takes the problem whole, and so checks the working set too.
+        return problem._impostors.all_positions()
+    if metric is None or dual is None:
+        return problem._impostors.nearest_positions(problem.X, _FIRST_IMPOSTORS)
+    return np.union1d(problem._support(dual), problem._scan(metric).near)
+
+
+def _require_memory(problem: Problem, solver: Solver) -> None:
+    n_rows, n_features = problem.X.shape
+    order = problem._order
+    is_kept_sparse = is_sparse(problem.X) and problem.prior is None
+    copies_of_data = 0 if is_kept_sparse else 2 * n_rows * n_features
+    coordinates = n_rows * order if order < n_features else 0
+    certificate = 8 * order**2 + 4 * problem._n_nonlinear
+    require_memory(
+        copies_of_data + coordinates + certificate + solver._memory(problem),
+        f"Solving for a matrix of order {order:,} with {problem._n_nonlinear:,} comparisons",
+        "Use fewer rows, fewer comparisons or fewer features (for example by PCA).",
+    )
