@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
     from convexdml import (
+        closed_forms,
         comparisons,
         evaluation,
         losses,
@@ -12,24 +13,52 @@ if _TYPE_CHECKING:
         regularizers,
         sampling,
         solvers,
+        verification,
     )
     from convexdml._dual import Dual
     from convexdml._metric import Metric
     from convexdml._problem import Problem
     from convexdml._result import Record, Result
     from convexdml._term import Term
-    from convexdml.estimators import LRSML, MDML
+    from convexdml.estimators import (
+        GMML,
+        ITML,
+        KISSME,
+        LDML,
+        LMNN,
+        LRSML,
+        MDML,
+        MLR,
+        MMC,
+        MetricLearnerCV,
+        OnlineReg,
+        PairClassifier,
+        TripletClassifier,
+    )
     from convexdml.solvers import solve
+    from convexdml.verification import verify
 
 __all__ = [
+    "GMML",
+    "ITML",
+    "KISSME",
+    "LDML",
+    "LMNN",
     "LRSML",
     "MDML",
+    "MLR",
+    "MMC",
     "Dual",
     "Metric",
+    "MetricLearnerCV",
+    "OnlineReg",
+    "PairClassifier",
     "Problem",
     "Record",
     "Result",
     "Term",
+    "TripletClassifier",
+    "closed_forms",
     "comparisons",
     "evaluation",
     "losses",
@@ -38,30 +67,32 @@ __all__ = [
     "sampling",
     "solve",
     "solvers",
+    "verification",
+    "verify",
 ]
 
-# Each name loads on first use, so that the command starts at once. Other names are submodules.
+# Each name loads on first use, so that the command starts at once. Of the names that are not
+# here, those in lower case are submodules and the others are estimators.
 _HOMES = {
     "Dual": "_dual",
-    "LRSML": "estimators",
-    "MDML": "estimators",
     "Metric": "_metric",
     "Problem": "_problem",
     "Record": "_result",
     "Result": "_result",
     "Term": "_term",
     "solve": "solvers",
+    "verify": "verification",
 }
 
 
 def __getattr__(name: str) -> object:
     if name == "__version__":
         return _import_module("importlib.metadata").version(__name__)
-    if name in _HOMES:
-        return getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
-    if name in __all__:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name.islower() and name not in _HOMES:
         return _import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_import_module(f"{__name__}.{_HOMES.get(name, 'estimators')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,0 +1,179 @@
+"""What every fitted metric offers, and the steps that all fits share."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeVar, dataclass_transform
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from convexdml._backend import Data, Floats, to_host
+from convexdml._problem import Problem
+from convexdml._result import Result
+from convexdml._validation import check_count, check_data
+from convexdml.estimators._mapping import Mapping
+
+_Class = TypeVar("_Class", bound=type)
+
+
+@dataclass_transform(kw_only_default=True)
+def parameters(cls: _Class) -> _Class:
+    """Make the annotated attributes of a class, and of its bases, its constructor's keywords.
+
+    scikit-learn wants each parameter spelled out in ``__init__`` and stored untouched, which is
+    the constructor that a dataclass writes.
+    """
+    return dataclass(kw_only=True, repr=False, eq=False)(cls)  # type: ignore[return-value]
+
+
+class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A transformer whose output space has the learned metric as its Euclidean one."""
+
+    n_components: int | None
+    problem_: Problem | None
+    result_: Result | None
+    _mapping: Mapping
+    _learns_distances: ClassVar[bool] = True
+
+    def transform(self, X: Any) -> Any:
+        """Map rows to the space in which plain distances are the learned ones.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, d)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n, k)
+            ``X @ components_.T``, in float32 if X is.
+        """
+        return self._fitted_mapping().transform(self._check_rows(X, reset=False))
+
+    @property
+    def components_(self) -> Floats:
+        """The linear map L, of shape (k, d), in the input's units. It is built on demand."""
+        return self._fitted_mapping().components()
+
+    def get_mahalanobis_matrix(self) -> Floats:
+        """Return ``M = L'L``, of shape (d, d), in the input's units."""
+        return self._fitted_mapping().matrix()
+
+    def get_metric(self) -> Callable[..., float]:
+        """Return the distance as a function ``f(u, v, squared=False)`` of two vectors.
+
+        It can be pickled, and a later fit does not change it.
+        """
+        return self._fitted_mapping()
+
+    def pair_distance(self, pairs: Any, others: Any = None) -> Floats:
+        """Return the learned distance of each pair, which is not squared.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (m, 2, d), or array-like or sparse matrix of shape (m, d)
+            The pairs, or their first rows.
+        others : array-like or sparse matrix of shape (m, d), optional
+            Their second rows.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+        """
+        return self._fitted_mapping().distance(*self._check_pairs(pairs, others))
+
+    def pair_score(self, pairs: Any, others: Any = None) -> Floats:
+        """Return minus `pair_distance`, so that similar pairs score high."""
+        return -self.pair_distance(pairs, others)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_mapping")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A stored model does not carry the training rows, which these two hold.
+        state = dict(super().__getstate__())
+        if "problem_" in state:
+            state["problem_"] = None
+        if state.get("result_") is not None:
+            state["result_"] = replace(state["result_"], admm=None)
+        return state
+
+    @property
+    def _n_features_out(self) -> int:
+        return self._fitted_mapping().width
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Leave an earlier fit whole if this one fails."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _fitted_mapping(self) -> Mapping:
+        check_is_fitted(self)
+        return self._mapping
+
+    def _check_rows(self, X: Any, *, reset: bool) -> Data:
+        X = to_host(X)
+        try:
+            rows = validate_data(
+                self,
+                X,
+                reset=reset,
+                accept_sparse="csr",
+                dtype=[np.float64, np.float32],
+                ensure_all_finite=False,
+            )
+        except ValueError as error:
+            if "inhomogeneous" in str(error):
+                # Our own check names the row.
+                check_data(X)
+            raise
+        return check_data(rows)
+
+    def _check_pairs(self, pairs: Any, others: Any) -> tuple[Data, Data]:
+        if others is not None:
+            return self._check_rows(pairs, reset=False), self._check_rows(others, reset=False)
+        pairs = np.asarray(to_host(pairs))
+        if pairs.shape[1:] != (2, self.n_features_in_):
+            raise ValueError(
+                f"pairs must have shape (m, 2, {self.n_features_in_}), but has shape "
+                f"{pairs.shape}. Or pass the first and the second rows as two matrices."
+            )
+        return check_data(pairs[:, 0], "pairs[:, 0]"), check_data(pairs[:, 1], "pairs[:, 1]")
+
+    def _check_n_components(self, n_features: int) -> None:
+        if self.n_components is None:
+            return
+        if check_count(self.n_components, "n_components") > n_features:
+            raise ValueError(
+                f"n_components={self.n_components} is more than the {n_features} feature(s) of X."
+            )
+
+    def _store(self, rows: Data, scales: Floats, problem: Problem | None, result: Result) -> None:
+        """Keep the answer for the scaled `rows`, truncated to `n_components`."""
+        mapping = Mapping.of(scales, result.metric)
+        cost = 0.0
+        if self.n_components is not None:
+            mapping = mapping.truncate(rows, self.n_components, center=self._learns_distances)
+        if mapping.metric is not result.metric:
+            cost = problem.value(mapping.metric) - result.objective if problem else np.nan
+        self.problem_, self.result_, self._mapping = problem, result, mapping
+        self.scale_, self.truncation_cost_, self.n_iter_ = scales, cost, result.n_iter
+
+    def _adopt(self, other: "MetricEstimator") -> None:
+        """Take over what `_store` keeps, from a fitted estimator."""
+        for name in ("problem_", "result_", "_mapping", "scale_", "truncation_cost_", "n_iter_"):
+            setattr(self, name, getattr(other, name))

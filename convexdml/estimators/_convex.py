@@ -1,0 +1,95 @@
+"""Estimators that solve a declared problem."""
+
+import warnings
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from convexdml import regularizers
+from convexdml._backend import Floats
+from convexdml._metric import Metric
+from convexdml._problem import Problem
+from convexdml._result import Result
+from convexdml._validation import check_choice, check_number
+from convexdml.estimators._base import parameters
+from convexdml.estimators._fitting import ScalingEstimator
+from convexdml.regularizers import Regularizer
+from convexdml.solvers import Solver, solve
+
+REGULARIZERS: dict[str, type[Regularizer]] = {
+    name.lower(): getattr(regularizers, name)
+    for name in ("CSFN", "CVND", "CLDD", "Trace", "Frobenius", "LogDet", "L1", "L21")
+}
+
+
+@parameters
+class ConvexEstimator(ScalingEstimator):
+    """Hands a problem to `solve`, and keeps the answer."""
+
+    solver: str | Solver = "auto"
+    tol: float = 1e-4
+    max_iter: int | None = None
+    max_time: float | None = None
+    warm_start: bool = False
+    device: str = "cpu"
+    verbose: bool = False
+
+    def _rest_value(self) -> float:
+        """Return the multiple of the identity that the regulariser favours."""
+        return 0.0
+
+    def _solve(self, problem: Problem, scales: Floats, rng: np.random.Generator) -> None:
+        result = solve(
+            problem,
+            self.solver,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            max_time=self.max_time,
+            device=self.device,
+            random_state=rng,
+            warm_start=self._earlier_answer(scales),
+            progress=bool(self.verbose),
+        )
+        if result.status != "optimal":
+            message = f"{type(self).__name__} did not converge. {result.message}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        self._store(problem.X, scales, problem, result)
+
+    def _earlier_answer(self, scales: Floats) -> Result | None:
+        """Return the last fit's answer in this fit's units, if it is to be the start."""
+        earlier = getattr(self, "result_", None)
+        if not self.warm_start or earlier is None or self.scale_.shape != scales.shape:
+            return None
+        ratio = float(np.median(self.scale_ / scales)) ** 2
+        metric = earlier.metric
+        moved = Metric(metric._basis, ratio * metric.eigenvalues, ratio * metric.rest_value)
+        return replace(earlier, metric=moved)  # type: ignore[no-any-return]
+
+
+@parameters
+class RegularizedEstimator(ConvexEstimator):
+    """Lets the user choose the regulariser."""
+
+    regularizer: str | Regularizer | None = "cvnd"
+    weight: float | str = "auto"
+
+    _auto_weight: ClassVar[float] = 1e-3
+
+    def _make_regularizer(self, loss_total: float = 1.0) -> Regularizer | None:
+        """Return the regulariser. The weight is for a mean loss, so a sum multiplies it."""
+        is_auto = isinstance(self.weight, str) and self.weight == "auto"
+        if isinstance(self.regularizer, Regularizer):
+            chosen, default = self.regularizer, self.regularizer.weight
+        else:
+            check_choice(self.regularizer, "regularizer", (*REGULARIZERS, None))
+            if self.regularizer is None:
+                return None
+            chosen, default = REGULARIZERS[self.regularizer](1.0), self._auto_weight
+        weight = default if is_auto else check_number(self.weight, "weight", minimum=0)
+        return replace(chosen, weight=weight * loss_total)
+
+    def _rest_value(self) -> float:
+        regularizer = self._make_regularizer()
+        return 0.0 if regularizer is None else regularizer.rest_value

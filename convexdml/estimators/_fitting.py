@@ -1,0 +1,65 @@
+"""The first steps of a fit: reading the labels and scaling the features."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from convexdml._backend import Data, Floats, Indices
+from convexdml._validation import check_random_state
+from convexdml.estimators._base import MetricEstimator, parameters
+from convexdml.estimators._mapping import scale_features
+from convexdml.estimators._scaling import feature_scales, unit_factor
+from convexdml.estimators._targets import labeled_rows
+
+
+@parameters
+class ScalingEstimator(MetricEstimator):
+    """Takes the data's units out before it learns."""
+
+    n_components: int | None = None
+    scale: str | None = "global"
+    random_state: Any = None
+
+    def _scale(self, X: Data, far_pairs: Indices, rest_value: float) -> tuple[Data, Floats]:
+        """Return the float64 rows in the units of the problem, and each feature's factor."""
+        scales = feature_scales(X, self.scale)
+        rows = scale_features(X, scales)
+        if self.scale is None:
+            return rows, scales
+        factor = unit_factor(rows, far_pairs, rest_value)
+        rows *= factor
+        return rows, scales * factor
+
+
+@parameters
+class LabelEstimator(MetricEstimator):
+    """Learns from the rows that have a label."""
+
+    class_weight: str | None = None
+    unlabeled: Any = None
+    random_state: Any = None
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn the metric from labels.
+
+        Parameters
+        ----------
+        X : array-like, DataFrame or sparse matrix of shape (n, d)
+            The rows.
+        y : array-like of shape (n,), or 0/1 matrix of shape (n, n_labels)
+            The class of each row. With several labels a row, rows that share one are similar.
+
+        Returns
+        -------
+        self
+        """
+        rng = check_random_state(self.random_state)
+        with self._all_or_nothing():
+            X = self._check_rows(X, reset=True)
+            kept, labels = labeled_rows(X, y, self.unlabeled)
+            self._check_n_components(X.shape[1])
+            self._fit_labels(X if len(kept) == X.shape[0] else X[kept], labels, rng)
+        return self
+
+    def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
+        raise NotImplementedError

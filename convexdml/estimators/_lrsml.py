@@ -1,0 +1,140 @@
+"""Low-rank similarity metric learning, with a nearest-neighbour classifier."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.preprocessing import normalize
+from sklearn.utils.multiclass import check_classification_targets
+
+from convexdml import objectives
+from convexdml._backend import Backend, Data, Floats, Indices, blocks
+from convexdml._collapse import largest_useful_weight
+from convexdml._labels import encode_labels
+from convexdml._relation import Relation
+from convexdml._validation import check_choice, check_count, check_number
+from convexdml.estimators._base import parameters
+from convexdml.estimators._convex import ConvexEstimator
+from convexdml.estimators._docs import shared_docs
+from convexdml.estimators._fitting import LabelEstimator
+from convexdml.estimators._mapping import scale_features
+from convexdml.estimators._scaling import feature_scales
+from convexdml.estimators._targets import is_balanced
+from convexdml.regularizers import Trace
+
+
+@shared_docs
+@parameters
+class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
+    """Low-rank similarity metric learning, for data with many features such as text.
+
+    It solves `objectives.lrsml`, and classifies a row by the most similar training row. For
+    that, the model keeps the mapped training rows, which have about one column for each class.
+
+    Parameters
+    ----------
+    alpha : float, optional
+        The weight of the trace, as it stands in the objective. None uses `alpha_ratio`.
+    alpha_ratio : float, default=0.05
+        The weight as a fraction of the largest useful one, at which M becomes zero. The data's
+        unit then does not matter, so `scale` is None by default.
+    dissimilar_max : float, default=0.1
+        The similarity that rows of different classes may have at no cost.
+    similarity : {"cosine", "inner"}, default="cosine"
+        How `predict` and `pair_score` compare mapped rows.
+    max_rows : int or None, default=2000
+        The objective covers all pairs of rows, so it takes at most this many, drawn from each
+        class in proportion. `predict` uses all rows. None lifts the limit.
+    $labels
+    $scaling
+    $solving
+
+    Attributes
+    ----------
+    alpha_ : float
+        The weight that was used.
+    classes_ : ndarray
+        The labels that `predict` returns.
+    $attributes
+    """
+
+    alpha: float | None = None
+    alpha_ratio: float = 0.05
+    dissimilar_max: float = 0.1
+    similarity: str = "cosine"
+    max_rows: int | None = 2000
+    scale: str | None = None
+
+    _learns_distances = False
+
+    def predict(self, X: Any) -> Any:
+        """Return the label of the most similar training row, for each of the (n, d) rows."""
+        queries = self._fitted_mapping().transform(self._check_rows(X, reset=False))
+        gallery = normalize(self._gallery) if self._is_cosine() else self._gallery
+        nearest = [
+            np.argmax(queries[rows] @ gallery.T, axis=1)
+            for rows in blocks(len(queries), Backend().memory_block // len(gallery))
+        ]
+        targets = self._gallery_targets[np.concatenate(nearest)]
+        return targets if targets.ndim == 2 else self.classes_[targets]
+
+    def pair_score(self, pairs: Any, others: Any = None) -> Floats:
+        """Return the learned similarity of each pair: ``a' M b``, or the cosine under M.
+
+        The arguments are those of `pair_distance`.
+        """
+        similarity = self._fitted_mapping().similarity
+        A, B = self._check_pairs(pairs, others)
+        if not self._is_cosine():
+            return similarity(A, B)
+        norms = np.sqrt(similarity(A, A) * similarity(B, B))
+        return similarity(A, B) / np.where(norms > 0, norms, 1.0)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _is_cosine(self) -> bool:
+        check_choice(self.similarity, "similarity", ("cosine", "inner"))
+        return self.similarity == "cosine"
+
+    def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
+        self._is_cosine()
+        if y.dtype.kind == "f":
+            check_classification_targets(y)
+        balanced = is_balanced(self.class_weight)
+        chosen = self._choose_rows(Relation.from_labels(y), rng)
+        scales = feature_scales(X, self.scale)
+        weights = Relation.from_labels(y[chosen]).balancing_weights() if balanced else None
+        problem = objectives.lrsml(
+            scale_features(X[chosen], scales),
+            y[chosen],
+            alpha=1.0 if self.alpha is None else self.alpha,
+            dissimilar_max=self.dissimilar_max,
+            sample_weight=weights,
+        )
+        if self.alpha is None:
+            ratio = check_number(self.alpha_ratio, "alpha_ratio", minimum=0, strict=True)
+            largest = largest_useful_weight(problem._reduce().program)
+            problem = replace(problem, regularizer=Trace(ratio * (largest or 1.0)))
+        self._solve(problem, scales, rng)
+        self.alpha_ = problem._regularizer.weight
+        self._gallery = self._mapping.transform(X.astype(np.float64, copy=False))
+        if y.ndim == 2:
+            self.classes_, self._gallery_targets = np.arange(y.shape[1]), y.astype(np.int64)
+        else:
+            self.classes_, self._gallery_targets = encode_labels(y)
+
+    def _choose_rows(self, relation: Relation, rng: np.random.Generator) -> Indices:
+        n_rows = len(relation)
+        if self.max_rows is None or n_rows <= check_count(self.max_rows, "max_rows", minimum=4):
+            return np.arange(n_rows)
+        shuffled = rng.permutation(n_rows)
+        by_group = shuffled[np.argsort(relation.groups[shuffled], kind="stable")]
+        sizes = np.bincount(relation.groups)
+        places = np.arange(n_rows) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        # Rows come in twos, so that even a small class gives a similar pair.
+        shares = (places // 2) / (1 if self.class_weight else np.repeat(sizes, sizes))
+        return np.sort(by_group[np.argsort(shares, kind="stable")[: self.max_rows]])

@@ -1,0 +1,107 @@
+"""A learned metric in the input's units: feature scales, then a `Metric`."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
+
+from convexdml._backend import Data, Floats, blocks, cast, is_sparse, to_dense
+from convexdml._linalg import eigh, factor_spectrum
+from convexdml._memory import require_memory
+from convexdml._metric import Metric
+from convexdml._span import Basis
+
+# A dense matrix of this order takes half a gigabyte.
+_MAX_DENSE_ORDER = 8192
+_NUMBERS_AT_A_TIME = 2**24
+
+
+def scale_features(X: Data, scales: Floats) -> Data:
+    """Return the float64 rows ``X diag(scales)``, sparse if X is."""
+    if is_sparse(X):
+        return scipy.sparse.csr_array(X, dtype=np.float64) @ scipy.sparse.diags_array(scales)
+    return np.multiply(X, scales, order="C")
+
+
+@dataclass(frozen=True, eq=False)
+class Mapping:
+    """The map ``x -> metric.transform(x * scales)``, padded with zeros to `width` columns.
+
+    Called with two vectors, it returns their distance, and it can be pickled.
+    """
+
+    scales: Floats
+    metric: Metric
+    width: int
+
+    @classmethod
+    def of(cls, scales: Floats, metric: Metric) -> "Mapping":
+        return cls(scales, metric, metric.n_features if metric.rest_value else max(metric.rank, 1))
+
+    def __call__(self, u: ArrayLike, v: ArrayLike, squared: bool = False) -> float:
+        # A tree calls this for one pair at a time, so it skips the checks of `distance`.
+        difference = (
+            np.subtract(*(np.ravel(to_dense(x)) for x in (u, v)), dtype=float) * self.scales
+        )
+        metric = self.metric
+        inside = metric._basis.project(difference[None, :])[0] ** 2
+        square = inside @ (metric.eigenvalues - metric.rest_value)
+        square = max(float(square + metric.rest_value * (difference @ difference)), 0.0)
+        return square if squared else square**0.5
+
+    def transform(self, X: Data) -> Any:
+        require_memory(X.shape[0] * self.width, "The transformed data", "Set n_components.")
+        mapped = np.zeros((X.shape[0], self.width), dtype=X.dtype)
+        for rows in blocks(X.shape[0], max(_NUMBERS_AT_A_TIME // X.shape[1], 2048)):
+            block = self.metric.transform(scale_features(X[rows], self.scales))
+            mapped[rows, : block.shape[1]] = block
+        return mapped
+
+    def distance(self, A: Data, B: Data) -> Floats:
+        return self.metric.distance(scale_features(A, self.scales), scale_features(B, self.scales))
+
+    def similarity(self, A: Data, B: Data) -> Floats:
+        return self.metric.similarity(*(scale_features(X, self.scales) for X in (A, B)))
+
+    def components(self) -> Floats:
+        """Return the L with ``transform(X) = X @ L.T``."""
+        metric = self.metric
+        if metric.rest_value:
+            self._guard_dense("components_")
+            return metric._power(0.5) * self.scales
+        components = np.zeros((self.width, metric.n_features))
+        components[: metric.rank] = (metric.basis * np.sqrt(metric.eigenvalues)).T * self.scales
+        return components
+
+    def matrix(self) -> Floats:
+        self._guard_dense("The Mahalanobis matrix")
+        return self.metric.to_dense() * np.outer(self.scales, self.scales)
+
+    def truncate(self, rows: Data, n_components: int, *, center: bool) -> "Mapping":
+        """Keep the directions in which the mapped training rows vary most.
+
+        The largest eigenvalues of M would be the wrong choice: they belong to directions in
+        which the data hardly varies, and which the regulariser therefore leaves at rest.
+        """
+        metric = self.metric
+        if n_components >= metric.rank:
+            return replace(self, width=n_components)
+        roots = np.sqrt(metric.eigenvalues)
+        embedding = metric._basis.project(cast(rows, "float64")) * roots
+        if center:
+            embedding -= embedding.mean(axis=0)
+        directions = eigh(embedding.T @ embedding).vectors[:, ::-1][:, :n_components]
+        values, vectors = factor_spectrum(roots[:, None] * directions)
+        basis = Basis(metric._basis.combine(vectors).features())
+        return Mapping(self.scales, Metric(basis, values), n_components)
+
+    def _guard_dense(self, what: str) -> None:
+        order = self.metric.n_features
+        if order > _MAX_DENSE_ORDER:
+            raise MemoryError(
+                f"{what} would be a {order:,} x {order:,} array of {8 * order**2 / 1e9:.1f} GB. "
+                "transform and pair_distance work without it, and n_components makes "
+                "components_ small."
+            )

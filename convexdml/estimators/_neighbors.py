@@ -1,0 +1,116 @@
+"""Estimators that learn from triplets, which they find or draw from the labels."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from convexdml import objectives
+from convexdml._backend import Data, Floats
+from convexdml._relation import Relation
+from convexdml._triplet_sampling import draw_triplets
+from convexdml.estimators._base import parameters
+from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
+from convexdml.estimators._docs import shared_docs
+from convexdml.estimators._fitting import LabelEstimator
+from convexdml.estimators._targets import distinct_rows, is_balanced
+
+_PAIRS_FOR_SCALE = 4096
+
+
+@parameters
+class _RelationEstimator(LabelEstimator, ConvexEstimator):
+    def _weigh_and_scale(self, X: Data, y: Any) -> tuple[Floats | None, Data, Floats]:
+        """Return the rows' weights, the scaled rows and each feature's factor."""
+        relation = Relation.from_labels(y)
+        weights = relation.balancing_weights() if is_balanced(self.class_weight) else None
+        shares = 1.0 * (relation.n_related * relation.n_unrelated > 0)
+        if not shares.any():
+            raise ValueError("No row has both a similar and a dissimilar row.")
+        # The unit is a property of the data, so it must not change with the seed.
+        rng = np.random.default_rng(0)
+        triplets = draw_triplets(relation, shares / shares.sum(), _PAIRS_FOR_SCALE, rng)
+        return weights, *self._scale(X, triplets[:, [0, 2]], self._rest_value())
+
+
+@shared_docs
+@parameters
+class LMNN(_RelationEstimator, RegularizedEstimator):
+    """Large-margin nearest neighbours, for k-NN classification.
+
+    It solves `objectives.lmnn` with a regulariser, whose weight is for each target pair. Copies
+    of a row with the same label count once, so that they do not become each other's targets.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=3
+        The number of same-class neighbours that each row should have nearest.
+    push_weight : float, default=0.5
+        The share of the loss that goes to pushing impostors out.
+    n_impostors : int or None, default=20
+        How many of each row's nearest other-class rows can be impostors. None is all of them,
+        as in the paper, at a cost in time that grows with n^2.
+    $regularizer
+    $labels
+    $scaling
+    $solving
+
+    Attributes
+    ----------
+    $attributes
+    """
+
+    n_neighbors: int = 3
+    push_weight: float = 0.5
+    n_impostors: int | None = 20
+
+    _auto_weight = 1e-2
+
+    def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
+        groups = Relation.from_labels(y).groups
+        distinct = distinct_rows(X, groups)
+        # If copies are the only similar rows there are, they have to stay.
+        if len(distinct) < len(groups) and np.bincount(groups[distinct]).max() > 1:
+            X, y = X[distinct], y[distinct]
+        weights, rows, scales = self._weigh_and_scale(X, y)
+        problem = objectives.lmnn(
+            rows,
+            y,
+            n_neighbors=self.n_neighbors,
+            push_weight=self.push_weight,
+            n_impostors=self.n_impostors,
+            sample_weight=weights,
+        )
+        regularizer = self._make_regularizer(len(problem.terms[0].comparisons))
+        self._solve(replace(problem, X=rows, regularizer=regularizer), scales, rng)
+
+
+@shared_docs
+@parameters
+class MLR(_RelationEstimator):
+    """Metric learning to rank, for retrieval: `objectives.mlr` on a sample of triplets.
+
+    Parameters
+    ----------
+    C : float, default=1000
+        The weight of the mean loss, beside the trace.
+    n_triplets : int or None, default=50000
+        How many triplets to draw. If there are fewer, or with None, all are used.
+    $labels
+    $scaling
+    $solving
+
+    Attributes
+    ----------
+    $attributes
+    """
+
+    C: float = 1000.0
+    n_triplets: int | None = 50_000
+
+    def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
+        weights, rows, scales = self._weigh_and_scale(X, y)
+        problem = objectives.mlr(
+            rows, y, C=self.C, n_triplets=self.n_triplets, sample_weight=weights, random_state=rng
+        )
+        self._solve(problem, scales, rng)

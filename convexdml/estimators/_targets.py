@@ -1,0 +1,69 @@
+"""Reading y in a fit."""
+
+from typing import Any
+
+import numpy as np
+
+from convexdml._backend import Data, Indices, is_sparse, to_host
+from convexdml._labels import _is_missing, check_indicator, encode_labels, is_multilabel
+from convexdml._validation import check_choice
+
+
+def labeled_rows(X: Data, y: Any, unlabeled: Any) -> tuple[Indices, Any]:
+    """Return the positions of the rows that have a label, and those labels as an array."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    y = to_host(y)
+    if is_multilabel(y):
+        labels = check_indicator(y).toarray()
+        kept = np.ones(len(labels), dtype=bool)
+    else:
+        labels = np.ravel(y if isinstance(y, np.ndarray) else _keep_types(y))
+        kept = ~_matches(labels, unlabeled)
+    if len(labels) != X.shape[0]:
+        raise ValueError(f"y has {len(labels)} labels, but X has {X.shape[0]} rows.")
+    if not kept.any():
+        raise ValueError(f"Every row has the label {unlabeled!r}, which marks it as unlabeled.")
+    if labels.ndim == 1:
+        # With the marked rows filled in, an error about a missing label names the right row.
+        encode_labels(np.where(kept, labels, labels[kept.argmax()]))
+    return np.flatnonzero(kept), labels[kept]
+
+
+def is_balanced(class_weight: Any) -> bool:
+    """Return whether classes are to count equally."""
+    check_choice(class_weight, "class_weight", (None, "balanced"))
+    return class_weight is not None
+
+
+def distinct_rows(X: Data, groups: Indices) -> Indices:
+    """Return the first position of each distinct (row, group)."""
+    # Equal rows have equal fingerprints. Only rows that share one are compared in full.
+    probe = np.cos(np.arange(1, X.shape[1] + 1))
+    fingerprints = X @ probe if is_sparse(X) else np.einsum("ij,j->i", X, probe)
+    _, first, inverse = np.unique(
+        np.column_stack([fingerprints, groups]), axis=0, return_index=True, return_inverse=True
+    )
+    originals = first[inverse.ravel()]
+    kept = originals == np.arange(len(groups))
+    suspects = np.flatnonzero(~kept)
+    if len(suspects):
+        kept[suspects] = abs(X[suspects] - X[originals[suspects]]).sum(axis=1) > 0
+    return np.flatnonzero(kept)
+
+
+def _keep_types(y: Any) -> Any:
+    labels = np.asarray(y)
+    # NumPy would turn a number or a NaN among strings into a string.
+    is_mixed = labels.dtype.kind in "US" and not all(
+        isinstance(v, str) for v in np.ravel(np.asarray(y, dtype=object))
+    )
+    return np.asarray(y, dtype=object) if is_mixed else labels
+
+
+def _matches(labels: Any, marker: Any) -> Any:
+    if marker is None:
+        return np.zeros(len(labels), dtype=bool)
+    if _is_missing(marker):
+        return np.fromiter(map(_is_missing, labels.tolist()), dtype=bool)
+    return np.fromiter((not _is_missing(v) and v == marker for v in labels.tolist()), dtype=bool)

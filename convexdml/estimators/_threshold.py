@@ -1,0 +1,37 @@
+"""Choosing the distance up to which a pair is called similar."""
+
+import numpy as np
+from sklearn.metrics import roc_curve
+
+from convexdml._backend import Floats, Indices
+from convexdml._validation import check_choice, check_number
+
+
+def best_threshold(
+    distances: Floats, signs: Indices, strategy: str, min_rate: float | None, beta: float
+) -> float:
+    """Return the best threshold. Pairs at equal distance always fall on the same side of it."""
+    check_choice(strategy, "strategy", ("accuracy", "f_beta", "max_tpr", "max_tnr"))
+    n_similar, n_dissimilar = np.sum(signs > 0), np.sum(signs < 0)
+    if not n_similar or not n_dissimilar:
+        raise ValueError("Calibrating needs both a similar (+1) and a dissimilar (-1) pair.")
+    false_rate, true_rate, scores = roc_curve(signs, -distances, drop_intermediate=False)
+    hits, false_alarms = np.rint(true_rate * n_similar), np.rint(false_rate * n_dissimilar)
+    if strategy == "accuracy":
+        merit = hits - false_alarms
+    elif strategy == "f_beta":
+        weight = check_number(beta, "beta", minimum=0, strict=True) ** 2
+        merit = hits / (weight * n_similar + hits + false_alarms)
+    else:
+        if check_number(min_rate, "min_rate", minimum=0) > 1:
+            raise ValueError(f"min_rate must be at most 1, but is {min_rate}.")
+        rates = true_rate, (n_dissimilar - false_alarms) / n_dissimilar
+        wanted, required = rates if strategy == "max_tpr" else rates[::-1]
+        merit = np.where(required >= min_rate, wanted, -1.0)
+    # The candidates accept no pair, the nearest pairs, and so on. Each lies midway in its range.
+    levels = -scores[1:]
+    room = levels[-1] or 1.0
+    edges = np.concatenate([[levels[0] - room], levels, [levels[-1] + room]])
+    best = int(np.argmax(merit))
+    midway = (edges[best] + edges[best + 1]) / 2
+    return float(midway if midway < edges[best + 1] else edges[best])

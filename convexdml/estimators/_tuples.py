@@ -1,0 +1,56 @@
+"""Reading pairs and triplets, given as vectors or as row indices."""
+
+from typing import Any
+
+import numpy as np
+
+from convexdml._backend import Data, Indices, take_rows, to_host
+from convexdml._validation import check_data, check_indices
+
+
+def read_tuples(tuples: Any, size: int, preprocessor: Any, name: str) -> tuple[Data, Indices]:
+    """Return the rows that the tuples use, and the (m, size) indices of the tuples in them."""
+    try:
+        array = np.asarray(to_host(tuples))
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged: its vectors differ in length.") from error
+    if array.ndim == 3 and array.shape[1] == size and len(array):
+        for place in range(size):
+            check_data(array[:, place], f"{name}[:, {place}]")
+        # A row that is in many tuples is then projected once.
+        vectors = check_data(array.reshape(-1, array.shape[2]))
+        rows, indices = np.unique(vectors, axis=0, return_inverse=True)
+        return rows, indices.reshape(-1, size)
+    if array.ndim != 2 or preprocessor is None:
+        raise ValueError(
+            f"{name} must have shape (m, {size}, n_features), or shape (m, {size}) for row indices "
+            f"with the rows given as preprocessor, but has shape {array.shape}"
+            f"{' and preprocessor is None' if preprocessor is None else ''}."
+        )
+    data = None if callable(preprocessor) else to_host(check_data(preprocessor, "preprocessor"))
+    indices = check_indices(array, name, size, None if data is None else data.shape[0])
+    used, indices = np.unique(indices, return_inverse=True)
+    rows = (
+        check_data(preprocessor(used), "preprocessor's result")
+        if data is None
+        else take_rows(data, used)
+    )
+    if rows.shape[0] != len(used):
+        raise ValueError(f"preprocessor returned {rows.shape[0]} rows for {len(used)} indices.")
+    return rows, indices.reshape(-1, size)
+
+
+def read_signs(y: Any, n_tuples: int) -> Indices:
+    """Return one label of +1 or -1 for each tuple."""
+    signs = np.ravel(to_host(y))
+    if y is None or len(signs) != n_tuples:
+        raise ValueError(f"y must hold one label, +1 or -1, for each of the {n_tuples} tuples.")
+    is_sign = (
+        np.isin(signs, (-1, 1)) if signs.dtype.kind in "biuf" else np.zeros(n_tuples, dtype=bool)
+    )
+    if not is_sign.all():
+        place = int(is_sign.argmin())
+        raise ValueError(
+            f"A label must be +1 (similar) or -1 (dissimilar), but y[{place}] is {signs[place]}."
+        )
+    return signs.astype(np.int64)
