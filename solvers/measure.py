@@ -1,0 +1,35 @@
+"""Time, memory, and the units that times are given in."""
+
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+_Value = TypeVar("_Value")
+
+
+def timed(job: Callable[[], _Value], repeats: int = 1) -> tuple[float, _Value]:
+    """Return the median seconds that `job` takes, and its last result."""
+    seconds = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        value = job()
+        seconds.append(time.perf_counter() - started)
+    return statistics.median(seconds), value
+
+
+def eigh_unit() -> float:
+    """Return the seconds of one float64 eigendecomposition of order 1,000."""
+    noise = np.random.default_rng(0).normal(size=(1000, 1000))
+    matrix = noise + noise.T
+    return timed(lambda: np.linalg.eigh(matrix), repeats=5)[0]
+
+
+def peak_gigabytes() -> float:
+    """Return the most memory that this process has held, the data included."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
