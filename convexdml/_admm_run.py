@@ -22,7 +22,9 @@ class AdmmRun:
     Z, Lambda : ndarray of shape (n_comparisons,)
         The split variable and its multiplier, whose sign is opposite to that of `Dual`.
     rho, tau : float
-        The penalty and the step size.
+        The penalty and the step size. Where the weights within a term differ, a comparison's
+        own penalty is rho times its weight over their mean. With `is_split`, both belong to the
+        whitened problem, and rho is the last of several.
     is_split : bool
         Whether W has a second copy for a norm of entries, which the paper's Lemma 2 does not cover.
     path : tuple of (W, Lambda)
