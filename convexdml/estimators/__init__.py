@@ -2,6 +2,7 @@
 
 from convexdml.estimators._classifiers import PairClassifier, TripletClassifier
 from convexdml.estimators._closed_forms import GMML, KISSME
+from convexdml.estimators._cv import MetricLearnerCV
 from convexdml.estimators._lrsml import LRSML
 from convexdml.estimators._neighbors import LMNN, MLR
 from convexdml.estimators._pairwise import ITML, LDML, MDML, MMC, OnlineReg
@@ -16,6 +17,7 @@ __all__ = [
     "MDML",
     "MLR",
     "MMC",
+    "MetricLearnerCV",
     "OnlineReg",
     "PairClassifier",
     "TripletClassifier",
