@@ -18,9 +18,13 @@ from convexdml.verification._terms import PerTerm, Terms
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """A metric, with its scaled comparisons and the two parts of its objective."""
+    """A metric, with its scaled comparisons and the two parts of its objective.
+
+    `regularized` is what the regulariser sees: M, or ``P^(-1/2) M P^(-1/2)`` under a prior P.
+    """
 
     metric: Metric
+    regularized: Metric
     measured: PerTerm
     loss: float
     penalty: float
@@ -32,7 +36,7 @@ class Point:
 
 
 class Objective:
-    """A problem on its declared rows, or on the coordinates `rows` of them."""
+    """A problem on its declared rows, or on coordinates `rows` in which any prior is I."""
 
     def __init__(self, problem: Problem, rows: Data | None = None) -> None:
         self.terms = Terms(problem, rows)
@@ -40,26 +44,39 @@ class Objective:
         declared = problem.regularizer
         self.regularizer: Regularizer = declared if declared and declared.weight else Trace(0.0)
         self.floor = self.resting_penalty(self.n_features)
-        self.loss_at_zero = self.terms.loss(self.terms.offsets)
+        self.loss_at_zero = self.terms.loss_at_zero()
+        self._whitened_rows, self._inverse_root = self.terms.rows, None
+        if rows is None and problem.prior is not None:
+            values, vectors = np.linalg.eigh(problem.prior)
+            self._whitened_rows = self.terms.rows @ ((vectors * np.sqrt(values)) @ vectors.T)
+            self._inverse_root = (vectors / np.sqrt(values)) @ vectors.T
 
     @cached_property
     def span(self) -> Span | None:
         """The span of the rows, where the regulariser allows working inside a smaller one."""
         is_spectral = isinstance(self.regularizer, SpectralRegularizer)
-        return find_span(self.terms.rows) if is_spectral else None
+        return find_span(self._whitened_rows) if is_spectral else None
 
     @cached_property
     def coordinates(self) -> Data:
         """The rows inside the span."""
-        return self.terms.rows if self.span is None else self.terms.center(self.span.coordinates)
+        if self.span is None:
+            return self._whitened_rows
+        return self.terms.center(self.span.coordinates)
 
     def at(self, metric: Metric) -> Point:
         measured = self.terms.measure(embed(self.terms.rows, metric))
+        regularized = metric
+        if self._inverse_root is not None and metric.rank:
+            factor = metric.transform(self._inverse_root)
+            vectors, roots, _ = np.linalg.svd(factor, full_matrices=False)
+            regularized = Metric(vectors, roots**2)
         if isinstance(self.regularizer, SpectralRegularizer):
-            penalty = spectral_sum(self.regularizer, all_eigenvalues(metric))
+            penalty = spectral_sum(self.regularizer, all_eigenvalues(regularized))
         else:
             penalty = self.regularizer.value(metric.to_dense())
-        return Point(metric, measured, self.terms.loss(self.terms.arguments(measured)), penalty)
+        loss = self.terms.loss(self.terms.arguments(measured))
+        return Point(metric, regularized, measured, loss, penalty)
 
     def resting_penalty(self, n_directions: int) -> float:
         """Return the least that so many directions add to the regulariser."""
@@ -88,7 +105,7 @@ class Objective:
         """Return by how much the span's coordinates miss the rows' Gram matrix, along a probe."""
         if self.span is None:
             return 0.0
-        rows, coordinates = self.terms.rows, self.span.coordinates
+        rows, coordinates = self._whitened_rows, self.span.coordinates
         probe = np.random.default_rng(0).normal(size=(rows.shape[0], 4))
         expected = rows @ (rows.T @ probe)
         error = np.linalg.norm(coordinates @ (coordinates.T @ probe) - expected)

@@ -104,7 +104,7 @@ def structured_value(objective: Objective, point: Point) -> float | None:
 
     The comparisons are those of M, so only the regulariser changes.
     """
-    regularizer, metric = objective.regularizer, point.metric
+    regularizer, metric = objective.regularizer, point.regularized
     if not isinstance(regularizer, SpectralRegularizer) or not regularizer.weight:
         return None
     if objective.span is None:

@@ -81,6 +81,10 @@ class Terms:
     def loss(self, arguments: PerTerm) -> float:
         return self.total(term.loss.value(t) for term, t in self._each(arguments))
 
+    def loss_at_zero(self) -> float:
+        """Return the scale of the losses: their value at M = 0, with one for an infinite one."""
+        return sum(term._loss_at_zero() for term in self._terms)
+
     def conjugate(self, slopes: PerTerm) -> float:
         return self.total(term.loss.conjugate(a) for term, a in self._each(slopes))
 

@@ -70,6 +70,8 @@ def verify(
     check_choice(reference, "reference", (None, True, False))
     if max_time is not None:
         max_time = check_number(max_time, "max_time", minimum=0)
+    if isinstance(answer, Result) and answer.status == "closed_form":
+        answer = answer.metric  # It claims nothing about this problem, and has no multipliers.
     # A wild answer may overflow. No infinity or NaN passes a check.
     with np.errstate(all="ignore"):
         objective = Objective(problem)
