@@ -1,0 +1,1 @@
+"""Cross-checks of every solver. This folder is not installed."""
