@@ -1,0 +1,166 @@
+"""The container: a zip of one JSON document and the arrays that it refers to."""
+
+import io
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexdml._memory import require_memory
+from convexdml.storage._atomic import FilePath, replacing
+
+FORMAT = 1
+PLAIN_KINDS = "biufcmMSU"
+
+_DOCUMENT = "convexdml.json"
+_MAX_DEFLATE_RATIO = 1032
+_SHORTEST_CODED = 1024
+_SAMPLE_BYTES = 2**16
+
+
+class UnreadableError(ValueError):
+    """A file is not damaged, but is foreign or from a later version. The message says which."""
+
+
+class Writer:
+    """Collects arrays, and writes them with the document."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[int, tuple[str, NDArray[Any]]] = {}
+
+    def add(self, array: NDArray[Any]) -> str:
+        """Return the name that `array` will have. One that is added twice is stored once."""
+        return self._arrays.setdefault(id(array), (f"arrays/{len(self._arrays)}", array))[0]
+
+    def write(self, path: FilePath, content: dict[str, Any]) -> None:
+        document = {"format": FORMAT, "written_by": version("convexdml"), **content}
+        text = json.dumps(document, indent=1, allow_nan=False)
+        with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(_entry(_DOCUMENT, deflate=True), text)
+            for name, array in self._arrays.values():
+                for suffix, part in _split(array).items():
+                    entry = _entry(name + suffix, deflate=_is_worth_deflating(part))
+                    with archive.open(entry, "w", force_zip64=part.nbytes > 2**30) as member:
+                        np.lib.format.write_array(member, part, version=(1, 0), allow_pickle=False)
+
+
+class Reader:
+    """Reads members, trusting no size that the file declares."""
+
+    def __init__(self, archive: zipfile.ZipFile, file_size: int) -> None:
+        self._archive, self._names = archive, set(archive.namelist())
+        self._arrays: dict[str, NDArray[Any]] = {}
+        if _DOCUMENT not in self._names:
+            raise UnreadableError(f"is not a convexdml model: it is a zip without {_DOCUMENT}.")
+        if sum(entry.file_size for entry in archive.infolist()) > _MAX_DEFLATE_RATIO * file_size:
+            raise ValueError("it declares more data than it can hold")
+        self.document: dict[str, Any] = json.loads(self._read(_DOCUMENT))
+        found = self.document["format"]
+        if type(found) is not int or found < 1:
+            raise ValueError("it has no valid format number")
+        if found > FORMAT:
+            raise UnreadableError(
+                f"has format {found}, but this version of convexdml reads formats up to {FORMAT}. "
+                "Upgrade convexdml."
+            )
+
+    def array(self, name: str) -> NDArray[Any]:
+        if name not in self._arrays:
+            array = self._read_array(f"{name}.npy")
+            if f"{name}.values.npy" in self._names:
+                values = self._read_array(f"{name}.values.npy")
+                if values.ndim != 1 or values.itemsize != 8 or array.dtype.kind != "u":
+                    raise ValueError(f"{name} is not a table of numbers with codes")
+                _require_bytes(8 * array.size)
+                array = values[array]
+            self._arrays[name] = array
+        return self._arrays[name]
+
+    def _read(self, name: str) -> bytes:
+        entry = self._archive.getinfo(name)
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{name} has an unknown compression")
+        _require_bytes(2 * entry.file_size)
+        # With a size, no more than that is unpacked. Reaching the end checks the CRC.
+        with self._archive.open(entry) as member:
+            return member.read(entry.file_size + 1)
+
+    def _read_array(self, name: str) -> NDArray[Any]:
+        data = self._read(name)
+        header = io.BytesIO(data)
+        if np.lib.format.read_magic(header) != (1, 0):
+            raise ValueError(f"{name} has an unknown header")
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(header)
+        if dtype.kind not in PLAIN_KINDS or not dtype.itemsize:
+            raise ValueError(f"{name} does not hold plain values")
+        if math.prod(shape) * dtype.itemsize != len(data) - header.tell():
+            raise ValueError(f"{name} declares a shape that its data does not have")
+        flat = np.frombuffer(data, dtype, offset=header.tell()).astype(dtype.newbyteorder("="))
+        return flat.reshape(shape, order="F" if is_fortran else "C")
+
+
+@contextmanager
+def reading(path: FilePath) -> Iterator[Reader]:
+    """Open a model file. Whatever is wrong with its content becomes a ValueError that names it."""
+    name = os.fspath(path)
+    with open(name, "rb") as file:
+        if (start := file.read(2)) != b"PK":
+            cause = {b"": "it is empty", b"\x80": "it looks like a pickle, which is never read"}
+            raise ValueError(
+                f"{name} is not a convexdml model: {cause.get(start[:1], 'it is not a zip file')}."
+            )
+        try:
+            with zipfile.ZipFile(file) as archive:
+                yield Reader(archive, os.fstat(file.fileno()).st_size)
+        except UnreadableError as error:
+            raise ValueError(f"{name} {error}") from None
+        except MemoryError:
+            raise
+        except Exception as error:
+            # zipfile, zlib, json and NumPy each have their own errors for a bad byte.
+            cause_text = f"{error} is missing" if type(error) is KeyError else str(error)
+            raise ValueError(
+                f"{name} is damaged or incomplete ({cause_text[:200].rstrip('.')}). "
+                "Copy it again, or save the model again."
+            ) from error
+
+
+def _require_bytes(n_bytes: int) -> None:
+    require_memory(n_bytes // 8, "Loading the model", "Load it on a machine with more.")
+
+
+def _entry(name: str, *, deflate: bool) -> zipfile.ZipInfo:
+    # The default date is fixed, so that one model always gives the same bytes.
+    entry = zipfile.ZipInfo(name)
+    entry.compress_type = zipfile.ZIP_DEFLATED if deflate else zipfile.ZIP_STORED
+    entry.external_attr = 0o644 << 16
+    return entry
+
+
+def _split(array: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """Return the array, or where few values fill it, those values and a short code for each."""
+    is_numbers = array.dtype.kind in "if" and array.itemsize == 8 and array.flags.c_contiguous
+    if is_numbers and array.size >= _SHORTEST_CODED:
+        # As bits, NaN equals itself and -0.0 keeps its sign.
+        bits = array.view(np.uint64)
+        ordered = np.sort(bits, axis=None)
+        values = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+        if len(values) <= array.size // 4:
+            codes = np.searchsorted(values, bits).astype(np.min_scalar_type(len(values) - 1))
+            return {".npy": codes, ".values.npy": values.view(array.dtype)}
+    return {".npy": array}
+
+
+def _is_worth_deflating(array: NDArray[Any]) -> bool:
+    # A large basis would take long, and shrink by a few percent.
+    if array.dtype.kind != "f" or array.nbytes <= _SAMPLE_BYTES:
+        return True
+    sample = array.flat[:: array.nbytes // _SAMPLE_BYTES]
+    return len(np.unique(sample)) < 0.9 * len(sample)

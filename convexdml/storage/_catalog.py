@@ -1,0 +1,171 @@
+"""The only classes that a file can hold, each under a name that never changes."""
+
+import dataclasses
+import datetime
+import decimal
+import inspect
+import uuid
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from sklearn import model_selection
+
+from convexdml import comparisons, estimators, losses, regularizers, solvers
+from convexdml._backend import Floats
+from convexdml._dual import Dual
+from convexdml._impostors import Impostors
+from convexdml._metric import Metric
+from convexdml._relation import Relation
+from convexdml._result import Record, Result
+from convexdml._span import Basis
+from convexdml._term import Term
+from convexdml._validation import check_indices
+from convexdml.estimators._mapping import Mapping
+from convexdml.losses._mean_root import MeanRootShortfall
+from convexdml.storage._declaration import Declaration
+from convexdml.storage._digests import RowDigests
+
+_BIT_GENERATORS = {
+    name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+}
+
+
+class Kind(NamedTuple):
+    """A class, the fields of one of its objects, and the function that takes them as keywords."""
+
+    cls: type
+    fields: Callable[[Any], dict[str, Any]]
+    build: Callable[..., Any]
+
+
+def _plain(cls: type, *names: str, build: Callable[..., Any] | None = None) -> Kind:
+    return Kind(cls, lambda item: {name: getattr(item, name) for name in names}, build or cls)
+
+
+def _text(cls: type, write: Callable[[Any], str], read: Callable[[str], Any]) -> Kind:
+    return Kind(cls, lambda item: {"text": write(item)}, lambda text: read(text))
+
+
+def _options(cls: type) -> Kind:
+    return _plain(cls, *(field.name for field in dataclasses.fields(cls) if field.init))
+
+
+def _splitter(cls: type) -> Kind:
+    def fields(splitter: Any) -> dict[str, Any]:
+        # The repeated splitters keep some of their arguments in a dict.
+        known = getattr(splitter, "cvargs", {}) | vars(splitter)
+        return {name: known[name] for name in inspect.signature(cls).parameters}
+
+    return Kind(cls, fields, cls)
+
+
+def _public_classes(module: ModuleType) -> Iterator[type]:
+    members = (getattr(module, name) for name in module.__all__)
+    return (item for item in members if inspect.isclass(item) and not inspect.isabstract(item))
+
+
+def _metric(basis: Floats, eigenvalues: Floats, rest_value: float) -> Metric:
+    if basis.ndim != 2 or basis.dtype != np.float64 or not np.isfinite(basis).all():
+        raise ValueError("the basis of a metric is not a finite matrix")
+    return Metric(Basis(basis), eigenvalues, rest_value)
+
+
+def _impostors(targets: Any, shares: Floats, groups: Any, label_sets: Any) -> Impostors:
+    n_groups = len(groups if label_sets is None else label_sets)
+    if not 0 <= groups.min() <= groups.max() < n_groups or shares.shape != (len(targets),):
+        raise ValueError("the impostors do not fit their rows")
+    targets = check_indices(targets, "targets", 2, len(groups))
+    return Impostors(targets, shares, Relation(groups, label_sets))
+
+
+def _impostor_fields(impostors: Impostors) -> dict[str, Any]:
+    return {
+        "targets": impostors.targets,
+        "shares": impostors.shares,
+        "groups": impostors.relation.groups,
+        "label_sets": impostors.relation.label_sets,
+    }
+
+
+def _sparse(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
+    matrix = scipy.sparse.csr_array((data, indices, indptr), shape=shape)
+    # SciPy's compiled code trusts the indices.
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+def _bit_generator(state: dict[str, Any]) -> Any:
+    # NumPy uses these positions in its buffers without checking them.
+    if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
+        raise ValueError("the state of a random generator is invalid")
+    generator = _BIT_GENERATORS[state["bit_generator"]](0)
+    generator.state = state
+    return generator
+
+
+def _random_state(state: dict[str, Any]) -> np.random.RandomState:
+    generator = np.random.RandomState(_bit_generator(state))
+    generator.set_state(state)
+    return generator
+
+
+def _timedelta(days: int, seconds: int, microseconds: int) -> datetime.timedelta:
+    return datetime.timedelta(days, seconds, microseconds)
+
+
+_SPLITTERS = (
+    "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut LeavePOut "
+    "PredefinedSplit RepeatedKFold RepeatedStratifiedKFold ShuffleSplit StratifiedGroupKFold "
+    "StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"
+)
+_RESULT_FIELDS = "metric objective lower_bound gap status message dual solver n_iter history"
+
+ESTIMATORS = {cls.__name__: cls for cls in _public_classes(estimators)}
+
+KINDS: dict[str, Kind] = {
+    **{f"regularizers.{cls.__name__}": _options(cls) for cls in _public_classes(regularizers)},
+    **{f"solvers.{cls.__name__}": _options(cls) for cls in _public_classes(solvers)},
+    **{f"losses.{cls.__name__}": _options(cls) for cls in _public_classes(losses)},
+    "losses.MeanRootShortfall": _options(MeanRootShortfall),
+    "comparisons.AllSimilarities": _plain(comparisons.AllSimilarities, "n_rows"),
+    "comparisons.Distances": _plain(comparisons.Distances, "pairs"),
+    "comparisons.Similarities": _plain(comparisons.Similarities, "pairs"),
+    "comparisons.Triplets": _plain(comparisons.Triplets, "indices"),
+    "comparisons.Quadruplets": _plain(comparisons.Quadruplets, "indices"),
+    "comparisons.Impostors": Kind(Impostors, _impostor_fields, _impostors),
+    "Map": _plain(Mapping, "scales", "metric", "width"),
+    "Metric": _plain(Metric, "basis", "eigenvalues", "rest_value", build=_metric),
+    "Result": _plain(Result, *_RESULT_FIELDS.split()),
+    "Record": _plain(Record, "n_iter", "seconds", "objective", "lower_bound", "gap"),
+    "Dual": _plain(Dual, "multipliers", "matrix"),
+    "Problem": _plain(Declaration, "rows", "terms", "regularizer", "prior"),
+    "Term": _plain(Term, "comparisons", "loss", "weight", "scale", "offset"),
+    "RowDigests": _plain(RowDigests, "step", "shift", "digests", "sha256"),
+    "csr": _plain(scipy.sparse.csr_array, "data", "indices", "indptr", "shape", build=_sparse),
+    **{f"sklearn.{name}": _splitter(getattr(model_selection, name)) for name in _SPLITTERS.split()},
+    "numpy.Generator": Kind(
+        np.random.Generator,
+        lambda generator: {"state": generator.bit_generator.state},
+        lambda state: np.random.Generator(_bit_generator(state)),
+    ),
+    "numpy.RandomState": Kind(
+        np.random.RandomState,
+        lambda generator: {"state": generator.get_state(legacy=False)},
+        _random_state,
+    ),
+    "bytes": _text(bytes, bytes.hex, bytes.fromhex),
+    "complex": _text(complex, repr, complex),
+    "date": _text(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
+    "time": _text(datetime.time, datetime.time.isoformat, datetime.time.fromisoformat),
+    "datetime": _text(
+        datetime.datetime, datetime.datetime.isoformat, datetime.datetime.fromisoformat
+    ),
+    "timedelta": _plain(datetime.timedelta, "days", "seconds", "microseconds", build=_timedelta),
+    "decimal": _text(decimal.Decimal, str, decimal.Decimal),
+    "uuid": _text(uuid.UUID, str, uuid.UUID),
+}
+
+NAMES = {kind.cls: name for name, kind in KINDS.items()}

@@ -1,0 +1,39 @@
+"""A problem without its rows."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from convexdml._backend import Data, to_host
+from convexdml._impostors import ImpostorProblem, Impostors
+from convexdml._problem import Problem
+from convexdml._term import Term
+from convexdml.regularizers import Regularizer
+from convexdml.storage._digests import RowDigests
+
+
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    """All that a `Problem` holds, with digests in the place of X."""
+
+    rows: RowDigests
+    terms: tuple[Term, ...]
+    regularizer: Regularizer | None
+    prior: Any
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rows, RowDigests) or not self.terms:
+            raise ValueError("the problem has no rows or no terms")
+        for term in self.terms:
+            term.comparisons._check_rows(len(self.rows.digests))
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        rows = RowDigests.of(to_host(problem.X))
+        return cls(rows, tuple(problem.terms), problem.regularizer, problem.prior)
+
+    def on(self, rows: Data) -> Problem:
+        """Return the problem, taking its rows from the scaled training data."""
+        is_unlisted = isinstance(self.terms[-1].comparisons, Impostors)
+        return (ImpostorProblem if is_unlisted else Problem)(
+            self.rows.select(rows), self.terms, regularizer=self.regularizer, prior=self.prior
+        )

@@ -1,0 +1,106 @@
+"""An estimator as named parts, and back. Only this module knows its private attributes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from convexdml._metric import Metric
+from convexdml._result import Result
+from convexdml.estimators._base import MetricEstimator
+from convexdml.estimators._mapping import Mapping
+from convexdml.storage._declaration import Declaration
+
+# The name in the file, which never changes, of each private attribute that is stored.
+PRIVATE_ATTRIBUTES = {
+    "map": "_mapping",
+    "gallery": "_gallery",
+    "gallery_targets": "_gallery_targets",
+    "output": "_sklearn_output_config",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    """What a file held beside the estimator. It is void once a new fit replaces `mapping`."""
+
+    mapping: Mapping
+    declaration: Declaration | None
+    metadata: dict[str, Any]
+
+
+def loaded_with(estimator: MetricEstimator) -> Loaded | None:
+    """Return what came from the estimator's file, unless it has been fitted since."""
+    loaded: Loaded | None = getattr(estimator, "_loaded", None)
+    return loaded if loaded and loaded.mapping is estimator._mapping else None
+
+
+def declaration_of(estimator: MetricEstimator) -> Declaration | None:
+    """Return the problem that was solved, from the fit or from the file."""
+    if estimator.problem_ is not None:
+        return Declaration.of(estimator.problem_)
+    loaded = loaded_with(estimator)
+    return loaded.declaration if loaded else None
+
+
+def take_apart(estimator: MetricEstimator) -> dict[str, Any]:
+    """Return the parameters and, of a fitted estimator, what the fit left."""
+    parameters = estimator.get_params(deep=False)
+    if "preprocessor" in parameters:
+        # It is the user's rows, or code that fetches them.
+        parameters["preprocessor"] = None
+    if not estimator.__sklearn_is_fitted__():
+        return {"parameters": parameters}
+    state = vars(estimator)
+    attributes = {name: state[name] for name in sorted(state) if _is_public_attribute(name)}
+    private = {part: state[name] for part, name in PRIVATE_ATTRIBUTES.items() if name in state}
+    return {
+        "parameters": parameters,
+        "attributes": attributes | {"problem_": declaration_of(estimator)},
+        **private,
+    }
+
+
+def assemble(
+    estimator: MetricEstimator, attributes: dict[str, Any], private: dict[str, Any]
+) -> MetricEstimator:
+    """Make `estimator` the fitted one that these parts came from."""
+    if not all(map(_is_public_attribute, attributes)):
+        raise ValueError("a fitted attribute has an invalid name")
+    vars(estimator).update(attributes, problem_=None)
+    vars(estimator).update({PRIVATE_ATTRIBUTES[part]: value for part, value in private.items()})
+    estimator._loaded = Loaded(estimator._mapping, attributes["problem_"], {})
+    _check_consistent(estimator)
+    return estimator
+
+
+def _is_public_attribute(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def _check_consistent(estimator: MetricEstimator) -> None:
+    mapping, result, n_features = estimator._mapping, estimator.result_, estimator.n_features_in_
+    names = getattr(estimator, "feature_names_in_", mapping.scales)
+    declaration = estimator._loaded.declaration
+    is_consistent = (
+        isinstance(mapping, Mapping)
+        and isinstance(mapping.metric, Metric)
+        and mapping.metric.n_features == n_features
+        and mapping.scales.shape == estimator.scale_.shape == names.shape == (n_features,)
+        and mapping.scales.dtype == np.float64
+        and np.isfinite(mapping.scales).all()
+        and type(mapping.width) is int
+        and Mapping.of(mapping.scales, mapping.metric).width <= mapping.width <= n_features
+        and (
+            result is None
+            or (isinstance(result, Result) and result.metric.n_features == n_features)
+        )
+        and (declaration is None or (isinstance(declaration, Declaration) and result is not None))
+    )
+    if is_consistent and hasattr(estimator, "_gallery"):
+        targets = estimator._gallery_targets
+        is_consistent = estimator._gallery.shape == (len(targets), mapping.width) and (
+            targets.ndim == 2 or 0 <= targets.min() <= targets.max() < len(estimator.classes_)
+        )
+    if not is_consistent:
+        raise ValueError("its parts do not fit together")
