@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from convexdml._backend import Array, to_host
 from convexdml._dual import Dual
-from convexdml._linalg import EPSILON, Spectrum, eigh, factor_spectrum, nearest_psd
+from convexdml._linalg import EPSILON, Spectrum, eigh, factor_spectrum, nearest_psd, svd
 from convexdml._memory import require_memory
 from convexdml._metric import Metric
 from convexdml._program import Program
@@ -22,6 +22,8 @@ from convexdml.objectives._arguments import labeled_pairs
 from convexdml.regularizers import Trace
 
 __all__ = ["gmml", "kissme"]
+
+_CANCELLED = 1e-9
 
 
 def gmml(
@@ -53,8 +55,9 @@ def gmml(
         raise ValueError(f"t must be at most 1, but is {t:g}.")
     basis, near, far = _scatters(X, similar, dissimilar, ridge, mean=False)
     inverse_root, root = (_power(near, power, "similar") for power in (-0.5, 0.5))
-    values, vectors = nearest_psd(root @ far @ root)
-    spectrum = factor_spectrum(inverse_root @ (vectors * values ** (t / 2)))
+    # The product root @ far @ root would square the condition number.
+    vectors, extents, _ = svd(root @ nearest_psd(far).factor())
+    spectrum = factor_spectrum(inverse_root @ (vectors * extents**t))
     return _result("gmml", basis, spectrum, ridge ** (2 * t - 1) if ridge else 0.0)
 
 
@@ -77,8 +80,11 @@ def kissme(X: Any, similar: ArrayLike, dissimilar: ArrayLike, *, ridge: float = 
         With the status "closed_form". Its objective, bound and gap are NaN.
     """
     basis, near, far = _scatters(X, similar, dissimilar, ridge, mean=True)
-    difference = _power(near, -1, "similar") - _power(far, -1, "dissimilar")
-    result = _result("kissme", basis, nearest_psd(difference), 0.0)
+    inverse = _power(near, -1, "similar")
+    values, vectors = eigh(inverse - _power(far, -1, "dissimilar"))
+    # Where the two inverses agree, their difference is rounding, which must not add to the rank.
+    kept = values > _CANCELLED * ((inverse @ vectors) * vectors).sum(axis=0)
+    result = _result("kissme", basis, Spectrum(values[kept], vectors[:, kept]), 0.0)
     if result.metric.rank == 0:
         warnings.warn(
             "KISSME gives M = 0, which maps all rows to one point: in no direction do dissimilar "
