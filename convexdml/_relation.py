@@ -82,6 +82,16 @@ class Relation:
         normalised: Floats = weights / weights.mean()
         return normalised
 
+    def anchor_shares(self, weights: Floats | None = None) -> Floats:
+        """Return `weights` scaled to a sum of one over the rows that can anchor a triplet."""
+        has_both = (self.n_related > 0) & (self.n_unrelated > 0)
+        if not has_both.any():
+            raise ValueError("No row has both a similar and a dissimilar row.")
+        shares = np.where(has_both, 1.0 if weights is None else weights, 0.0)
+        if not shares.any():
+            raise ValueError("No row of positive weight has both a similar and a dissimilar row.")
+        return shares / float(shares.sum())
+
     def _overlaps(self, groups: Any) -> NDArray[np.bool_]:
         overlaps: NDArray[np.bool_] = self._memberships[groups] @ self._memberships.T > 0
         return overlaps

@@ -31,4 +31,6 @@ def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Floats 
     if weights.min() < 0:
         place = int(weights.argmin())
         raise ValueError(f"sample_weight[{place}] is negative: {weights[place]:g}.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero, which leaves nothing to learn from.")
     return weights

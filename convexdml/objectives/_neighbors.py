@@ -74,14 +74,14 @@ def lmnn(
     if n_impostors is not None:
         n_impostors = min(check_count(n_impostors, "n_impostors"), X.shape[0])
     weights = check_sample_weight(sample_weight, X.shape[0])
+    # Labels that give no triplet are refused before the search.
+    relation.anchor_shares(weights)
 
     neighbors, distances = NeighborSearch(X, relation).nearest(n_neighbors, similar=True)
     anchors, places = np.nonzero(np.isfinite(distances))
     targets = np.column_stack([anchors, neighbors[anchors, places]])
     shares = np.ones(len(targets)) if weights is None else weights[anchors]
     impostors = Impostors(targets, shares, relation)
-    if len(impostors) == 0:
-        raise ValueError("No row has both a similar and a dissimilar row.")
     pull = Term(Distances(targets), Linear(), weight=(1 - push_weight) * shares)
     push = Term(impostors, Hinge(), weight=push_weight, offset=1.0)
     problem = ImpostorProblem(X, [pull, push], regularizer=regularizer, prior=prior)
@@ -127,10 +127,7 @@ def mlr(
     C = check_number(C, "C", minimum=0, strict=True)
     weights = check_sample_weight(sample_weight, X.shape[0])
     counts = relation.n_related * relation.n_unrelated
-    shares = np.where(counts > 0, 1.0 if weights is None else weights, 0.0)
-    if not shares.any():
-        raise ValueError("No row of positive weight has both a similar and a dissimilar row.")
-    shares /= shares.sum()
+    shares = relation.anchor_shares(weights)
     total = float(counts.sum(dtype=float))
     if n_triplets is not None and check_count(n_triplets, "n_triplets") < total:
         triplets = draw_triplets(relation, shares, n_triplets, check_random_state(random_state))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexdml._backend import Data, to_host
+from convexdml._backend import Data, Indices, to_host
 from convexdml._metric import Metric
 from convexdml._pair_distances import squared_distances
 from convexdml._prior import check_prior
@@ -59,21 +59,22 @@ def itml(
     X, near, far = labeled_pairs(X, similar, dissimilar)
     gamma = check_number(gamma, "gamma", minimum=0, strict=True)
     n_pairs = len(near) + len(far)
-    near, far = _of_distinct_rows(X, near, "similar"), _of_distinct_rows(X, far, "dissimilar")
-    if n_dropped := n_pairs - len(near) - len(far):
+    close, far = _of_distinct_rows(X, near), _separable(X, far)
+    if n_dropped := n_pairs - len(close) - len(far):
         warnings.warn(f"ITML dropped {n_dropped} pair(s) of equal rows.", UserWarning, stacklevel=2)
     if bounds is None:
         rows = to_host(X)
         if prior is not None:
             rows = Metric.from_dense(check_prior(prior, X.shape[1])).transform(rows)
-        distances = squared_distances(rows, np.concatenate([near.pairs, far.pairs]))
+        distances = squared_distances(rows, np.concatenate([close, far.pairs]))
         bounds = tuple(np.percentile(distances, [5, 95]))
     if np.shape(bounds) != (2,):
         raise ValueError(f"bounds must be two squared distances (u, l), not {bounds!r}.")
     upper, lower = (check_number(bound, "Each bound", minimum=0, strict=True) for bound in bounds)
-    pull = Term(near, LogDetExcess(), weight=gamma, scale=1 / upper)
-    push = Term(far, LogDetShortfall(), weight=gamma, scale=1 / lower)
-    return Problem(X, [pull, push], regularizer=LogDet(1.0), prior=prior)
+    terms = [Term(far, LogDetShortfall(), weight=gamma, scale=1 / lower)]
+    if len(close):
+        terms.insert(0, Term(Distances(close), LogDetExcess(), weight=gamma, scale=1 / upper))
+    return Problem(X, terms, regularizer=LogDet(1.0), prior=prior)
 
 
 def ldml(
@@ -146,7 +147,7 @@ def mmc(
     X, near, far = labeled_pairs(X, similar, dissimilar)
     spread = check_number(spread, "spread", minimum=0, strict=True)
     # A pair of equal rows adds nothing to the sum, and the root has no slope there.
-    far = _of_distinct_rows(X, far, "dissimilar")
+    far = _separable(X, far)
     pull = Term(near, Linear())
     # The optimum is convex in the right side, so doubling that raises it by at least the
     # multiplier. A multiple of the identity that meets the doubled constraint bounds the rise.
@@ -191,8 +192,12 @@ def online_reg(
     return Problem(X, [pull, push], regularizer=Frobenius(0.5))
 
 
-def _of_distinct_rows(X: Data, distances: Distances, kind: str) -> Distances:
-    is_distinct = squared_distances(to_host(X), distances.pairs) > 0
-    if not is_distinct.any():
-        raise ValueError(f"Every {kind} pair is of two equal rows.")
-    return Distances(distances.pairs[is_distinct])
+def _of_distinct_rows(X: Data, distances: Distances) -> Indices:
+    return distances.pairs[squared_distances(to_host(X), distances.pairs) > 0]
+
+
+def _separable(X: Data, dissimilar: Distances) -> Distances:
+    pairs = _of_distinct_rows(X, dissimilar)
+    if len(pairs) == 0:
+        raise ValueError("Every dissimilar pair is of two equal rows.")
+    return Distances(pairs)
