@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import row_norms
 from sklearn.utils.multiclass import check_classification_targets
 
 from convexdml import objectives
-from convexdml._backend import Backend, Data, Floats, Indices, blocks
-from convexdml._collapse import largest_useful_weight
+from convexdml._backend import Backend, Data, Floats, Indices, blocks, to_host
 from convexdml._labels import encode_labels
+from convexdml._linalg import eigvalsh
+from convexdml._problem import Problem
 from convexdml._relation import Relation
 from convexdml._validation import check_choice, check_count, check_number
 from convexdml.estimators._base import parameters
@@ -22,6 +24,9 @@ from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._scaling import feature_scales
 from convexdml.estimators._targets import is_balanced
 from convexdml.regularizers import Trace
+
+_SHARE_OF_MEDIAN = 0.3
+_NEGLIGIBLE = 1e-10
 
 
 @shared_docs
@@ -36,9 +41,12 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
     ----------
     alpha : float, optional
         The weight of the trace, as it stands in the objective. None uses `alpha_ratio`.
-    alpha_ratio : float, default=0.05
-        The weight as a fraction of the largest useful one, at which M becomes zero. The data's
-        unit then does not matter, so `scale` is None by default.
+    alpha_ratio : float or "auto", default="auto"
+        The weight as a fraction of the largest useful one, at which M becomes zero. That one
+        is set by the strongest direction alone, such as the mean of uncentred data or the
+        largest class. So "auto" takes 0.3 of the weight at which the median class direction
+        stops being useful. Either way the data's unit does not matter, so `scale` is None by
+        default; the other choices give the rows a mean squared norm of one.
     dissimilar_max : float, default=0.1
         The similarity that rows of different classes may have at no cost.
     similarity : {"cosine", "inner"}, default="cosine"
@@ -60,7 +68,7 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
     """
 
     alpha: float | None = None
-    alpha_ratio: float = 0.05
+    alpha_ratio: float | str = "auto"
     dissimilar_max: float = 0.1
     similarity: str = "cosine"
     max_rows: int | None = 2000
@@ -107,6 +115,8 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
         balanced = is_balanced(self.class_weight)
         chosen = self._choose_rows(Relation.from_labels(y), rng)
         scales = feature_scales(X, self.scale)
+        if self.scale is not None:
+            scales /= np.sqrt(row_norms(scale_features(X, scales), squared=True).mean()) or 1.0
         weights = Relation.from_labels(y[chosen]).balancing_weights() if balanced else None
         problem = objectives.lrsml(
             scale_features(X[chosen], scales),
@@ -116,9 +126,7 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
             sample_weight=weights,
         )
         if self.alpha is None:
-            ratio = check_number(self.alpha_ratio, "alpha_ratio", minimum=0, strict=True)
-            largest = largest_useful_weight(problem._reduce().program)
-            problem = replace(problem, regularizer=Trace(ratio * (largest or 1.0)))
+            problem = replace(problem, regularizer=Trace(self._relative_alpha(problem)))
         self._solve(problem, scales, rng)
         self.alpha_ = problem._regularizer.weight
         self._gallery = self._mapping.transform(X.astype(np.float64, copy=False))
@@ -126,6 +134,31 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
             self.classes_, self._gallery_targets = np.arange(y.shape[1]), y.astype(np.int64)
         else:
             self.classes_, self._gallery_targets = encode_labels(y)
+
+    def _relative_alpha(self, problem: Problem) -> float:
+        is_auto = isinstance(self.alpha_ratio, str) and self.alpha_ratio == "auto"
+        ratio = (
+            _SHARE_OF_MEDIAN
+            if is_auto
+            else check_number(self.alpha_ratio, "alpha_ratio", minimum=0, strict=True)
+        )
+        # At M = 0, a direction is useful up to the weight that equals the loss's descent along it.
+        program = problem._reduce().program
+        (term,), (zeros,) = program.terms, program.zero_slopes()
+        descents = to_host(eigvalsh(-program.adjoint([term.loss.subgradient(zeros + term.offset)])))
+        useful = descents[descents > _NEGLIGIBLE * np.abs(descents).max()]
+        if len(useful) == 0:
+            return ratio
+        # Of two, the median has to be the lower: the other is the mean direction.
+        return ratio * float(useful[(len(useful) - 1) // 2 if is_auto else -1])
+
+    def _advice(self, factor: float) -> str:
+        if self.alpha is None:
+            return f"alpha_ratio={self.alpha_ratio} is too large. The largest useful one is 1."
+        return (
+            f"alpha={self.alpha:g} is too large. "
+            f"The largest useful alpha is {factor * self.alpha:.4g}."
+        )
 
     def _choose_rows(self, relation: Relation, rng: np.random.Generator) -> Indices:
         n_rows = len(relation)
