@@ -9,11 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from convexdml._backend import Data, Floats, to_host
+from convexdml._backend import Data, Floats, is_sparse, to_host
 from convexdml._problem import Problem
 from convexdml._result import Result
 from convexdml._validation import check_count, check_data
 from convexdml.estimators._mapping import Mapping
+from convexdml.estimators._tuples import tuple_array
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -127,6 +128,9 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     def _check_rows(self, X: Any, *, reset: bool) -> Data:
         X = to_host(X)
+        if np.ma.is_masked(X):
+            # scikit-learn would drop the mask. Our own check names the place.
+            check_data(X)
         try:
             rows = validate_data(
                 self,
@@ -146,7 +150,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _check_pairs(self, pairs: Any, others: Any) -> tuple[Data, Data]:
         if others is not None:
             return self._check_rows(pairs, reset=False), self._check_rows(others, reset=False)
-        pairs = np.asarray(to_host(pairs))
+        pairs = pairs if is_sparse(pairs) else tuple_array(pairs, "pairs")
         if pairs.shape[1:] != (2, self.n_features_in_):
             raise ValueError(
                 f"pairs must have shape (m, 2, {self.n_features_in_}), but has shape "

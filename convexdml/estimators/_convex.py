@@ -1,5 +1,7 @@
 """Estimators that solve a declared problem."""
 
+import math
+import re
 import warnings
 from dataclasses import replace
 from typing import ClassVar
@@ -9,6 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from convexdml import regularizers
 from convexdml._backend import Floats
+from convexdml._collapse import describe_collapse, largest_useful_weight
+from convexdml._impostors import ImpostorProblem
 from convexdml._metric import Metric
 from convexdml._problem import Problem
 from convexdml._result import Result
@@ -22,6 +26,8 @@ REGULARIZERS: dict[str, type[Regularizer]] = {
     name.lower(): getattr(regularizers, name)
     for name in ("CSFN", "CVND", "CLDD", "Trace", "Frobenius", "LogDet", "L1", "L21")
 }
+
+_COLLAPSED = "The learned matrix is M = 0, which maps all rows to one point."
 
 
 @parameters
@@ -41,21 +47,42 @@ class ConvexEstimator(ScalingEstimator):
         return 0.0
 
     def _solve(self, problem: Problem, scales: Floats, rng: np.random.Generator) -> None:
-        result = solve(
-            problem,
-            self.solver,
-            tol=self.tol,
-            max_iter=self.max_iter,
-            max_time=self.max_time,
-            device=self.device,
-            random_state=rng,
-            warm_start=self._earlier_answer(scales),
-            progress=bool(self.verbose),
-        )
+        with warnings.catch_warnings():
+            # This warning gives the problem's weight, which need not be the estimator's.
+            warnings.filterwarnings("ignore", re.escape(_COLLAPSED), UserWarning)
+            result = solve(
+                problem,
+                self.solver,
+                tol=self.tol,
+                max_iter=self.max_iter,
+                max_time=self.max_time,
+                device=self.device,
+                random_state=rng,
+                warm_start=self._earlier_answer(scales),
+                progress=bool(self.verbose),
+            )
+        if result.metric.rank == 0 and (reason := self._describe_collapse(problem, result)):
+            warnings.warn(reason, UserWarning, stacklevel=4)
         if result.status != "optimal":
             message = f"{type(self).__name__} did not converge. {result.message}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         self._store(problem.X, scales, problem, result)
+
+    def _describe_collapse(self, problem: Problem, result: Result) -> str | None:
+        """Say why the answer is M = 0, in terms of this estimator's parameters."""
+        if isinstance(problem, ImpostorProblem):
+            if result.status != "optimal":
+                return None
+            problem = problem._listed(problem._support(result.dual))
+        program = problem._reduce().program
+        reason = describe_collapse(program, result.status)
+        limit, weight = largest_useful_weight(program), program.regularizer.weight
+        advice = self._advice(limit / weight) if weight and 0 < limit < math.inf else None
+        return reason and (f"{_COLLAPSED} {advice}" if advice else reason)
+
+    def _advice(self, factor: float) -> str | None:
+        """Return the parameter's value that would multiply the problem's weight by `factor`."""
+        return None
 
     def _earlier_answer(self, scales: Floats) -> Result | None:
         """Return the last fit's answer in this fit's units, if it is to be the start."""
@@ -93,3 +120,11 @@ class RegularizedEstimator(ConvexEstimator):
     def _rest_value(self) -> float:
         regularizer = self._make_regularizer()
         return 0.0 if regularizer is None else regularizer.rest_value
+
+    def _advice(self, factor: float) -> str | None:
+        regularizer = self._make_regularizer()
+        assert regularizer is not None
+        return (
+            f"The weight {regularizer.weight:g} is too large. "
+            f"The largest useful weight is {factor * regularizer.weight:.4g}."
+        )

@@ -49,7 +49,8 @@ _PARTS = {
     result_ : Result
         The answer to `problem_` with its certificate, before any truncation.
     truncation_cost_ : float
-        How much `n_components` raised the objective.
+        How much `n_components` raised the objective. It is infinite under a log-determinant,
+        which allows no lower rank, and NaN where there is no objective.
     n_iter_ : int
         The solver's iterations.""",
 }

@@ -3,8 +3,10 @@
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils.validation import column_or_1d
 
-from convexdml._backend import Data, Floats, Indices
+from convexdml._backend import Data, Floats, Indices, to_host
 from convexdml._validation import check_random_state
 from convexdml.estimators._base import MetricEstimator, parameters
 from convexdml.estimators._mapping import scale_features
@@ -57,6 +59,9 @@ class LabelEstimator(MetricEstimator):
         with self._all_or_nothing():
             X = self._check_rows(X, reset=True)
             kept, labels = labeled_rows(X, y, self.unlabeled)
+            if is_classifier(self) and labels.ndim == 1 and np.asarray(to_host(y)).ndim == 2:
+                # Classifiers are expected to warn of a column of labels.
+                column_or_1d(labels[:, None], warn=True)
             self._check_n_components(X.shape[1])
             self._fit_labels(X if len(kept) == X.shape[0] else X[kept], labels, rng)
         return self

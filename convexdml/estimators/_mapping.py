@@ -11,7 +11,7 @@ from convexdml._backend import Data, Floats, blocks, cast, is_sparse, to_dense
 from convexdml._linalg import eigh, factor_spectrum
 from convexdml._memory import require_memory
 from convexdml._metric import Metric
-from convexdml._span import Basis
+from convexdml._span import Basis, find_span
 
 # A dense matrix of this order takes half a gigabyte.
 _MAX_DENSE_ORDER = 8192
@@ -42,9 +42,13 @@ class Mapping:
 
     def __call__(self, u: ArrayLike, v: ArrayLike, squared: bool = False) -> float:
         # A tree calls this for one pair at a time, so it skips the checks of `distance`.
-        difference = (
-            np.subtract(*(np.ravel(to_dense(x)) for x in (u, v)), dtype=float) * self.scales
-        )
+        first, second = np.ravel(to_dense(u)), np.ravel(to_dense(v))
+        if not first.shape == second.shape == self.scales.shape:
+            raise ValueError(
+                f"The metric takes two vectors of {len(self.scales)} features, "
+                f"but got {len(first)} and {len(second)} numbers."
+            )
+        difference = np.subtract(first, second, dtype=float) * self.scales
         metric = self.metric
         inside = metric._basis.project(difference[None, :])[0] ** 2
         square = inside @ (metric.eigenvalues - metric.rest_value)
@@ -88,13 +92,19 @@ class Mapping:
         metric = self.metric
         if n_components >= metric.rank:
             return replace(self, width=n_components)
-        roots = np.sqrt(metric.eigenvalues)
-        embedding = metric._basis.project(cast(rows, "float64")) * roots
+        rows = cast(rows, "float64")
+        basis, roots = metric._basis, np.sqrt(metric.eigenvalues)
+        if len(roots) == 0:
+            # A learned basis spans the training rows, but a multiple of the identity has none.
+            span = find_span(rows)
+            basis = Basis(np.eye(metric.n_features)) if span is None else span.basis
+            roots = np.full(basis.shape[1], metric.rest_value**0.5)
+        embedding = basis.project(rows) * roots
         if center:
             embedding -= embedding.mean(axis=0)
         directions = eigh(embedding.T @ embedding).vectors[:, ::-1][:, :n_components]
         values, vectors = factor_spectrum(roots[:, None] * directions)
-        basis = Basis(metric._basis.combine(vectors).features())
+        basis = Basis(basis.combine(vectors).features())
         return Mapping(self.scales, Metric(basis, values), n_components)
 
     def _guard_dense(self, what: str) -> None:

@@ -24,12 +24,9 @@ class _RelationEstimator(LabelEstimator, ConvexEstimator):
         """Return the rows' weights, the scaled rows and each feature's factor."""
         relation = Relation.from_labels(y)
         weights = relation.balancing_weights() if is_balanced(self.class_weight) else None
-        shares = 1.0 * (relation.n_related * relation.n_unrelated > 0)
-        if not shares.any():
-            raise ValueError("No row has both a similar and a dissimilar row.")
         # The unit is a property of the data, so it must not change with the seed.
         rng = np.random.default_rng(0)
-        triplets = draw_triplets(relation, shares / shares.sum(), _PAIRS_FOR_SCALE, rng)
+        triplets = draw_triplets(relation, relation.anchor_shares(), _PAIRS_FOR_SCALE, rng)
         return weights, *self._scale(X, triplets[:, [0, 2]], self._rest_value())
 
 
@@ -114,3 +111,6 @@ class MLR(_RelationEstimator):
             rows, y, C=self.C, n_triplets=self.n_triplets, sample_weight=weights, random_state=rng
         )
         self._solve(problem, scales, rng)
+
+    def _advice(self, factor: float) -> str:
+        return f"C={self.C:g} is too small. The smallest useful C is {self.C / factor:.4g}."

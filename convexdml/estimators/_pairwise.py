@@ -7,6 +7,8 @@ import numpy as np
 from convexdml import objectives
 from convexdml._backend import Data, Indices
 from convexdml._problem import Problem
+from convexdml._relation import Relation
+from convexdml._triplet_sampling import draw_triplets
 from convexdml._validation import check_count
 from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
@@ -25,7 +27,14 @@ class PairEstimator(LabelEstimator, ScalingEstimator):
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         n_pairs = check_count(self.n_pairs, "n_pairs")
         balanced = is_balanced(self.class_weight)
-        pairs = sample_pairs(y, n_pairs, n_pairs, balanced=balanced, random_state=rng)
+        if balanced and y.ndim == 2:
+            # Label sets have no classes to draw from, so the first row of a pair is weighted.
+            relation = Relation.from_labels(y)
+            shares = relation.anchor_shares(relation.balancing_weights())
+            triplets = draw_triplets(relation, shares, n_pairs, rng)
+            pairs = triplets[:, [0, 1]], triplets[:, [0, 2]]
+        else:
+            pairs = sample_pairs(y, n_pairs, n_pairs, balanced=balanced, random_state=rng)
         self._fit_pairs(X, *pairs, rng)
 
     def _fit_pairs(

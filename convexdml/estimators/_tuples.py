@@ -8,12 +8,17 @@ from convexdml._backend import Data, Indices, take_rows, to_host
 from convexdml._validation import check_data, check_indices
 
 
-def read_tuples(tuples: Any, size: int, preprocessor: Any, name: str) -> tuple[Data, Indices]:
-    """Return the rows that the tuples use, and the (m, size) indices of the tuples in them."""
+def tuple_array(tuples: Any, name: str) -> Any:
+    """Return the tuples as one array on the host, which keeps a mask for `check_data` to find."""
     try:
-        array = np.asarray(to_host(tuples))
+        return np.asanyarray(to_host(tuples))
     except ValueError as error:
         raise ValueError(f"{name} is ragged: its vectors differ in length.") from error
+
+
+def read_tuples(tuples: Any, size: int, preprocessor: Any, name: str) -> tuple[Data, Indices]:
+    """Return the rows that the tuples use, and the (m, size) indices of the tuples in them."""
+    array = tuple_array(tuples, name)
     if array.ndim == 3 and array.shape[1] == size and len(array):
         for place in range(size):
             check_data(array[:, place], f"{name}[:, {place}]")
