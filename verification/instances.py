@@ -1,12 +1,13 @@
 """The problems of the sweep. To cover another objective, add a row to `OBJECTIVES`."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexdml import Problem, objectives, regularizers
+from convexdml import Problem, losses, objectives, regularizers
 from verification.datasets import DATASETS, Labels
 
 _REGULARIZERS = ("CSFN", "CVND", "CLDD", "Trace", "Frobenius", "LogDet", "L1", "L21", "none")
@@ -16,10 +17,34 @@ def _regularizer(name: str, weight: float) -> regularizers.Regularizer | None:
     return None if name == "none" else getattr(regularizers, name)(weight)
 
 
-def _mdml(name: str, X: Any, y: Labels, weight: float) -> Problem:
+def _pairs(y: Labels) -> tuple[Any, Any]:
     pairs = np.column_stack(np.triu_indices(len(y), 1))
     same = y[pairs[:, 0]] == y[pairs[:, 1]]
-    return objectives.mdml(X, pairs[same], pairs[~same], regularizer=_regularizer(name, weight))
+    return pairs[same], pairs[~same]
+
+
+def _mdml(name: str, X: Any, y: Labels, weight: float) -> Problem:
+    return objectives.mdml(X, *_pairs(y), regularizer=_regularizer(name, weight))
+
+
+def _with_prior(X: Any, y: Labels, weight: float) -> Problem:
+    prior = np.diag(np.linspace(0.5, 2, X.shape[1])) + 0.2
+    return objectives.mdml(X, *_pairs(y), regularizer=regularizers.CLDD(weight), prior=prior)
+
+
+def _lmnn(name: str, X: Any, y: Labels, weight: float) -> Problem:
+    return objectives.lmnn(X, y, n_neighbors=2, regularizer=_regularizer(name, len(y) * weight))
+
+
+def _bilinear(loss: losses.Loss, X: Any, y: Labels, weight: float) -> Problem:
+    regularizer = regularizers.Trace(len(y) * weight) + regularizers.Frobenius(weight)
+    return objectives.bilinear(X, y, loss=loss, regularizer=regularizer)
+
+
+def _itml(X: Any, y: Labels, weight: float) -> Problem:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "ITML dropped")
+        return objectives.itml(X, *_pairs(y), gamma=weight)
 
 
 def _lrsml(name: str, X: Any, y: Labels, weight: float) -> Problem:
@@ -32,6 +57,21 @@ def _lrsml(name: str, X: Any, y: Labels, weight: float) -> Problem:
 OBJECTIVES: dict[str, Callable[[Any, Labels, float], Problem]] = {
     **{f"mdml {name}": partial(_mdml, name) for name in _REGULARIZERS},
     **{f"lrsml {name}": partial(_lrsml, name) for name in _REGULARIZERS},
+    **{f"lmnn {name}": partial(_lmnn, name) for name in ("none", "CVND", "Trace", "L21")},
+    **{
+        f"bilinear {type(loss).__name__}": partial(_bilinear, loss)
+        for loss in (losses.Squared(), losses.Absolute(), losses.Logistic())
+    },
+    "mdml with a prior": _with_prior,
+    "itml": _itml,
+    "ldml": lambda X, y, w: objectives.ldml(
+        X, *_pairs(y), regularizer=regularizers.Trace(len(y) * w)
+    ),
+    "mmc": lambda X, y, w: objectives.mmc(
+        X, *_pairs(y), regularizer=regularizers.Frobenius(w), spread=len(y)
+    ),
+    "mlr": lambda X, y, w: objectives.mlr(X, y, C=1 / w, n_triplets=200, random_state=0),
+    "online_reg": lambda X, y, w: objectives.online_reg(X, *_pairs(y), C=1 / w),
 }
 
 

@@ -83,6 +83,8 @@ def _check_contraction(objective: Objective, run: AdmmRun) -> Check:
     if len(run.path) < 2:
         return skip(_CONTRACTION, "no path was recorded (see LinearizedADMM's record)")
     terms = objective.terms
+    if any(np.ptp(weights) for weights in terms.weights):
+        return skip(_CONTRACTION, "the lemma takes the comparisons of a term as equally weighted")
     step_ratio = run.tau * _squared_operator_norm(terms)
     if not step_ratio < 1:
         return skip(_CONTRACTION, f"tau is {step_ratio:.3g} times the limit of Lemma 2")

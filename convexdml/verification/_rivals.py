@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from convexdml._metric import Metric
 from convexdml._problem import Problem
 from convexdml._result import Result
 from convexdml.solvers import solve
@@ -44,8 +45,8 @@ def find_multipliers(
     earlier = None
     for share in (1e-1, 1e-3):
         left = None if max_time is None else max(max_time - (perf_counter() - started), 0.0)
-        earlier = _solve(problem, "auto", tol=share * tol, max_time=left, warm_start=earlier)
-        best = min(best, _value_of(objective, earlier, tol))
+        earlier = quiet_solve(problem, "auto", tol=share * tol, max_time=left, warm_start=earlier)
+        best = min(best, value_of(objective, earlier.metric, tol))
         standing = Standing(objective, point, bound_of(objective, earlier.dual), best, tol)
         if standing.is_certified or standing.is_refuted or earlier.status != "optimal":
             break
@@ -65,11 +66,11 @@ def run_reference(
     try:
         if find_spec("cvxpy") is None:
             return Reference(shortfall="CVXPY is not installed")
-        result = _solve(problem, "cvxpy", tol=tol, max_time=max_time)
+        result = quiet_solve(problem, "cvxpy", tol=tol, max_time=max_time)
     except Exception as error:  # Whatever goes wrong in there says nothing about the answer.
         return Reference(shortfall=f"it did not run ({type(error).__name__}: {error})")
     shortfall = "" if result.status == "optimal" else f"it ended as {result.status!r}"
-    return Reference(_value_of(objective, result, tol), shortfall)
+    return Reference(value_of(objective, result.metric, tol), shortfall)
 
 
 def check_reference(standing: Standing, reference: Reference) -> Check:
@@ -94,7 +95,8 @@ def _is_quick(problem: Problem, objective: Objective) -> bool:
     )
 
 
-def _solve(problem: Problem, solver: str, **options: Any) -> Result:
+def quiet_solve(problem: Problem, solver: str, **options: Any) -> Result:
+    """Call the public `solve`, and pass an interruption on."""
     with warnings.catch_warnings():
         # Advice on the weight is for someone who asked for a solve.
         warnings.simplefilter("ignore", UserWarning)
@@ -104,6 +106,7 @@ def _solve(problem: Problem, solver: str, **options: Any) -> Result:
     return result
 
 
-def _value_of(objective: Objective, result: Result, tol: float) -> float:
-    metric, _ = read_answer(objective, result.metric, tol)
+def value_of(objective: Objective, answer: Metric, tol: float) -> float:
+    """Return the objective at a rival's metric, which is infinite if that is infeasible."""
+    metric, _ = read_answer(objective, answer, tol)
     return math.inf if metric is None else objective.at(metric).value

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from convexdml._dual import Dual
+from convexdml._impostors import ImpostorProblem
 from convexdml._problem import Problem
 from convexdml._result import Result
 from convexdml._validation import check_choice, check_number
 from convexdml.verification import _optimality, _rivals
 from convexdml.verification._admm import check_admm
+from convexdml.verification._all_impostors import list_triplets
 from convexdml.verification._feasibility import read_answer
 from convexdml.verification._generalization import check_generalization, check_traces, read_held_out
 from convexdml.verification._imbalance import check_theorem_1, read_labels
@@ -74,7 +76,12 @@ def verify(
         answer = answer.metric  # It claims nothing about this problem, and has no multipliers.
     # A wild answer may overflow. No infinity or NaN passes a check.
     with np.errstate(all="ignore"):
-        objective = Objective(problem)
+        if isinstance(answer, Result) and answer.status == "closed_form":
+            answer = answer.metric
+        if isinstance(problem, ImpostorProblem):
+            objective, answer, dual, found = list_triplets(problem, answer, dual, tol, max_time)
+        else:
+            objective, found = Objective(problem), None
         codes, test_terms = read_labels(objective, labels), read_held_out(objective, held_out)
         result = answer if isinstance(answer, Result) else None
         metric, checks = read_answer(objective, result.metric if result else answer, tol)
@@ -87,6 +94,8 @@ def verify(
         bound = claimed if dual is None else bound_of(objective, dual)
         rival = _rivals.run_reference(problem, objective, reference, tol, max_time)
         best = min(point.value, rival.value, math.inf if structured is None else structured)
+        if found is not None:
+            best = min(best, _rivals.value_of(objective, found, tol))
         if bound is None:
             standing = _rivals.find_multipliers(problem, objective, point, best, tol, max_time)
         else:
