@@ -2,7 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint clean
+CUPY_VENV ?= .venv-cupy
+
+.PHONY: demo test test-cupy gpu-check lint clean
 
 demo: $(VENV)/.package
 	$(BIN)/convexdml demo
@@ -11,6 +13,14 @@ demo: $(VENV)/.package
 test: $(VENV)/.test
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
 
+# The real CuPy wheel with no CVXPY beside it. It needs no GPU.
+test-cupy: $(CUPY_VENV)/.ready
+	$(CUPY_VENV)/bin/pytest -q --confcutdir tests/gpu tests/gpu/test_cupy_wheel.py
+
+# Runs in the environment that has your CuPy, and installs nothing.
+gpu-check:
+	$(PYTHON) -m solvers.gpu_check
+
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -18,7 +28,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 clean:
-	rm -rf $(VENV) build *.egg-info
+	rm -rf $(VENV) $(CUPY_VENV) build *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -29,4 +39,10 @@ $(VENV)/.package: pyproject.toml | $(BIN)/python
 
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+$(CUPY_VENV)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(CUPY_VENV)
+	$(CUPY_VENV)/bin/python -m pip install --quiet \
+		cupy-cuda12x array-api-compat psutil pytest scikit-learn tqdm
 	touch $@

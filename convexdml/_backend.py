@@ -1,6 +1,8 @@
 """Where arrays live. All numerical code reaches its array library through this module."""
 
+import re
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -8,6 +10,8 @@ import array_api_compat
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
+
+from convexdml import _cuda
 
 Array: TypeAlias = Any
 """An array of any library that follows the array API standard."""
@@ -18,16 +22,19 @@ Indices: TypeAlias = NDArray[np.int64]
 
 _CACHE_BLOCK = 2**15
 _MEMORY_BLOCK = 2**22
+_LARGEST_DEVICE_BLOCK = 2**27
 
 
 def is_sparse(data: Data) -> bool:
     """Return whether `data` is a sparse matrix."""
-    return bool(scipy.sparse.issparse(data))
+    return bool(scipy.sparse.issparse(data)) or _cuda.is_sparse(data)
 
 
 def is_on_host(data: Data) -> bool:
     """Return whether NumPy can read `data` without a transfer."""
-    return isinstance(data, np.ndarray | np.generic) or not array_api_compat.is_array_api_obj(data)
+    if isinstance(data, np.ndarray | np.generic):
+        return True
+    return not (array_api_compat.is_array_api_obj(data) or _cuda.is_sparse(data))
 
 
 def namespace(data: Data) -> Any:
@@ -39,6 +46,9 @@ def to_host(data: Data) -> Any:
     """Return `data` as a NumPy array or a SciPy sparse matrix."""
     if is_on_host(data):
         return data
+    if _cuda.owns(data):
+        copy = _cuda.download(data)
+        return scipy.sparse.csr_array(copy) if is_sparse(copy) else copy
     host = namespace(data).__array_namespace_info__().default_device()
     return np.asarray(array_api_compat.to_device(data, host))
 
@@ -77,27 +87,62 @@ class Backend:
     @classmethod
     def of(cls, data: Data) -> "Backend":
         """Return the backend that holds `data`."""
-        return cls() if is_on_host(data) else cls(namespace(data), array_api_compat.device(data))
+        if is_on_host(data):
+            return cls()
+        array = data.data if _cuda.is_sparse(data) else data
+        return cls(namespace(array), array_api_compat.device(array))
+
+    @classmethod
+    def choose(cls, device: "str | Backend", data: Data) -> "Backend":
+        """Return the named device. "cpu" moves nothing, so data on a device stays there."""
+        if isinstance(device, Backend):
+            return device
+        named = re.fullmatch(r"cpu|cuda(?::(\d+))?", device) if isinstance(device, str) else None
+        if named is None:
+            raise ValueError(f"device must be 'cpu', 'cuda' or such as 'cuda:1', not {device!r}.")
+        home = cls.of(data)
+        if device == "cpu" or (device == "cuda" and home.is_cuda):
+            return home
+        return cls(*_cuda.open_device(int(named[1] or 0)))
 
     @property
     def is_host(self) -> bool:
         return self.xp is np
 
     @property
+    def is_cuda(self) -> bool:
+        return _cuda.owns(self.device)
+
+    @property
     def memory_block(self) -> int:
         """How many numbers a temporary may hold."""
-        return _MEMORY_BLOCK
+        if not self.is_cuda:
+            return _MEMORY_BLOCK
+        # Several temporaries live at once. A power of two keeps the blocks, and so the rounding,
+        # the same from run to run.
+        room = max(_cuda.free_bytes(self.device) // (8 * 16), 1)
+        return min(1 << (room.bit_length() - 1), _LARGEST_DEVICE_BLOCK)
 
     @property
     def cache_block(self) -> int:
         """How many numbers a pass that is bound by memory traffic should take at a time."""
         return _CACHE_BLOCK if self.is_host else self.memory_block
 
+    def session(self) -> AbstractContextManager[None]:
+        """Return the context in which to compute on this device."""
+        return _cuda.session(self.device) if self.is_cuda else nullcontext()
+
     def upload(self, data: Data) -> Data:
-        """Return `data` on this device, with its own dtype."""
+        """Return `data` on this device, with its own dtype. Off the host it is dense."""
         if self.is_host:
             return to_host(data)
-        return self.xp.asarray(data, device=self.device)
+        if not is_sparse(data):
+            return self.xp.asarray(data, device=self.device)
+        data = to_host(data)
+        dense = self.zeros(*data.shape, dtype=data.dtype.name)
+        for rows in blocks(data.shape[0], _MEMORY_BLOCK // data.shape[1]):
+            dense[rows, :] = self.upload(data[rows].toarray())
+        return dense
 
     def zeros(self, *shape: int, dtype: str = "float64") -> Array:
         return self.xp.zeros(shape, dtype=getattr(self.xp, dtype), device=self.device)

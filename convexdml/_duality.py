@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexdml._backend import Array, cast
-from convexdml._linalg import EPSILON, clip, eigvalsh, symmetrize, whitener
+from convexdml._linalg import EPSILON, clip, eigvalsh, equilibrated_eigh, symmetrize, whitener
 from convexdml._program import Program, Slopes
 from convexdml.regularizers import SpectralRegularizer, Trace
 from convexdml.regularizers._norms import GroupNorm
@@ -75,8 +75,11 @@ class DualFunction:
         frame = whitener(interior)
         if frame.shape[1] == program.order:
             return frame
-        seen = whitener(interior + program.scatter).shape[1]
-        return frame if seen == frame.shape[1] > 0 else None
+        # Rounding cannot tell a null direction from a weak one, but the rows can.
+        _, directions = equilibrated_eigh(interior + program.scatter)
+        n_null = program.order - frame.shape[1]
+        null_response = program.response(directions[:, :n_null])
+        return frame if null_response <= 1e-11 * program.response(directions[:, -1:]) else None
 
     def _conic_bound(self, slopes: Slopes, adjoint: Array, matrix: Array | None) -> Bound:
         # The constraint is C + adjoint + sym(Z) >= 0, for Z in the regulariser's dual ball. The
@@ -130,6 +133,8 @@ class DualFunction:
 
 def _largest_scale(frame: Array, direction: Array) -> float:
     """Return the largest theta <= 1 with ``H + theta * direction >= 0``, given H's whitener."""
+    if frame.shape[1] == 0:
+        return 1.0
     values = eigvalsh(frame.T @ direction @ frame)
     least, greatest = float(values[0]), float(values[-1])
     return 1 / max(1.0, -least + 4 * EPSILON * max(-least, greatest))

@@ -20,7 +20,6 @@ from convexdml._memory import require_memory
 from convexdml._metric import Metric
 from convexdml._neighbors import NeighborSearch
 from convexdml._problem import Problem
-from convexdml._reduction import center
 from convexdml._relation import Relation
 from convexdml._term import Term
 from convexdml.comparisons import Comparisons, Distances, Triplets
@@ -142,7 +141,9 @@ class ImpostorProblem(Problem):
     def _listed(self, positions: Indices) -> Problem:
         """Return the problem on these triplets alone. Its objective is nowhere higher."""
         terms = self._listed_terms(positions)
-        return Problem(self.X, terms, regularizer=self.regularizer, prior=self.prior)
+        listed = Problem(self.X, terms, regularizer=self.regularizer, prior=self.prior)
+        vars(listed)["_backend"] = self._backend
+        return listed
 
     def _support(self, dual: Dual) -> Indices:
         """Return the sorted positions of the nonzero multipliers, and never none."""
@@ -180,9 +181,9 @@ class ImpostorProblem(Problem):
         return Dual((*dual.multipliers[:-1], multipliers), dual.matrix)
 
     def _scan(self, metric: Metric, depth: int = _FIRST_DEPTH) -> Scan:
-        blocks = metric._embedding_blocks(center(to_host(self.X), self.terms))
-        return self._impostors.scan(np.hstack(list(blocks)), self.terms[-1].offset, depth)
+        embedding = self._backend.xp.concat(list(self._embeddings(metric)), axis=1)
+        return self._impostors.scan(embedding, self.terms[-1].offset, depth)
 
-    def _loss(self, metric: Metric) -> float:
-        others = Problem(self.X, self.terms[:-1])._loss(metric)
+    def _loss(self, metric: Metric, terms: Sequence[Term] | None = None) -> float:
+        others = super()._loss(metric, self.terms[:-1])
         return float(others + self.terms[-1].weight * self._scan(metric).total)

@@ -50,17 +50,37 @@ def eigh(matrix: Array) -> Spectrum:
     """Return the eigenpairs of a symmetric matrix, in ascending order."""
     if matrix.shape[0] == 0:
         return Spectrum(namespace(matrix).sum(matrix, axis=0), matrix)
-    return Spectrum(*namespace(matrix).linalg.eigh(matrix))
+    values, vectors = namespace(matrix).linalg.eigh(matrix)
+    _check_spectrum(matrix, values, vectors)
+    return Spectrum(values, vectors)
 
 
 def eigvalsh(matrix: Array) -> Array:
     """Return the eigenvalues of a symmetric matrix, in ascending order."""
-    return namespace(matrix).linalg.eigvalsh(matrix)
+    values = namespace(matrix).linalg.eigvalsh(matrix)
+    _check_spectrum(matrix, values)
+    return values
+
+
+def _check_spectrum(matrix: Array, values: Array, vectors: Array | None = None) -> None:
+    """Raise if a device's decomposition lost the matrix's norm. LAPACK reports its own failures."""
+    xp = namespace(matrix)
+    if xp is np:
+        return
+    limits = xp.finfo(matrix.dtype)
+    unit = xp.max(xp.abs(matrix)) + float(limits.smallest_normal)
+    norm = inner(*[matrix / unit] * 2)
+    error = xp.abs(inner(*[values / unit] * 2) - norm) / xp.maximum(norm, 1.0)
+    if vectors is not None:
+        error += xp.abs(inner(vectors, vectors) / vectors.shape[1] - 1)
+    if not float(error) <= 8 * float(limits.eps) ** 0.5:
+        raise np.linalg.LinAlgError("the device's eigensolver returned a wrong result")
 
 
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
     """Return the thin singular value decomposition, in descending order."""
     left, values, right = namespace(matrix).linalg.svd(matrix, full_matrices=False)
+    _check_spectrum(matrix, values, left)
     return left, values, right
 
 

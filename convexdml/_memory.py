@@ -4,6 +4,9 @@ from pathlib import Path
 
 import psutil
 
+from convexdml import _cuda
+from convexdml._backend import Backend
+
 # Below this size, asking the system costs more than the job.
 _ALWAYS_FITS = 2**26
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -26,11 +29,17 @@ def available_bytes() -> int:
     return max(int(min(room)), 0)
 
 
-def require_memory(n_floats: float, job: str, advice: str) -> None:
-    """Raise a MemoryError that gives the size, unless `n_floats` doubles fit."""
+def require_memory(n_floats: float, job: str, advice: str, backend: Backend | None = None) -> None:
+    """Raise a MemoryError that gives the size, unless `n_floats` doubles fit on the device."""
     needed = 8 * n_floats
-    if needed > _ALWAYS_FITS and needed > (available := available_bytes()):
+    if needed <= _ALWAYS_FITS:
+        return
+    if backend is not None and backend.is_cuda:
+        kind, available = "GPU memory", _cuda.free_bytes(backend.device)
+    else:
+        kind, available = "memory", available_bytes()
+    if needed > available:
         raise MemoryError(
-            f"{job} needs about {needed / 1e9:,.2f} GB of memory, "
+            f"{job} needs about {needed / 1e9:,.2f} GB of {kind}, "
             f"but {available / 1e9:,.2f} GB is available. {advice}"
         )

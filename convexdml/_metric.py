@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convexdml._backend import Array, Backend, Data, Floats, blocks, cast, to_dense, to_host
-from convexdml._linalg import eigh, symmetrize
+from convexdml._linalg import eigh, inner, symmetrize
 from convexdml._memory import require_memory
 from convexdml._span import Basis
 from convexdml._validation import check_data, check_number
@@ -174,17 +174,19 @@ class Metric:
         return matrix
 
     def _embedding_blocks(self, X: Data) -> Iterator[Array]:
-        """Yield blocks of columns of an E with ``E E' = X M X'``, for float64 rows on the host."""
-        coordinates = self._basis.project(X)
-        inside = coordinates * np.sqrt(self.eigenvalues)
+        """Yield blocks of columns of an E with ``E E' = X M X'``, on the float64 rows' device."""
+        backend = Backend.of(X)
+        basis = self._basis if backend.is_host else Basis(backend.upload(self.basis))
+        coordinates = basis.project(X)
+        inside = coordinates * backend.upload(np.sqrt(self.eigenvalues))
         yield inside
         if not self.rest_value:
             return
-        negligible = 1e-20 * np.vdot(inside, inside) / self.n_features
+        negligible = 1e-20 * float(inner(inside, inside)) / self.n_features
         for features in self._feature_blocks(X):
-            outside = to_dense(X[:, features]) - coordinates @ self._basis.features(features).T
+            outside = to_dense(X[:, features]) - coordinates @ basis.features(features).T
             # The training rows lie inside the span, so for them this is rounding.
-            if self.rest_value * np.vdot(outside, outside) > negligible * outside.shape[1]:
+            if self.rest_value * float(inner(outside, outside)) > negligible * outside.shape[1]:
                 yield math.sqrt(self.rest_value) * outside
 
     def _feature_blocks(self, X: Data) -> Iterator[slice]:
@@ -192,7 +194,7 @@ class Metric:
         return blocks(self.n_features, Backend().memory_block // longest)
 
     def _check_rows(self, X: Any, name: str) -> Data:
-        X = to_host(check_data(X, name))
+        X = check_data(to_host(X), name)
         if X.shape[1] != self.n_features:
             raise ValueError(
                 f"{name} has {X.shape[1]} features, but the metric has {self.n_features}."

@@ -32,6 +32,7 @@ class NeighborSearch:
 
     def __init__(self, rows: Data, relation: Relation) -> None:
         self._backend = backend = Backend.of(rows)
+        rows = backend.upload(rows)
         self._relation = relation
         self._order = np.argsort(relation.groups, kind="stable")
         self._groups = relation.groups[self._order]

@@ -1,20 +1,22 @@
 """The declaration of a problem, with its primal value, dual value and CVXPY form."""
 
+import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from convexdml._backend import Backend, Data, Floats, to_host
+from convexdml._backend import Array, Backend, Data, is_sparse, to_host
 from convexdml._cvxpy_form import cvxpy_form
 from convexdml._dual import Dual, from_dual
 from convexdml._duality import DualFunction
 from convexdml._memory import require_memory
 from convexdml._metric import Metric, NotSemidefiniteError
 from convexdml._prior import Prior, check_prior
+from convexdml._program import BoundTerm
 from convexdml._reduction import Reduction, center, is_reducible
 from convexdml._term import Term
 from convexdml._validation import check_data
@@ -91,7 +93,8 @@ class Problem:
             metric = self._check_metric(M)
         except NotSemidefiniteError:
             return math.inf
-        return self._loss(metric) + self._penalty(metric)
+        with self._backend.session():
+            return self._loss(metric) + self._penalty(metric)
 
     def dual_value(self, dual: Dual) -> float:
         """Return the lower bound on the optimum that `dual` proves, in float64.
@@ -99,8 +102,9 @@ class Problem:
         Multipliers that are not feasible are scaled down until they are, so any `Dual` of the
         right shapes gives a valid bound, of `floor` or more.
         """
-        reduction = self._reduce()
-        bound = DualFunction(reduction.program).bound(*from_dual(reduction.program, dual))
+        with self._backend.session():
+            reduction = self._reduce()
+            bound = DualFunction(reduction.program).bound(*from_dual(reduction.program, dual))
         return max(bound.value + reduction.constant, self.floor)
 
     def gap(self, objective: float, lower_bound: float) -> float:
@@ -165,9 +169,21 @@ class Problem:
     def _gap_scale(self, objective: float) -> float:
         return max(objective - self.floor, _SMALLEST_SCALE * self._loss_at_zero)
 
-    def _reduce(self, X: Data | None = None, *, reduce: bool = True) -> Reduction:
-        X = self.X if X is None else X
-        return Reduction.build(X, self.terms, self._regularizer, self._prior, reduce=reduce)
+    @cached_property
+    def _backend(self) -> Backend:
+        return Backend.of(self.X)
+
+    def _on(self, backend: Backend) -> Self:
+        """Return the same problem, to be computed on `backend`. Dense rows go there, once."""
+        moved = copy.copy(self)
+        rows = to_host(self.X) if is_sparse(self.X) else backend.upload(self.X)
+        vars(moved).update(X=center(rows, self.terms), _backend=backend)
+        return moved
+
+    def _reduce(self, *, reduce: bool = True) -> Reduction:
+        return Reduction.build(
+            self.X, self.terms, self._regularizer, self._prior, reduce=reduce, backend=self._backend
+        )
 
     def _check_metric(self, M: Any) -> Metric:
         metric = M if isinstance(M, Metric) else Metric.from_dense(M)
@@ -177,20 +193,20 @@ class Problem:
             )
         return metric
 
-    def _arguments(self, metric: Metric) -> list[Floats]:
-        """Return what each term's loss is applied to, from the declared rows."""
-        X = center(to_host(self.X), self.terms)
-        operators = [term.comparisons._operator(Backend(), X.shape[0]) for term in self.terms]
-        totals = [np.zeros(len(term.comparisons)) for term in self.terms]
-        for embedding in metric._embedding_blocks(X):
-            for operator, total in zip(operators, totals, strict=True):
-                total += operator.measure(embedding)
-        return [t.offset + t.scale * total for t, total in zip(self.terms, totals, strict=True)]
+    def _embeddings(self, metric: Metric) -> Iterator[Array]:
+        """Yield blocks of columns of an E with ``E E' = X M X'``, from the declared rows."""
+        return map(self._backend.upload, metric._embedding_blocks(center(self.X, self.terms)))
 
-    def _loss(self, metric: Metric) -> float:
+    def _loss(self, metric: Metric, terms: Sequence[Term] | None = None) -> float:
+        backend, n_rows = self._backend, self.X.shape[0]
+        bound = [BoundTerm.bind(term, backend, n_rows) for term in terms or self.terms]
+        totals = [backend.zeros(term.size) for term in bound]
+        for embedding in self._embeddings(metric):
+            for term, total in zip(bound, totals, strict=True):
+                total += term.operator.measure(embedding)
         return sum(
-            float(np.sum(term.weight * term.loss.value(arguments)))
-            for term, arguments in zip(self.terms, self._arguments(metric), strict=True)
+            term.total_loss(term.offset + term.scale * total)
+            for term, total in zip(bound, totals, strict=True)
         )
 
     def _penalty(self, metric: Metric) -> float:

@@ -165,6 +165,18 @@ class Program:
             scatter += _sandwich(self.X, term.operator.spread, abs(term.gain) * term_shares)
         return scatter
 
+    def response(self, directions: Array) -> float:
+        """Return how strongly the terms see some directions, to first order in their extent."""
+        embedding, xp = self.X @ directions, self.backend.xp
+        bound = (
+            BoundTerm.bind(term, self.backend, self.X.shape[0]) for term in self.declared_terms
+        )
+        return sum(
+            float(xp.max(xp.abs(term.operator.spread(sizes + abs(term.gain), embedding))))
+            for term in bound
+            for sizes in [self.backend.zeros(term.size)]
+        )
+
     def value(self, spectrum: Spectrum) -> float:
         """Return the objective."""
         factor = spectrum.factor()

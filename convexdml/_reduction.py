@@ -29,15 +29,24 @@ def center(X: Data, terms: Sequence[Term]) -> Data:
 
     An offset cancels in every distance, and takes the digits of the differences with it.
     """
-    X = cast(X, "float64")
-    if is_sparse(X) or not all(term.comparisons._translation_invariant for term in terms):
+    X = cast(to_host(X) if is_sparse(X) else X, "float64")
+    if not all(term.comparisons._translation_invariant for term in terms):
         return X
     xp = namespace(X)
-    low, high = xp.min(X, axis=0), xp.max(X, axis=0)
+    if is_sparse(X):
+        low, high = (np.ravel(end.toarray()) for end in (X.min(axis=0), X.max(axis=0)))
+    else:
+        low, high = xp.min(X, axis=0), xp.max(X, axis=0)
     # The copy is made only if it matters. Subtracting the midpoint zeroes a constant column.
-    if not bool(xp.any(xp.abs(high + low) > 8 * (high - low))):
+    is_offset = xp.abs(high + low) > 8 * (high - low)
+    if not bool(xp.any(is_offset)):
         return X
-    return X - (high + low) / 2
+    if not is_sparse(X):
+        return X - (high + low) / 2
+    # An offset column has no zeros, so shifting it adds no entries.
+    X = X.copy()
+    X.data -= np.where(is_offset, (high + low) / 2, 0.0)[X.indices]
+    return X
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +71,17 @@ class Reduction:
         prior: Prior | None,
         *,
         reduce: bool = True,
+        backend: Backend | None = None,
     ) -> "Reduction":
+        backend = backend or Backend.of(X)
         rows = center(X, terms)
         if prior is not None:
             rows = prior.whiten_rows(rows)
-        span = find_span(rows) if reduce and is_reducible(regularizer) else None
+        span = find_span(rows, backend) if reduce and is_reducible(regularizer) else None
         basis, rows = (span.basis, center(span.coordinates, terms)) if span else (None, rows)
-        return cls(Program.build(rows, terms, regularizer), basis, X.shape[1], prior)
+        return cls(
+            Program.build(backend.upload(rows), terms, regularizer), basis, X.shape[1], prior
+        )
 
     @property
     def constant(self) -> float:

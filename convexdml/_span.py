@@ -80,20 +80,23 @@ class Span(NamedTuple):
     coordinates: Array
 
 
-def find_span(X: Data) -> Span | None:
-    """Return the span of the rows of a float64 matrix, or None if there is nothing to gain."""
+def find_span(X: Data, backend: Backend | None = None) -> Span | None:
+    """Return the span of the rows of a float64 matrix, or None if there is nothing to gain.
+
+    Sparse rows are on the host, and so is their span, but it is decomposed on `backend`.
+    """
     n_rows, n_features = X.shape
     if n_rows < n_features:
-        return _span_of_wide(X)
+        return _span_of_wide(X, backend or Backend.of(X))
     if is_sparse(X) and n_rows * n_features > Backend.of(X).memory_block:
         # The coordinates would be larger than the data.
         return None
     return _span_of_tall(to_dense(X))
 
 
-def _span_of_wide(X: Data) -> Span:
+def _span_of_wide(X: Data, worker: Backend) -> Span:
     xp = namespace(X)
-    left, extents = _left_singular_from_gram(X) or _left_singular_from_qr(X)
+    left, extents = _left_singular_from_gram(X, worker) or _left_singular_from_qr(X)
     if extents.shape[0] == 0:
         backend = Backend.of(X)
         first_axis = xp.eye(X.shape[1], 1, dtype=xp.float64, device=backend.device)
@@ -136,10 +139,10 @@ def _span_of_badly_scaled(X: Data) -> Span:
     return Span(Basis(upload(vectors[np.argsort(by_size)])), upload(triangle.T[np.argsort(pivots)]))
 
 
-def _left_singular_from_gram(X: Data) -> tuple[Array, Array] | None:
+def _left_singular_from_gram(X: Data, worker: Backend) -> tuple[Array, Array] | None:
     """Take the quick way, or return None if the Gram matrix cannot resolve the data."""
     xp = namespace(X)
-    values, vectors = eigh(to_dense(X @ X.T))
+    values, vectors = map(Backend.of(X).upload, eigh(worker.upload(to_dense(X @ X.T))))
     largest = float(values[-1])
     n_small = count_true(values <= GRAM_RESOLUTION * largest)
     if n_small == values.shape[0]:

@@ -1,13 +1,66 @@
 """Products with a sparse matrix whose pattern is fixed and whose values change."""
 
+from abc import ABC, abstractmethod
+from typing import Any
+
 import numpy as np
 import scipy.sparse
 
+from convexdml import _cuda
 from convexdml._backend import Array, Backend, Indices
 
 
-class SparsePattern:
+class SparsePattern(ABC):
     """The matrix with ``values[sources[k]]`` at ``(rows[k], columns[k])``; repeats add up."""
+
+    @staticmethod
+    def on(
+        backend: Backend, rows: Indices, columns: Indices, sources: Indices, shape: tuple[int, int]
+    ) -> "SparsePattern":
+        kind = _HostPattern if backend.is_host else _DevicePattern
+        return kind(backend, rows, columns, sources, shape)
+
+    @abstractmethod
+    def multiply(self, values: Array, *operands: Array) -> list[Array]:
+        """Return the matrix times each of the two-dimensional `operands`."""
+
+
+class BinSums:
+    """Sums ``values[k]`` into bin ``bins[k]``. The array API has no such function."""
+
+    def __init__(self, backend: Backend, bins: Indices, n_bins: int) -> None:
+        self._backend, self._bins, self._n_bins = backend, bins, n_bins
+        if not backend.is_host:
+            members, starts = _sort_by_row(bins, n_bins)
+            self._matrix = _DeviceRows(backend, members, starts, len(bins))
+
+    def __call__(self, values: Array) -> Array:
+        if self._backend.is_host:
+            return np.bincount(self._bins, values, self._n_bins).astype(values.dtype, copy=False)
+        return self._matrix.multiply(self._backend.xp.ones_like(values), values[:, None])[:, 0]
+
+
+class _HostPattern(SparsePattern):
+    def __init__(
+        self, _: Backend, rows: Indices, columns: Indices, sources: Indices, shape: tuple[int, int]
+    ) -> None:
+        order, starts = _sort_by_row(rows, shape[0])
+        index_type = _index_type(len(rows), *shape)
+        self._shape = shape
+        self._sources = sources[order]
+        self._columns: Array = columns[order].astype(index_type)
+        self._starts: Array = starts.astype(index_type)
+
+    def multiply(self, values: Array, *operands: Array) -> list[Array]:
+        parts = (np.take(values, self._sources), self._columns.copy(), self._starts.copy())
+        matrix = scipy.sparse.csr_array(parts, shape=self._shape)
+        # Most hinges are inactive, and a stored zero costs as much as any other entry.
+        matrix.eliminate_zeros()
+        return [matrix @ operand for operand in operands]
+
+
+class _DevicePattern(SparsePattern):
+    """Adds up the repeats first, since a GPU's sparse products need distinct, sorted entries."""
 
     def __init__(
         self,
@@ -17,30 +70,55 @@ class SparsePattern:
         sources: Indices,
         shape: tuple[int, int],
     ) -> None:
-        order = np.argsort(rows, kind="stable")
-        starts = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=shape[0]))])
-        index_type = np.int32 if max(len(rows), *shape) < 2**31 else np.int64
-        self._backend = backend
-        self._shape = shape
-        self._sources = backend.upload(sources[order])
-        self._columns = backend.upload(columns[order].astype(index_type))
-        self._starts = backend.upload(starts.astype(index_type))
+        cells, places = np.unique(rows * shape[1] + columns, return_inverse=True)
+        starts = np.searchsorted(cells, shape[1] * np.arange(shape[0] + 1))
+        self._xp = backend.xp
+        self._matrix = _DeviceRows(backend, cells % shape[1], starts, shape[1])
+        self._merge = BinSums(backend, places, len(cells)) if len(cells) < len(rows) else None
+        if self._merge is None:
+            in_order = np.empty_like(sources)
+            in_order[places] = sources
+            sources = in_order
+        self._sources = backend.upload(sources)
 
     def multiply(self, values: Array, *operands: Array) -> list[Array]:
-        """Return the matrix times each of the two-dimensional `operands`."""
-        entries = self._backend.xp.take(values, self._sources)
-        if not self._backend.is_host:
-            return [self._sum_rows(entries, operand) for operand in operands]
-        pattern = (self._columns.copy(), self._starts.copy())
-        matrix = scipy.sparse.csr_array((entries, *pattern), shape=self._shape)
-        # Most hinges are inactive, and a stored zero costs as much as any other entry.
-        matrix.eliminate_zeros()
-        return [matrix @ operand for operand in operands]
+        entries = self._xp.take(values, self._sources)
+        entries = entries if self._merge is None else self._merge(entries)
+        return [self._matrix.multiply(entries, operand) for operand in operands]
 
-    def _sum_rows(self, entries: Array, operand: Array) -> Array:
-        # The array API has no sparse type and no scatter: a row is a difference of running sums.
+
+class _DeviceRows:
+    """The index arrays of a canonical CSR matrix, on a device."""
+
+    def __init__(self, backend: Backend, columns: Indices, starts: Indices, n_columns: int) -> None:
+        self._backend = backend
+        self._shape = (len(starts) - 1, n_columns)
+        index_type = _index_type(len(columns), *self._shape)
+        self._columns = backend.upload(columns.astype(index_type))
+        self._starts = backend.upload(starts.astype(index_type))
+        self._native: Any = None
+
+    def multiply(self, entries: Array, operand: Array) -> Array:
         xp = self._backend.xp
+        if self._backend.is_cuda:
+            if self._native is None:
+                self._native = _cuda.csr_matrix(entries, self._columns, self._starts, self._shape)
+            self._native.data = entries
+            return self._native @ operand
+        # The array API has no sparse type and no scatter: a row is a difference of running sums.
         products = entries[:, None] * xp.take(operand, self._columns, axis=0)
         running = xp.cumulative_sum(products, axis=0, dtype=xp.float64, include_initial=True)
         at_starts = xp.take(running, self._starts, axis=0)
         return xp.astype(at_starts[1:, :] - at_starts[:-1, :], operand.dtype)
+
+
+def _sort_by_row(rows: Indices, n_rows: int) -> tuple[Indices, Indices]:
+    """Return the stable order of the entries by row, and where each row starts in it."""
+    # Converting between sparse formats is a counting sort, several times faster than argsort.
+    parts = (np.ones(len(rows), dtype=np.int8), rows, np.arange(len(rows) + 1))
+    by_row = scipy.sparse.csc_array(parts, shape=(n_rows, len(rows))).tocsr()
+    return by_row.indices, by_row.indptr
+
+
+def _index_type(*sizes: int) -> type:
+    return np.int32 if max(sizes) < 2**31 else np.int64

@@ -9,10 +9,12 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from convexdml._backend import (
+    Backend,
     Data,
     Floats,
     Indices,
     blocks,
+    cast,
     is_on_host,
     is_sparse,
     namespace,
@@ -55,6 +57,10 @@ def check_choice(value: Any, name: str, choices: tuple[Any, ...]) -> None:
 
 def check_data(X: Any, name: str = "X") -> Data:
     """Return a finite float32 or float64 matrix, dense or CSR, copying only if it must."""
+    if is_sparse(X) and not is_on_host(X):
+        # It stays as it is, to say where the work should run.
+        check_data(to_host(X), name)
+        return X
     if not is_sparse(X) and is_on_host(X):
         X = _to_numeric_array(X, name)
     if X.ndim != 2 or 0 in X.shape:
@@ -64,11 +70,12 @@ def check_data(X: Any, name: str = "X") -> Data:
     xp = namespace(X)
     if xp.isdtype(X.dtype, "complex floating"):
         raise ValueError(f"{name} must be real, but holds complex numbers.")
-    if X.dtype not in (xp.float32, xp.float64):
-        X = X.astype(np.float64) if is_sparse(X) else xp.astype(X, xp.float64)
-    if is_sparse(X):
-        X = _to_canonical_csr(X)
-    _check_finite(X, name)
+    with Backend.of(X).session():
+        if X.dtype not in (xp.float32, xp.float64):
+            X = cast(X, "float64")
+        if is_sparse(X):
+            X = _to_canonical_csr(X)
+        _check_finite(X, name)
     return X
 
 

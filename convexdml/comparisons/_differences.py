@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convexdml._backend import Array, Backend, Data, Indices, take_rows
-from convexdml._scatter import BinSums
+from convexdml._sparse import BinSums
 from convexdml._validation import check_indices
 from convexdml.comparisons._base import Comparisons, Operator
 from convexdml.comparisons._distances import DistanceOperator

@@ -1,6 +1,7 @@
 """What the operators on listed pairs share."""
 
 from abc import abstractmethod
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -20,13 +21,18 @@ class PairOperator(Operator):
         self._backend = backend
         self._first = backend.upload(first)
         self._second = backend.upload(second)
-        edges = np.flatnonzero((first != second) | self._has_loops)
-        self._adjacency = SparsePattern(
-            backend,
-            rows=np.concatenate([first[edges], second[edges]]),
-            columns=np.concatenate([second[edges], first[edges]]),
+        self._pairs, self._n_rows = pairs, n_rows
+
+    @cached_property
+    def _adjacency(self) -> SparsePattern:
+        edges = np.flatnonzero((self._pairs[:, 0] != self._pairs[:, 1]) | self._has_loops)
+        first, second = self._pairs[edges].T
+        return SparsePattern.on(
+            self._backend,
+            rows=np.concatenate([first, second]),
+            columns=np.concatenate([second, first]),
             sources=np.tile(edges, 2),
-            shape=(n_rows, n_rows),
+            shape=(self._n_rows, self._n_rows),
         )
 
     @abstractmethod
@@ -35,8 +41,12 @@ class PairOperator(Operator):
 
     def measure(self, embedding: Array) -> Array:
         xp = self._backend.xp
-        if self._backend.is_host:
-            embedding = np.ascontiguousarray(embedding)
+        # Gathering rows is quick only where each row is contiguous.
+        embedding = (
+            xp.reshape(xp.reshape(embedding, (-1,)), embedding.shape)
+            if embedding.shape[1]
+            else embedding
+        )
         pairs_at_a_time = self._backend.cache_block // max(embedding.shape[1], 1)
         return xp.concat(
             [

@@ -156,7 +156,8 @@ class _Steps:
             self._copy_step = size / (weight * program.order)
         # At an optimum, Y points along the large entries and cancels the gradient at the others.
         gradient = program.linear + program.adjoint(slopes)
-        guess = self._regularizer._project(100 * matrix / self._copy_step - gradient, weight)
+        guess = 100 * matrix / self._copy_step - gradient if start.matrix is None else start.matrix
+        guess = self._regularizer._project(cast(guess, program.dtype), weight)
         point = _Point(
             self._rotate(matrix) / self._stretch, matrix, self._rotate(guess), arguments, slopes
         )

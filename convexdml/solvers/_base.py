@@ -52,6 +52,7 @@ class Start(NamedTuple):
     tol: float
     max_time: float | None
     rng: np.random.Generator
+    matrix: Array | None = None
 
 
 Steps: TypeAlias = Generator[Step, Feedback | None, None]

@@ -121,6 +121,7 @@ class Driver:
         return now >= _PROGRESS * then
 
     def _result(self, incumbent: Incumbent, reason: Status, cause: str) -> Result:
+        incumbent.settle()
         objective, gap = incumbent.primal.declared_value, incumbent.declared_gap
         status = "optimal" if gap <= self.tol else reason
         message = _MESSAGES[status].format(gap=gap, tol=self.tol, n_iter=self.n_iter, cause=cause)

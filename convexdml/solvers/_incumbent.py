@@ -89,6 +89,12 @@ class Incumbent:
         """Start a solver on the program whose candidates this scores."""
         return solver_steps(self.reduction.program, start)
 
+    def settle(self) -> None:
+        """Before the bound is reported, make it that of its multipliers, even if they are zero."""
+        if self.bound is self.dual_function.trivial_bound:
+            bound = self.dual_function.bound(self.bound.slopes)
+            self.bound = max(self.bound, bound, key=lambda candidate: candidate.value)
+
     def dual(self) -> Dual:
         """Return the multipliers that prove the lower bound."""
         return to_dual(self.reduction.program, self.bound)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from convexdml._backend import Indices, is_sparse
+from convexdml._backend import Array, Backend, Indices, is_sparse
 from convexdml._dual import Dual, from_dual, has_shape_of
 from convexdml._impostors import ImpostorProblem
 from convexdml._linalg import Spectrum
@@ -19,29 +19,31 @@ _FIRST_IMPOSTORS = 10
 
 
 def prepare(
-    problem: Problem, solver: Solver, metric: Metric | None, dual: Dual | None
-) -> tuple[Incumbent, tuple[Spectrum | None, Slopes | None]]:
+    problem: Problem, solver: Solver, backend: Backend, metric: Metric | None, dual: Dual | None
+) -> tuple[Incumbent, Spectrum | None, Slopes | None, Array | None]:
     """Return the incumbent, which has scored the warm start, and that start in its coordinates."""
-    listed = problem
+    if not isinstance(problem, ImpostorProblem):
+        _require_memory(problem, solver, backend)
+    listed = problem = problem._on(backend)
     if isinstance(problem, ImpostorProblem):
         dual = dual if dual is not None and problem._fits(dual) else None
         positions = _first_triplets(problem, solver, metric, dual)
         listed = problem._listed(positions)
         dual = None if dual is None else problem._listed_dual(dual, positions)
-    _require_memory(listed, solver)
+        _require_memory(listed, solver, backend)
     reduction = listed._reduce(reduce=solver._reduces(listed))
     if isinstance(problem, ImpostorProblem):
         incumbent: Incumbent = WorkingSet(problem, reduction, positions)
     else:
         incumbent = Incumbent(problem, reduction)
     if metric is None:
-        return incumbent, (None, None)
+        return incumbent, None, None, None
     program, spectrum = reduction.program, reduction.restrict(metric)
     slopes = matrix = None
     if dual is not None and has_shape_of(program, dual):
         slopes, matrix = from_dual(program, dual)
     incumbent.offer(Candidate(spectrum, slopes or program.zero_slopes(), matrix))
-    return incumbent, (spectrum, slopes)
+    return incumbent, spectrum, slopes, matrix
 
 
 def _first_triplets(
@@ -55,10 +57,12 @@ def _first_triplets(
     return np.union1d(problem._support(dual), problem._scan(metric).near)
 
 
-def _require_memory(problem: Problem, solver: Solver) -> None:
+def _require_memory(problem: Problem, solver: Solver, backend: Backend) -> None:
     n_rows, n_features = problem.X.shape
     order = problem._order
-    is_kept_sparse = is_sparse(problem.X) and problem.prior is None
+    is_kept_sparse = (
+        is_sparse(problem.X) and problem.prior is None and (backend.is_host or order < n_features)
+    )
     copies_of_data = 0 if is_kept_sparse else 2 * n_rows * n_features
     coordinates = n_rows * order if order < n_features else 0
     certificate = 8 * order**2 + 4 * problem._n_nonlinear
@@ -66,4 +70,5 @@ def _require_memory(problem: Problem, solver: Solver) -> None:
         copies_of_data + coordinates + certificate + solver._memory(problem),
         f"Solving for a matrix of order {order:,} with {problem._n_nonlinear:,} comparisons",
         "Use fewer rows, fewer comparisons or fewer features (for example by PCA).",
+        backend,
     )

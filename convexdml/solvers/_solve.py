@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
-from convexdml._backend import is_on_host
+from convexdml._backend import Backend
 from convexdml._collapse import describe_collapse
 from convexdml._problem import Problem
 from convexdml._result import Record, Result
@@ -55,7 +55,8 @@ def solve(
     max_time : float, optional
         Seconds after which no new iteration starts. The last certificate comes on top.
     device : str, default="cpu"
-        Where to compute. Rows that are already on a device stay there.
+        "cpu", "cuda" or such as "cuda:1". With the default, rows that are CuPy arrays or CuPy
+        sparse matrices are solved on their own GPU. The result holds NumPy arrays in any case.
     random_state : int or numpy.random.Generator, optional
         Seeds a stochastic solver. The others do not draw random numbers.
     warm_start : Result, Metric or array-like of shape (d, d), optional
@@ -83,8 +84,8 @@ def solve(
     """
     if not isinstance(problem, Problem):
         raise ValueError(f"problem must be a Problem, not {type(problem).__name__}.")
-    method = _choose_solver(problem, solver)
-    check_choice(device, "device", ("cpu",))
+    backend = Backend.choose(device, problem.X)
+    method = _choose_solver(problem, solver, backend)
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be callable, not {callback!r}.")
     budget = method._default_max_iter if max_iter is None else max_iter
@@ -103,24 +104,30 @@ def solve(
     if metric is not None:
         metric = problem._check_metric(metric)
 
-    incumbent, guess = prepare(problem, method, metric, dual)
-    start = Start(*guess, driver.tol, driver.time_left, rng)
-    result = driver.run(incumbent, incumbent.steps(method._steps, start))
-    is_stuck = result.status in ("stalled", "diverged") or (
-        result.status == "max_iter" and max_iter is None
-    )
-    if solver == "auto" and is_stuck and not isinstance(method, CVXPY) and _suits_cvxpy(problem):
-        # An interior-point method minds no conditioning.
-        driver.solver_name, driver.max_iter = CVXPY.name, driver.n_iter + 100
-        start = Start(None, None, driver.tol, driver.time_left, rng)
-        result = driver.run(incumbent, incumbent.steps(CVXPY()._steps, start))
-    program = incumbent.reduction.program
-    if result.metric.rank == 0 and (reason := describe_collapse(program, result.status)):
-        warnings.warn(reason, UserWarning, stacklevel=2)
+    with backend.session():
+        incumbent, spectrum, slopes, matrix = prepare(problem, method, backend, metric, dual)
+        start = Start(spectrum, slopes, driver.tol, driver.time_left, rng, matrix)
+        result = driver.run(incumbent, incumbent.steps(method._steps, start))
+        is_stuck = result.status in ("stalled", "diverged") or (
+            result.status == "max_iter" and max_iter is None
+        )
+        if (
+            solver == "auto"
+            and is_stuck
+            and not isinstance(method, CVXPY)
+            and _suits_cvxpy(problem, backend)
+        ):
+            # An interior-point method minds no conditioning.
+            driver.solver_name, driver.max_iter = CVXPY.name, driver.n_iter + 100
+            start = Start(None, None, driver.tol, driver.time_left, rng)
+            result = driver.run(incumbent, incumbent.steps(CVXPY()._steps, start))
+        program = incumbent.reduction.program
+        if result.metric.rank == 0 and (reason := describe_collapse(program, result.status)):
+            warnings.warn(reason, UserWarning, stacklevel=2)
     return result
 
 
-def _choose_solver(problem: Problem, solver: str | Solver) -> Solver:
+def _choose_solver(problem: Problem, solver: str | Solver, backend: Backend) -> Solver:
     if not isinstance(solver, Solver):
         check_choice(solver, "solver", ("auto", *_SOLVERS))
         if solver != "auto":
@@ -128,12 +135,14 @@ def _choose_solver(problem: Problem, solver: str | Solver) -> Solver:
         elif Factored().refusal(problem) is None:
             solver = Factored()
         else:
-            solver = CVXPY() if _suits_cvxpy(problem) else LinearizedADMM()
+            solver = CVXPY() if _suits_cvxpy(problem, backend) else LinearizedADMM()
+    if isinstance(solver, CVXPY) and backend.is_cuda:
+        raise ValueError("The cvxpy solver runs on the CPU only. Pass NumPy data and device='cpu'.")
     if (refusal := solver.refusal(problem)) is not None:
         raise ValueError(f"The {solver.name} solver cannot take this problem: {refusal}.")
     return solver
 
 
-def _suits_cvxpy(problem: Problem) -> bool:
+def _suits_cvxpy(problem: Problem, backend: Backend) -> bool:
     is_small = CVXPY().refusal(problem) is None
-    return is_small and is_on_host(problem.X) and find_spec("cvxpy") is not None
+    return is_small and backend.is_host and find_spec("cvxpy") is not None

@@ -74,7 +74,9 @@ class WorkingSet(Incumbent):
                     if self._has_missed_triplets(listed):
                         break
             taken += step.n_iter
-            start = start._replace(spectrum=best.spectrum, slopes=self._relist(feedback.candidate))
+            start = start._replace(
+                spectrum=best.spectrum, slopes=self._relist(feedback.candidate), matrix=best.matrix
+            )
 
     def _is_worth_a_scan(self, listed: Incumbent, n_checks: int, tol: float) -> bool:
         is_solved_enough = listed.gap <= max(0.9 * tol, 0.03 * min(self.gap, 1.0))

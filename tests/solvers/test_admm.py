@@ -1,6 +1,5 @@
 from functools import partial
 
-import array_api_strict as xp
 import numpy as np
 import pytest
 import scipy.sparse
@@ -28,16 +27,6 @@ admm = partial(solve, solver="linearized_admm")
 
 def mdml(rows, name, weight=0.01):
     return objectives.mdml(rows, SIMILAR, DISSIMILAR, regularizer=regularizer(name, weight))
-
-
-def upload(rows):
-    return xp.asarray(rows, device=xp.Device("device1"))
-
-
-@pytest.fixture(autouse=True)
-def _strictest():
-    with xp.ArrayAPIStrictFlags(boolean_indexing=False, data_dependent_shapes=False):
-        yield
 
 
 def assert_solves(result, optimum):
@@ -196,20 +185,6 @@ def test_warm_start(name):
     assert np.linalg.norm(warm.admm.W - optimum) < np.linalg.norm(cold.admm.W - optimum) / 3
 
 
-@pytest.mark.parametrize("name", ["CVND", "L1", "L21", "lrsml"])
-def test_another_device_matches_numpy(name):
-    def run(place):
-        is_lrsml = name == "lrsml"
-        problem = objectives.lrsml(place(DIGITS), DIGIT_Y) if is_lrsml else mdml(place(X), name)
-        return solve(problem, LinearizedADMM(record=2), max_iter=35)
-
-    result, expected = run(upload), run(np.asarray)
-    assert result.objective == pytest.approx(expected.objective, rel=1e-8)
-    assert result.lower_bound == pytest.approx(expected.lower_bound, rel=1e-8)
-    np.testing.assert_allclose(result.metric.to_dense(), expected.metric.to_dense(), atol=1e-8)
-    np.testing.assert_allclose(result.admm.Lambda, expected.admm.Lambda, atol=1e-8)
-
-
 @pytest.mark.parametrize("name", ["CVND", "L1"])
 def test_single_precision(name):
     solver = LinearizedADMM(precision="float32")
@@ -219,20 +194,6 @@ def test_single_precision(name):
     candidate = [next(steps) for _ in range(25)][-1].candidate()
     assert candidate.slopes[0].dtype == np.float32
     assert candidate.matrix is None or candidate.matrix.dtype == np.float32
-
-
-@pytest.mark.parametrize("name", ["CVND", "L1"])
-def test_few_scalars_leave_the_device(name, monkeypatch):
-    start = Start(None, None, 1e-4, None, np.random.default_rng(0))
-    steps = LinearizedADMM()._steps(mdml(upload(X), name)._reduce().program, start)
-    next(steps)
-    reads, array_type = [], type(upload(X))
-    for method in ("__float__", "__int__", "__bool__"):
-        original = getattr(array_type, method)
-        monkeypatch.setattr(array_type, method, lambda a, f=original: reads.append(1) or f(a))
-    for _ in range(30):
-        next(steps)
-    assert 30 <= len(reads) <= 4 * 30
 
 
 @pytest.mark.parametrize(

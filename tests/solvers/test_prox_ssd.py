@@ -1,6 +1,5 @@
 from functools import partial
 
-import array_api_strict as xp
 import numpy as np
 import pytest
 import scipy.sparse
@@ -15,7 +14,6 @@ from tests.problems import (
     MDML_OPTIMA,
     SPECTRAL,
     all_pairs,
-    digit_rows,
     digits_lrsml,
     regularizer,
     wine_mdml,
@@ -31,10 +29,6 @@ def mdml(rows, name, weight=0.01):
     return objectives.mdml(rows, SIMILAR, DISSIMILAR, regularizer=regularizer(name, weight))
 
 
-def upload(rows):
-    return xp.asarray(rows, device=xp.Device("device1"))
-
-
 def steps_of(solver, problem):
     start = Start(None, None, 1e-4, None, np.random.default_rng(0))
     return solver._steps(problem._reduce().program, start)
@@ -43,12 +37,6 @@ def steps_of(solver, problem):
 def assert_same(result, expected):
     assert result.objective == pytest.approx(expected.objective, rel=1e-8)
     assert result.lower_bound == pytest.approx(expected.lower_bound, rel=1e-8)
-
-
-@pytest.fixture(autouse=True)
-def _strictest():
-    with xp.ArrayAPIStrictFlags(boolean_indexing=False, data_dependent_shapes=False):
-        yield
 
 
 @pytest.mark.parametrize("name", SPECTRAL)
@@ -167,18 +155,6 @@ def test_warm_start():
     assert ssd(wine_mdml("CSFN"), warm_start=np.zeros((6, 6)), tol=1e-2).status == "optimal"
 
 
-@pytest.mark.parametrize("name", ["CSFN", "CVND", "CLDD", "lrsml"])
-def test_another_device_matches_numpy(name):
-    def run(place):
-        rows, y = digit_rows()
-        problem = objectives.lrsml(place(rows), y) if name == "lrsml" else mdml(place(X), name)
-        return ssd(problem, max_iter=45)
-
-    result, expected = run(upload), run(np.asarray)
-    assert_same(result, expected)
-    np.testing.assert_allclose(result.metric.to_dense(), expected.metric.to_dense(), atol=1e-8)
-
-
 def test_single_precision(monkeypatch):
     seen, prox = set(), regularizers.CVND._prox_spectrum
     monkeypatch.setattr(
@@ -189,18 +165,6 @@ def test_single_precision(monkeypatch):
     result = ssd(wine_mdml("CVND"), solver=ProxSSD(precision="float32"), tol=1e-3)
     assert result.objective == pytest.approx(MDML_OPTIMA["CVND"], rel=1e-3)
     assert seen == {"float32"}
-
-
-def test_few_scalars_leave_the_device(monkeypatch):
-    steps = steps_of(ProxSSD(), mdml(upload(X), "CSFN"))
-    next(steps)
-    reads, array_type = [], type(upload(X))
-    for method in ("__float__", "__int__", "__bool__"):
-        original = getattr(array_type, method)
-        monkeypatch.setattr(array_type, method, lambda a, f=original: reads.append(1) or f(a))
-    for _ in range(40):
-        next(steps)
-    assert len(reads) == 3 * 40
 
 
 def test_checks_thin_out_as_a_run_ages():

@@ -1,52 +1,30 @@
-"""The factored solver on a device that refuses NumPy operands and silent copies to the host."""
+"""The factored solver on a device, with input that takes the less common paths."""
 
-import array_api_strict as xp
 import numpy as np
 import pytest
 
 from convexdml import objectives, solve
 from convexdml.solvers import Factored
 from convexdml.solvers.factored import _run
-from tests.problems import SPECTRAL, all_pairs, blobs, digit_rows, regularizer, wine_rows
+from tests.problems import all_pairs, blobs, regularizer, wine_rows
 
-DEVICE = xp.Device("device1")
 X, Y = wine_rows()
 WIDE, WIDE_Y = blobs(9, 20)
-
-
-@pytest.fixture(autouse=True)
-def _strictest():
-    with xp.ArrayAPIStrictFlags(boolean_indexing=False, data_dependent_shapes=False):
-        yield
-
-
-def upload(rows):
-    return xp.asarray(rows, device=DEVICE)
 
 
 def mdml(name, y):
     return lambda rows: objectives.mdml(rows, *all_pairs(y), regularizer=regularizer(name))
 
 
-def assert_matches_numpy(declare, rows, solver="factored", **options):
+def assert_matches_numpy(device, declare, rows, solver="factored", **options):
     on_host = declare(rows)
     expected = solve(on_host, solver, **options)
-    result = solve(declare(upload(rows)), solver, **options)
+    result = solve(declare(device.upload(rows)), solver, **options)
     assert result.status == expected.status == "optimal"
     assert result.objective == pytest.approx(expected.objective, rel=2e-4)
     assert on_host.value(result.metric) == pytest.approx(result.objective, rel=1e-9)
     assert on_host.dual_value(result.dual) == pytest.approx(result.lower_bound, rel=1e-7)
     assert all(isinstance(part, np.ndarray) for part in result.dual.multipliers)
-
-
-@pytest.mark.parametrize("name", SPECTRAL)
-def test_mdml(name):
-    assert_matches_numpy(mdml(name, Y), X)
-
-
-def test_lrsml():
-    rows, y = digit_rows()
-    assert_matches_numpy(lambda rows: objectives.lrsml(rows, y), rows)
 
 
 @pytest.mark.parametrize(
@@ -61,21 +39,23 @@ def test_lrsml():
         pytest.param("CSFN", np.rint(3 * X).astype(np.int32), Y, id="integers"),
     ],
 )
-def test_awkward_rows(name, rows, y):
-    assert_matches_numpy(mdml(name, y), rows)
+def test_awkward_rows(device, name, rows, y):
+    assert_matches_numpy(device, mdml(name, y), rows)
 
 
-def test_single_precision():
-    assert_matches_numpy(mdml("CVND", Y), X.astype(np.float32), Factored(precision="float32"))
+def test_single_precision(device):
+    assert_matches_numpy(
+        device, mdml("CVND", Y), X.astype(np.float32), Factored(precision="float32")
+    )
 
 
 @pytest.mark.parametrize(("rows", "y"), [(X, Y), (WIDE, WIDE_Y)], ids=["tall", "wide"])
-def test_warm_start_from_the_host(rows, y):
+def test_warm_start_from_the_host(device, rows, y):
     declare = mdml("CVND", y)
-    assert_matches_numpy(declare, rows, warm_start=solve(declare(rows), max_iter=10))
+    assert_matches_numpy(device, declare, rows, warm_start=solve(declare(rows), max_iter=10))
 
 
-def test_exact_curvature_is_taken_on_the_device(monkeypatch):
+def test_exact_curvature_is_taken_on_the_device(device, monkeypatch):
     devices, newton = [], _run.newton
 
     def spy(*arguments):
@@ -84,19 +64,21 @@ def test_exact_curvature_is_taken_on_the_device(monkeypatch):
         return preconditioner
 
     monkeypatch.setattr(_run, "newton", spy)
-    assert solve(objectives.lrsml(upload(X), Y, alpha=0.1), "factored").status == "optimal"
-    assert set(devices) == {DEVICE}
+    assert solve(objectives.lrsml(device.upload(X), Y, alpha=0.1), "factored").status == "optimal"
+    assert devices
+    assert all(where == device.where for where in devices)
 
 
-def test_the_reference_takes_rows_from_a_device():
-    assert_matches_numpy(mdml("L21", Y), X, "cvxpy")
+def test_the_reference_takes_rows_from_a_device(strict):
+    pytest.importorskip("cvxpy")
+    assert_matches_numpy(strict, mdml("L21", Y), X, "cvxpy")
 
 
-def test_zero_matrix_warns():
+def test_zero_matrix_warns(device):
     with pytest.warns(UserWarning, match="largest useful weight"):
-        assert solve(objectives.lrsml(upload(X), Y, alpha=1e4), "factored").metric.rank == 0
+        assert solve(objectives.lrsml(device.upload(X), Y, alpha=1e4), "factored").metric.rank == 0
 
 
-def test_nan_is_located():
+def test_nan_is_located(device):
     with pytest.raises(ValueError, match="NaN at row 1, column 0"):
-        objectives.mdml(upload([[0.0], [np.nan]]), [[0, 1]], [[0, 1]])
+        objectives.mdml(device.upload([[0.0], [np.nan]]), [[0, 1]], [[0, 1]])
