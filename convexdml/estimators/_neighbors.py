@@ -9,6 +9,7 @@ from convexdml import objectives
 from convexdml._backend import Data, Floats
 from convexdml._relation import Relation
 from convexdml._triplet_sampling import draw_triplets
+from convexdml._validation import check_choice, check_count
 from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
@@ -16,6 +17,8 @@ from convexdml.estimators._fitting import LabelEstimator
 from convexdml.estimators._targets import distinct_rows, is_balanced
 
 _PAIRS_FOR_SCALE = 4096
+# A fit takes about 250 bytes for each.
+_MOST_TRIPLETS = 2_000_000
 
 
 @parameters
@@ -44,9 +47,10 @@ class LMNN(_RelationEstimator, RegularizedEstimator):
         The number of same-class neighbours that each row should have nearest.
     push_weight : float, default=0.5
         The share of the loss that goes to pushing impostors out.
-    n_impostors : int or None, default=20
-        How many of each row's nearest other-class rows can be impostors. None is all of them,
-        as in the paper, at a cost in time that grows with n^2.
+    n_impostors : int, "auto" or None, default="auto"
+        How many of each row's nearest other-class rows can be impostors. "auto" is 20, or as few
+        as 5 to stay within two million triplets. None is all of them, as in the paper, at a cost
+        in time that grows with n^2.
     $regularizer
     $labels
     $scaling
@@ -59,7 +63,7 @@ class LMNN(_RelationEstimator, RegularizedEstimator):
 
     n_neighbors: int = 3
     push_weight: float = 0.5
-    n_impostors: int | None = 20
+    n_impostors: int | str | None = "auto"
 
     _auto_weight = 1e-2
 
@@ -75,11 +79,18 @@ class LMNN(_RelationEstimator, RegularizedEstimator):
             y,
             n_neighbors=self.n_neighbors,
             push_weight=self.push_weight,
-            n_impostors=self.n_impostors,
+            n_impostors=self._count_impostors(len(y)),
             sample_weight=weights,
         )
         regularizer = self._make_regularizer(len(problem.terms[0].comparisons))
         self._solve(replace(problem, X=rows, regularizer=regularizer), scales, rng)
+
+    def _count_impostors(self, n_rows: int) -> int | None:
+        if not isinstance(self.n_impostors, str):
+            return self.n_impostors
+        check_choice(self.n_impostors, "n_impostors", ("auto",))
+        n_targets = n_rows * check_count(self.n_neighbors, "n_neighbors")
+        return min(max(_MOST_TRIPLETS // n_targets, 5), 20)
 
 
 @shared_docs
