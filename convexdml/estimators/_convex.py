@@ -77,8 +77,12 @@ class ConvexEstimator(ScalingEstimator):
         program = problem._reduce().program
         reason = describe_collapse(program, result.status)
         limit, weight = largest_useful_weight(program), program.regularizer.weight
-        advice = self._advice(limit / weight) if weight and 0 < limit < math.inf else None
-        return reason and (f"{_COLLAPSED} {advice}" if advice else reason)
+        if reason is None or not 0 < limit < math.inf:
+            return reason
+        if weight < (1 - 1e-9) * limit:
+            return f"{_COLLAPSED} It is not the optimum, but within tol of it. Lower tol."
+        advice = self._advice(limit / weight)
+        return f"{_COLLAPSED} {advice}" if advice else reason
 
     def _advice(self, factor: float) -> str | None:
         """Return the parameter's value that would multiply the problem's weight by `factor`."""
