@@ -1,0 +1,148 @@
+"""The `fit` command."""
+
+import time
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from convexdml.cli._exits import Exit
+from convexdml.cli._inputs import (
+    describe,
+    metadata_of,
+    read_options,
+    read_source_tuples,
+    with_names,
+)
+from convexdml.cli._options import Source
+from convexdml.cli._terminal import Printer, working
+from convexdml.cli.readers import Dataset, InputError, Tuples, read_table, training_dataset
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitRequest:
+    """The options of `fit` that other commands do not have."""
+
+    output: Path | None
+    method: str
+    settings: tuple[str, ...]
+    seed: int
+    device: str
+    report: Path | None
+    dry_run: bool
+    ignore: tuple[str, ...]
+    use: tuple[str, ...]
+
+
+def run_fit(source: Source, request: FitRequest, printer: Printer) -> Exit:
+    """Read, fit, save and score."""
+    if request.dry_run:
+        _read(source, request, printer)
+        return Exit.OK
+    # These load scikit-learn, which a dry run can do without.
+    from convexdml import storage
+    from convexdml._backend import Backend
+    from convexdml.cli._held_out import held_out_scores
+    from convexdml.cli._methods import make_estimator, tolerance_of
+    from convexdml.cli._outputs import check_destination
+    from convexdml.cli._scores import show_scores
+    from convexdml.cli._verify import check_report, write_page
+    from convexdml.verification import verify
+
+    if request.output is None:
+        raise InputError("Say where to save the model with -o MODEL, or add --dry-run.")
+    check_destination(request.output, source.files)
+    if request.report:
+        check_report(request.report, [*source.files, request.output])
+    estimator = make_estimator(
+        source, request.method, request.settings, request.seed, request.device
+    )
+    dataset, tuples = _read(source, request, printer)
+    Backend.choose(request.device, dataset.X)
+    rows = with_names(dataset.X, dataset.schema.features if dataset.schema.has_header else None)
+    seconds = _fit(estimator, rows, dataset, tuples)
+    # Saved first, so that nothing that follows can cost the user the fit.
+    storage.save(estimator, request.output, metadata=metadata_of(dataset, read_options(source)))
+    result = estimator.result_
+    _describe_fit(printer, estimator, seconds)
+    printer.say(f"Saved {request.output}")
+    printer.record(model=str(request.output))
+    with working("Scoring on held-out data"):
+        try:
+            scores = held_out_scores(estimator, rows, dataset.y, tuples, request.seed)
+        except (ValueError, MemoryError) as error:
+            scores = {}, str(error).rstrip(".")
+    show_scores(printer, *scores)
+    if request.report:
+        with working("Verifying"):
+            problem, tol = estimator.problem_, tolerance_of(estimator)
+            verification = None if problem is None else verify(problem, result, tol=tol)
+        write_page(printer, request.report, estimator, rows, dataset, verification)
+    is_done = result is None or result.status in ("optimal", "closed_form")
+    return Exit.OK if is_done else Exit.NOT_CONVERGED
+
+
+def _read(source: Source, request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None]:
+    with working(f"Reading {source.data}"):
+        table = read_table(source.data, read_options(source))
+        label, ignore = source.label, request.ignore
+        if source.key not in (None, "row0", "row1"):
+            ignore = (*ignore, table.find(str(source.key), "--key"))
+        if label is None and not (source.pairs or source.triplets):
+            # svmlight and .npz say themselves what the labels are.
+            usual = [name for name in table.names if name in ("label", "labels", "y")]
+            if table.matrix is not None and len(usual) == 1:
+                label = usual[0]
+            elif not request.dry_run:
+                raise InputError(
+                    "Name the classes with --label COLUMN or --label FILE, or give --pairs or "
+                    f"--triplets. {table.choices()}"
+                )
+        dataset = training_dataset(
+            table, label, ignore=ignore, use=request.use, missing=source.missing
+        )
+        tuples = read_source_tuples(source, dataset)
+    describe(printer, dataset, tuples)
+    return dataset, tuples
+
+
+def _fit(estimator: Any, rows: Any, dataset: Dataset, tuples: Tuples | None) -> float:
+    """Fit, and return the seconds that it took."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    from convexdml.cli._held_out import fit_on
+
+    started = time.perf_counter()
+    # The status is printed afterwards, and sets the exit code.
+    quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
+    with working(f"Fitting {type(estimator).__name__}"), quiet:
+        if tuples is None:
+            fit_on(estimator, rows, dataset.y)
+        else:
+            fit_on(estimator, rows, tuples.signs, tuples.indices)
+    return time.perf_counter() - started
+
+
+def _describe_fit(printer: Printer, estimator: Any, seconds: float) -> None:
+    result, method = estimator.result_, type(estimator).__name__
+    chosen = getattr(estimator, "best_params_", None)
+    n_components = len(estimator.get_feature_names_out())
+    facts = {"method": method, "chosen": chosen, "n_components": n_components, "seconds": seconds}
+    for name in ("status", "gap", "objective", "lower_bound"):
+        facts[name] = getattr(result, name, None)
+    printer.record(fit=facts)
+    printer.say(f"Fitted {method} in {seconds:.1f} s")
+    if chosen:
+        parts = [
+            f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
+            for name, value in chosen.items()
+            if value is not None
+        ]
+        printer.say(f"  Chose      {', '.join(parts)}")
+    if result is None or result.status == "closed_form":
+        printer.say("  Gap        none, since this metric is a formula and nothing was solved")
+    elif result.status == "optimal":
+        printer.say(f"  Gap        {result.gap:.1e} (optimal), objective {result.objective:.6g}")
+    else:
+        printer.say(f"  Gap        {result.gap:.1e} (NOT optimal). {result.message}")
+    printer.say(f"  Output     {n_components:,} column(s)")

@@ -1,0 +1,179 @@
+"""Opening what a command names, and telling the user what was read."""
+
+import hashlib
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from convexdml.cli._options import Source
+from convexdml.cli._terminal import Printer, working
+from convexdml.cli.readers import (
+    Dataset,
+    InputError,
+    ReadOptions,
+    Schema,
+    Tuples,
+    listing,
+    matched_dataset,
+    read_table,
+    read_tuples,
+)
+
+# The commands' part of a model's metadata, beside whatever the user keeps there.
+_METADATA_KEY = "convexdml.cli"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A fitted estimator, with what is known of the file that it was fitted on."""
+
+    estimator: Any
+    schema: Schema
+    options: ReadOptions
+    digest: str | None = None
+
+    def rows(self, X: Any) -> Any:
+        """Return X as the estimator expects it."""
+        return with_names(X, getattr(self.estimator, "feature_names_in_", None))
+
+
+def with_names(X: Any, names: Any) -> Any:
+    """Return X as a DataFrame, if there are names."""
+    if names is None:
+        return X
+    return pd.DataFrame(X.toarray() if scipy.sparse.issparse(X) else X, columns=names, copy=False)
+
+
+def read_options(source: Source) -> ReadOptions:
+    """Return what the command line says about the file's form."""
+    return ReadOptions(**{field.name: getattr(source, field.name) for field in fields(ReadOptions)})
+
+
+def metadata_of(dataset: Dataset, options: ReadOptions) -> dict[str, Any]:
+    """Return what `open_model` needs in order to read other files like this one."""
+    stored = {"schema": asdict(dataset.schema), "options": asdict(options)}
+    return {_METADATA_KEY: {**stored, "digest": digest_of(dataset.X)}}
+
+
+def digest_of(X: Any) -> str:
+    """Return a hash by which to recognise the training rows."""
+    values = np.ascontiguousarray(X.data if scipy.sparse.issparse(X) else X)
+    return hashlib.sha256(values.data).hexdigest()
+
+
+def open_model(path: Path) -> Model:
+    """Load a model that `fit` or Python saved."""
+    from convexdml import storage
+
+    estimator = storage.load(path)
+    stored = storage.read_metadata(path).get(_METADATA_KEY)
+    names = getattr(estimator, "feature_names_in_", None)
+    features = None if names is None else list(names)
+    schema = Schema(estimator.n_features_in_, features, has_header=names is not None)
+    if stored is None:
+        return Model(estimator, schema, ReadOptions())
+    try:
+        saved = Schema(**_known(Schema, stored["schema"]))
+        options = ReadOptions(**_known(ReadOptions, stored["options"]))
+    except (AttributeError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged: its record of the columns is unreadable.") from None
+    # A model that was loaded and fitted again in Python may still carry its first file's record.
+    if saved.n_features != schema.n_features or (features and saved.features != features):
+        return Model(estimator, schema, ReadOptions())
+    return Model(estimator, saved, options, stored.get("digest"))
+
+
+def read_for_model(model: Model, source: Source, *, with_labels: bool = False) -> Dataset:
+    """Read a file for a model. If detection fails, the options of the fit have a try."""
+
+    def read(options: ReadOptions) -> Dataset:
+        table = read_table(source.data, options)
+        label = source.label
+        if with_labels and label is None:
+            label = _label_of_fit(model.schema, table.has_header, table.names)
+        return matched_dataset(
+            table, model.schema, label, missing=source.missing, with_labels=with_labels
+        )
+
+    given = read_options(source)
+    stated = {name: value for name, value in asdict(given).items() if value is not None}
+    with working(f"Reading {source.data}"):
+        try:
+            return read(given)
+        except InputError as error:
+            if replace(model.options, **stated) == given:
+                raise
+            try:
+                return read(replace(model.options, **stated))
+            except InputError:
+                raise error from None
+
+
+def read_source_tuples(source: Source, dataset: Dataset) -> Tuples | None:
+    """Read the pairs or the triplets, if the command names any."""
+    path = source.pairs or source.triplets
+    if path is None:
+        return None
+    return read_tuples(path, 2 if source.pairs else 3, dataset, source.key)
+
+
+def describe(
+    printer: Printer, dataset: Dataset, tuples: Tuples | None = None, field: str = "data"
+) -> None:
+    """Say what was read, and name everything that was left out or changed."""
+    table, schema = dataset.table, dataset.schema
+    n_rows, n_features = dataset.X.shape
+    facts: dict[str, Any] = {
+        "file": str(table.path),
+        "form": table.form,
+        "rows_read": len(table.cells),
+        "rows_used": n_rows,
+        "n_features": n_features,
+        "features": schema.features,
+        "label": schema.label,
+        "set_aside": dataset.set_aside,
+        "notes": table.notes,
+    }
+    printer.say(
+        f"Read {table.path}: {', '.join(table.form)}",
+        f"  Rows       {len(table.cells):,}"
+        + (f", of which {n_rows:,} are used" if n_rows < len(table.cells) else ""),
+        f"  Features   {n_features:,}"
+        + (f": {listing(schema.features, 12)}" if schema.features else ""),
+    )
+    if dataset.y is not None:
+        classes, counts = np.unique(dataset.y, return_counts=True)
+        facts["classes"] = dict(zip(map(str, classes), counts.tolist(), strict=True))
+        shown = listing(classes.tolist())
+        printer.say(f"  Label      {schema.label!r}, with {len(classes):,} classes: {shown}")
+    if dataset.set_aside:
+        aside = ", ".join(f"{name!r} ({reason})" for name, reason in dataset.set_aside.items())
+        hint = ". --use COLUMN makes an id a feature" if "id" in dataset.set_aside.values() else ""
+        printer.say(f"  Set aside  {aside}{hint}")
+    if tuples is not None:
+        count = len(tuples.indices)
+        facts[tuples.kind] = {"file": str(tuples.path), "count": count, "key": tuples.key}
+        kind = tuples.kind.capitalize()
+        printer.say(f"  {kind:<11}{count:,} from {tuples.path}, under --key {tuples.key}")
+    printer.say(*(f"  Note       {note}" for note in table.notes))
+    printer.record(**{field: facts})
+
+
+def _known(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in stored.items() if name in cls.__dataclass_fields__}
+
+
+def _label_of_fit(schema: Schema, has_header: bool, names: list[str]) -> str:
+    label, columns = schema.label, schema.columns or []
+    if label is None or (columns and label not in columns):
+        raise InputError("The model names no label column. Give --label, --pairs or --triplets.")
+    by_place = not (has_header and schema.has_header) and len(columns) == len(names)
+    if by_place:
+        return names[columns.index(label)]
+    if not columns and label not in names:
+        raise InputError(f"The model's labels came from {label!r}. Give this file's with --label.")
+    return label

@@ -1,0 +1,64 @@
+"""From --method and --set to an estimator."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from convexdml import estimators
+from convexdml.cli._options import Source
+from convexdml.cli.readers import InputError
+
+_PAIR_METHODS = ("mdml", "itml", "ldml", "mmc", "onlinereg", "gmml", "kissme")
+_NOT_SETTABLE = {"device", "preprocessor", "random_state", "verbose", "warm_start"}
+
+
+def make_estimator(
+    source: Source, method: str, settings: Sequence[str], seed: int, device: str
+) -> Any:
+    """Return the unfitted estimator for labels, pairs or triplets."""
+    learner = _learner_class(source, method)(random_state=seed)
+    parameters = learner.get_params()
+    if "device" in parameters:
+        learner.set_params(device=device)
+    elif device != "cpu":
+        raise InputError(f"--method {method} is a formula, and runs only with --device cpu.")
+    settable = sorted(parameters.keys() - _NOT_SETTABLE)
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        name = name.strip().replace("-", "_")
+        if not equals or name not in settable:
+            raise InputError(
+                f"--set {setting!r}: give NAME=VALUE, where for {type(learner).__name__} the name "
+                f"is one of {', '.join(settable)}. --method chooses another estimator."
+            )
+        learner.set_params(**{name: _value_of(text.strip())})
+    return estimators.PairClassifier(estimator=learner) if source.pairs else learner
+
+
+def tolerance_of(estimator: Any) -> float:
+    """Return the gap that the estimator was asked to reach."""
+    learner = getattr(estimator, "estimator", None) or estimator
+    return float(getattr(learner, "tol", estimators.MDML().tol))
+
+
+def _learner_class(source: Source, method: str) -> Any:
+    if source.triplets:
+        if method != "auto":
+            raise InputError("Triplets have one method. Leave out --method.")
+        return estimators.TripletClassifier
+    if source.pairs and method not in ("auto", *_PAIR_METHODS):
+        raise InputError(f"--method {method} needs labels. Pairs take {', '.join(_PAIR_METHODS)}.")
+    if method == "auto":
+        return estimators.MDML if source.pairs else estimators.MetricLearnerCV
+    return next(getattr(estimators, name) for name in estimators.__all__ if name.lower() == method)
+
+
+def _value_of(text: str) -> Any:
+    if text.lower() in ("none", "true", "false"):
+        return json.loads(text.lower().replace("none", "null"))
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text

@@ -1,0 +1,127 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+METHODS = (
+    *("auto", "lmnn", "mdml", "lrsml", "itml", "ldml"),
+    *("mmc", "mlr", "onlinereg", "gmml", "kissme"),
+)
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_DECIMAL_NAMES = {"point": ".", "comma": ",", ".": ".", ",": ","}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """A data file, with all that the command line says about it."""
+
+    data: Path
+    label: str | None
+    missing: str | None
+    separator: str | None
+    decimal: str | None
+    encoding: str | None
+    header: int | None
+    sheet: str | None
+    pairs: Path | None = None
+    triplets: Path | None = None
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        if sum(given is not None for given in (self.label, self.pairs, self.triplets)) > 1:
+            raise click.UsageError("Give only one of --label, --pairs and --triplets.")
+        if self.key is not None and not (self.pairs or self.triplets):
+            raise click.UsageError("--key goes with --pairs or --triplets.")
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file that is read."""
+        paths = (self.data, self.pairs, self.triplets, self.label and Path(self.label))
+        return [path for path in paths if isinstance(path, Path) and path.exists()]
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def _separator(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    if value is not None:
+        value = _SEPARATOR_NAMES.get(value.lower(), value)
+        if len(value) != 1 or value in '"\r\n':
+            raise click.BadParameter("Give one character, or 'tab' or 'space'.")
+    return value
+
+
+def _decimal(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    if value is not None and value.lower() not in _DECIMAL_NAMES:
+        raise click.BadParameter("Give 'point' or 'comma'.")
+    return value and _DECIMAL_NAMES[value.lower()]
+
+
+def label_option(meaning: str) -> Callable[[_Command], _Command]:
+    """Return --label, with what it means to this command."""
+    return click.option("--label", metavar="COLUMN", help=meaning)
+
+
+tuple_options = _together(
+    click.option(
+        "--pairs",
+        type=EXISTING_FILE,
+        help="A table of two rows of DATA and 1 (similar) or -1 (dissimilar).",
+    ),
+    click.option(
+        "--triplets", type=EXISTING_FILE, help="A table of three rows of DATA: anchor, near, far."
+    ),
+    click.option(
+        "--key",
+        metavar="COLUMN",
+        help="The ids that pairs or triplets refer to; row0 or row1 counts rows from 0 or 1.",
+    ),
+)
+reading_options = _together(
+    click.option(
+        "--missing",
+        type=click.Choice(["drop", "impute"]),
+        help="Leave out rows with gaps, or fill in the training medians.",
+    ),
+    click.option(
+        "--separator",
+        metavar="CHAR",
+        callback=_separator,
+        help="A character, 'tab' or 'space'.  [default: detected]",
+    ),
+    click.option(
+        "--decimal",
+        metavar="[point|comma]",
+        callback=_decimal,
+        help="The decimal mark.  [default: detected]",
+    ),
+    click.option("--encoding", metavar="NAME", help="Such as cp1252.  [default: detected]"),
+    click.option(
+        "--header",
+        metavar="ROW",
+        type=click.IntRange(min=0),
+        help="The row of column names, or 0 for none.  [default: detected]",
+    ),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+report_option = click.option(
+    "--report",
+    type=NEW_FILE,
+    metavar="PAGE",
+    help="Also write an HTML page with pictures and the verification table.",
+)

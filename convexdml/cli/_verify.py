@@ -1,0 +1,71 @@
+"""The `verify` command, and the page that it shares with `fit`."""
+
+import json
+from collections.abc import Iterable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from convexdml import storage
+from convexdml.cli._exits import Exit
+from convexdml.cli._inputs import Model, describe, open_model, read_for_model
+from convexdml.cli._methods import tolerance_of
+from convexdml.cli._options import Source
+from convexdml.cli._outputs import check_destination
+from convexdml.cli._terminal import Printer, working
+from convexdml.cli.readers import Dataset, InputError
+from convexdml.verification import Report, verify
+
+
+def run_verify(model_path: Path, source: Source, page: Path | None, printer: Printer) -> Exit:
+    """Rebuild the model's problem from the data, and check the answer against it."""
+    if page:
+        check_report(page, [model_path, *source.files])
+    model = open_model(model_path)
+    dataset = _read(model, source, with_labels=page is not None)
+    describe(printer, dataset)
+    estimator, report = model.estimator, None
+    if estimator.result_ is None or estimator.result_.status == "closed_form":
+        printer.record(verification={"passed": False, "verdict": "no certificate"})
+        printer.say("Verdict: no certificate. This metric is a formula, and nothing was solved.")
+    else:
+        with working("Verifying"):
+            try:
+                problem = storage.restore_problem(estimator, dataset.X)
+            except ValueError as error:
+                raise InputError(f"{source.data} cannot verify {model_path}. {error}") from None
+            report = verify(problem, estimator.result_, tol=tolerance_of(estimator))
+        printer.record(verification=json.loads(report.to_json()))
+        printer.say("", str(report))
+    if page:
+        write_page(printer, page, estimator, model.rows(dataset.X), dataset, report)
+    return Exit.OK if report else Exit.NOT_VERIFIED
+
+
+def check_report(page: Path, taken: Iterable[Path]) -> None:
+    """Raise now if the page could not be written at the end."""
+    check_destination(page, taken)
+    if find_spec("matplotlib") is None:
+        raise InputError('--report needs matplotlib: pip install "convexdml[plot]"')
+
+
+def write_page(
+    printer: Printer, page: Path, estimator: Any, rows: Any, dataset: Dataset, report: Report | None
+) -> None:
+    """Write the HTML report."""
+    from convexdml.report import write_report
+
+    with working(f"Writing {page}"):
+        title = f"Metric learned from {dataset.table.path.name}"
+        write_report(page, estimator, rows, dataset.y, verification=report, title=title)
+    printer.record(report=str(page))
+    printer.say(f"Wrote {page}")
+
+
+def _read(model: Model, source: Source, *, with_labels: bool) -> Dataset:
+    if with_labels:
+        try:
+            return read_for_model(model, source, with_labels=True)
+        except InputError:
+            pass  # Labels only colour the pictures. Any other fault comes up again.
+    return read_for_model(model, source)

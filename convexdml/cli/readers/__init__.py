@@ -1,0 +1,21 @@
+"""From a user's file to numbers: a file is read as a `Table`, from which a `Dataset` is taken."""
+
+from convexdml.cli.readers._dataset import Dataset, matched_dataset, training_dataset
+from convexdml.cli.readers._formats import read_table
+from convexdml.cli.readers._schema import Schema
+from convexdml.cli.readers._table import InputError, ReadOptions, Table, listing
+from convexdml.cli.readers._tuples import Tuples, read_tuples
+
+__all__ = [
+    "Dataset",
+    "InputError",
+    "ReadOptions",
+    "Schema",
+    "Table",
+    "Tuples",
+    "listing",
+    "matched_dataset",
+    "read_table",
+    "read_tuples",
+    "training_dataset",
+]

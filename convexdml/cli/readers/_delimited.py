@@ -1,0 +1,78 @@
+"""CSV and its relatives: choosing the separator, and splitting the text into records."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from convexdml.cli.readers._header import Record, usual_width
+from convexdml.cli.readers._layout import build_table
+from convexdml.cli.readers._numbers import looks_numeric
+from convexdml.cli.readers._table import MAX_TEXT_BYTES, InputError, ReadOptions, Table
+
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?(?=[\r\n])', re.IGNORECASE)
+_SAMPLE_RECORDS = 100
+
+
+def read_delimited(path: Path, text: str, encoding: str, options: ReadOptions) -> Table:
+    """Read separated text."""
+    csv.field_size_limit(MAX_TEXT_BYTES)
+    separator = options.separator
+    if hint := _EXCEL_HINT.match(text):
+        separator, text = separator or hint[1], text[hint.end() :]
+    separator = separator or _choose_separator(path, text)
+    form = [f"text separated by {_SEPARATORS.get(separator, repr(separator))}", encoding]
+    return build_table(path, _records(path, text, separator), form, options.header, separator)
+
+
+def _records(path: Path, text: str, separator: str) -> Iterator[Record]:
+    # pandas would pad a short row without a word, and does not tell a row's line number.
+    taken: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for match in _LINE.finditer(text):
+            taken.append(match[0].replace("\t", " ").strip() if separator == " " else match[0])
+            yield taken[-1]
+
+    row = 1
+    for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=True):
+        if len(taken) > 1:
+            try:
+                list(csv.reader(taken, delimiter=separator, skipinitialspace=True, strict=True))
+            except csv.Error:
+                raise InputError(
+                    f'{path}, row {row}: a quote (") opens and is not closed. Close or remove it.'
+                ) from None
+        yield Record(row, cells)
+        row += len(taken)
+        taken.clear()
+
+
+def _choose_separator(path: Path, text: str) -> str:
+    """Return the separator that gives rows of one length, with the largest share of numbers."""
+    measures = {separator: _measure(path, text, separator) for separator in _SEPARATORS}
+    scores = {key: evenness * (numeric + 0.1) for key, (evenness, numeric) in measures.items()}
+    # Spaces also stand inside names, so they must do clearly better than a true separator.
+    if any(evenness > 0.8 for key, (evenness, _) in measures.items() if key != " "):
+        scores[" "] -= 0.25
+    return max(scores, key=scores.__getitem__)
+
+
+def _measure(path: Path, text: str, separator: str) -> tuple[float, float]:
+    """Return the share of rows that have the usual length, and the share of numbers in them."""
+    rows: list[list[str]] = []
+    try:
+        filled = (cells for _, cells in _records(path, text, separator) if "".join(cells).strip())
+        rows.extend(islice((row for row in filled if row[0][:1] != "#"), _SAMPLE_RECORDS))
+    except InputError:
+        pass  # The rows before the stray quote still tell the separator.
+    width = usual_width(rows)
+    if width < 2:
+        return 0.0, 0.0
+    rows = rows[len(rows) // 4 :]  # Titles stand at the top.
+    usual = [row for row in rows if len(row) == width]
+    cells = [cell for row in usual for cell in row[:50] if cell.strip()]
+    return len(usual) / len(rows), sum(map(looks_numeric, cells)) / max(len(cells), 1)

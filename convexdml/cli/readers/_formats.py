@@ -1,0 +1,101 @@
+"""Telling a file's format from its content, since extensions are often missing or wrong."""
+
+import bz2
+import gzip
+import lzma
+import re
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from convexdml.cli.readers import _table
+from convexdml.cli.readers._arrays import read_npy, read_npz, read_parquet
+from convexdml.cli.readers._delimited import read_delimited
+from convexdml.cli.readers._encoding import decode
+from convexdml.cli.readers._ml_formats import read_arff, read_svmlight
+from convexdml.cli.readers._table import InputError, ReadOptions, Table, check_size
+from convexdml.cli.readers._workbook import read_workbook
+
+_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh[1-9]1AY": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_ARFF = re.compile(r"^\s*@relation\s", re.IGNORECASE | re.MULTILINE)
+_SVMLIGHT = re.compile(r"[-+.,\deE]+(\s+qid:\d+)?(\s+\d+:[-+.\w]+)*\s*(#.*)?")
+_FORMATS = "Save the table as CSV, xlsx, Parquet, ARFF, svmlight, .npy or .npz."
+
+
+def read_table(path: Path, options: ReadOptions) -> Table:
+    """Read a file of any supported format."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a regular file. Save the data to a file first.")
+    try:
+        table = _read(path, options)
+    except (InputError, MemoryError, PermissionError):
+        raise
+    except Exception as error:
+        # Each library has exceptions of its own for a file that it cannot parse.
+        raise InputError(f"{path} is damaged or cut short: {error}") from error
+    if len(table.cells) == 0:
+        raise InputError(f"{path} has no rows of data.")
+    table.decimal = options.decimal or table.decimal
+    return table
+
+
+def _read(path: Path, options: ReadOptions) -> Table:
+    with path.open("rb") as file:
+        start = file.read(16)
+    if start.startswith(b"PAR1"):
+        return read_parquet(path)
+    if start.startswith(b"\x93NUMPY"):
+        return read_npy(path)
+    if start.startswith(b"PK\x03\x04"):
+        return _read_archive(path, options)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        check_size(path, path.stat().st_size, is_text=True)
+        return read_workbook(path, options)
+    text, encoding = decode(_unpacked(path, start), path, options.encoding)
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty.")
+    head = text[:1_000_000]
+    if re.match(r'\s*(\{\s*"|\[\s*[\[{]|<[?!a-zA-Z]|%PDF)', head):
+        raise InputError(f"{path} is JSON, XML, HTML or PDF, which are not read. {_FORMATS}")
+    if _ARFF.search(head):
+        return read_arff(path, text)
+    if options.separator is None and _is_svmlight(head):
+        return read_svmlight(path, text)
+    return read_delimited(path, text, encoding, options)
+
+
+def _read_archive(path: Path, options: ReadOptions) -> Table:
+    with zipfile.ZipFile(path) as archive:
+        names, size = archive.namelist(), sum(member.file_size for member in archive.infolist())
+    if all(name.endswith(".npy") for name in names):
+        check_size(path, size, is_text=False)
+        return read_npz(path)
+    if any(name.startswith("xl/") or name == "content.xml" for name in names):
+        check_size(path, size, is_text=True)
+        return read_workbook(path, options)
+    raise InputError(
+        f"{path} is a zip archive or a model, not a table. Unpack an archive first; "
+        "a model goes before the data on the command line."
+    )
+
+
+def _unpacked(path: Path, start: bytes) -> bytes:
+    check_size(path, path.stat().st_size, is_text=True)
+    for signature, open_packed in _COMPRESSIONS.items():
+        if re.match(signature, start):
+            with open_packed(path) as file:
+                content: bytes = file.read(_table.MAX_TEXT_BYTES + 1)
+            check_size(path, len(content), is_text=True)
+            return content
+    return path.read_bytes()
+
+
+def _is_svmlight(head: str) -> bool:
+    lines = [line.strip() for line in head.splitlines()]
+    lines = [line for line in lines if line and not line.startswith("#")][:3]
+    return any(":" in line for line in lines) and all(map(_SVMLIGHT.fullmatch, lines))

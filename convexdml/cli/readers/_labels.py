@@ -1,0 +1,80 @@
+"""Reading a column of classes."""
+
+import unicodedata
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from convexdml.cli.readers._numbers import MISSING_MARKS
+from convexdml.cli.readers._table import InputError, as_text, listing
+
+# Among numbers these mark a gap, but as labels they are ordinary classes.
+_MISSING_LABELS = MISSING_MARKS - {"none", "-", "--", ".", "missing"}
+# A spelling this many times rarer than a look-alike is a slip. "a" and "A" can both be classes.
+_SLIP_RATIO = 4
+
+
+def plain_text(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Return the cells as text in which 7, +7 and 7.0 are alike, as are composed accents."""
+    text = as_text(column).str.replace(r"^\+?(-?[0-9]+)(?:[.,]0+)?$", r"\1", regex=True)
+    return text.str.normalize("NFC")
+
+
+def read_labels(column: "pd.Series[Any]", notes: list[str]) -> NDArray[np.object_]:
+    """Return each row's class, with None for a missing one."""
+    text = plain_text(column).to_list()
+    counts = Counter(text)
+    missing = {label for label in counts if label.lower() in _MISSING_LABELS}
+    labels = _merge_slips({k: n for k, n in counts.most_common() if k not in missing}, notes)
+    classes: dict[str, Any] = dict(labels)
+    if all(map(_is_whole, labels.values())):
+        classes = {spelling: int(float(label)) for spelling, label in labels.items()}
+    return np.array([classes.get(label) for label in text], dtype=object)
+
+
+def check_classes(labels: NDArray[Any], name: str) -> None:
+    """Raise unless the labels give both similar and dissimilar rows."""
+    classes, counts = np.unique(labels, return_counts=True)
+    if len(classes) < 2:
+        raise InputError(
+            f"The label {name!r} has only the class {listing(classes.tolist())}. "
+            "Two or more are needed."
+        )
+    is_measurement = pd.Series(classes).astype(str).str.fullmatch(r"-?[0-9]*[.,][0-9]+").any()
+    if counts.max() == 1 or (is_measurement and 2 * (counts == 1).sum() > len(classes) > 10):
+        raise InputError(
+            f"The label {name!r} has {len(classes):,} different values in {len(labels):,} rows, "
+            "so it is an id or a measurement. Give --label a column of classes."
+        )
+
+
+def _is_whole(label: str) -> bool:
+    # numpy.savetxt writes the class 1 as 1.000000000000000000e+00, but 01 and 1e5 are names.
+    try:
+        value = float(label)
+    except ValueError:
+        return False
+    is_exact = value.is_integer() and abs(value) < 2**53
+    return is_exact and (label == str(int(value)) or "e+" in label.lower())
+
+
+def _merge_slips(counts: dict[str, int], notes: list[str]) -> dict[str, str]:
+    """Map each spelling to its class. `counts` has the commonest first."""
+    commonest: dict[str, str] = {}
+    classes, merged, apart = {}, [], []
+    for label, count in counts.items():
+        key = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+        usual = commonest.setdefault(key, label)
+        classes[label] = usual if count * _SLIP_RATIO <= counts[usual] else label
+        if classes[label] != label:
+            merged.append(f"{label} as {usual}")
+        elif usual != label:
+            apart.append(f"{label} and {usual}")
+    if merged:
+        notes.append(f"Rare spellings of a class were read as the usual one: {listing(merged)}.")
+    if apart:
+        notes.append(f"Labels that look alike were kept as separate classes: {listing(apart)}.")
+    return classes

@@ -1,0 +1,144 @@
+"""From records to a table: leaving out titles, comments and totals, and saying so."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa  # type: ignore[import-untyped]
+
+from convexdml.cli.readers._header import Record, Start, find_start, is_word
+from convexdml.cli.readers._numbers import looks_numeric
+from convexdml.cli.readers._table import InputError, Table, listing, unique_names
+
+_HEAD_RECORDS = 100
+_CELLS_AT_A_TIME = 2**20
+_TOTAL = re.compile(
+    r"(grand |sub)?(totals?|totale|sum|summe|gesamt|mean|average|итого|合計|合计)\s*:?", re.I
+)
+
+
+def build_table(
+    path: Path,
+    records: Iterable[Record],
+    form: list[str],
+    header_row: int | None,
+    separator: str | None = None,
+) -> Table:
+    """Return the table that the records hold, with every cell as text."""
+    filled = (record for record in records if any(map(str.strip, record.cells)))
+    head = list(islice(filled, _HEAD_RECORDS + (header_row or 0)))
+    if not head:
+        raise InputError(f"{path} is empty.")
+    if header_row and all(row != header_row for row, _ in head):
+        raise InputError(f"--header {header_row}: that row of {path} is empty or past the end.")
+    start = find_start(head, header_row)
+    names = [""] * start.width if start.header is None else start.header.cells
+    if len(names) < start.width and separator in (None, ",", ";", "\t", "|"):
+        last_used = max(_used_width(cells) for row, cells in head if row >= start.first_row)
+        names = names + [""] * (start.width - len(names)) * (last_used <= len(names))
+    if len(names) < start.width or _used_width(names) > start.width:
+        assert start.header is not None
+        raise InputError(
+            f"{path}, row {start.header.row}: there are {len(names)} names, but the rows below "
+            f"have {start.width} cells. Quote any name or number that holds the separator, or "
+            "give --separator, or --header ROW (0 for none)."
+        )
+    left_out: list[Record] = []
+    rows, columns = _to_columns(_body(path, chain(head, filled), start, separator, left_out))
+    kept = {
+        name: pd.arrays.ArrowStringArray(column)
+        for name, given, column in zip(unique_names(names), names, columns, strict=False)
+        if given.strip() or any(cell.as_py().strip() for cell in column.unique()[:3])
+    }
+    cells = pd.DataFrame(kept, index=rows)
+    if len(cells) > 2 and _ends_with_total(cells):
+        left_out.append(Record(rows[-1], list(cells.iloc[-1])))
+        cells = cells.iloc[:-1]
+    form = [*form, f"names in row {start.header.row}" if start.header else "no header"]
+    table = Table(path, form, cells, has_header=start.header is not None, separator=separator)
+    if left_out:
+        shown = [f"{row}: {' '.join(' '.join(cells).split())[:30]}" for row, cells in left_out]
+        table.notes.append(f"Rows that are not data were left out: {listing(shown, 5)}.")
+    return table
+
+
+def _used_width(cells: list[str]) -> int:
+    return max((j for j, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def _body(
+    path: Path,
+    records: Iterator[Record],
+    start: Start,
+    separator: str | None,
+    left_out: list[Record],
+) -> Iterator[Record]:
+    """Yield the rows of data at one width, and put the others in `left_out`."""
+    width, header = start.width, start.header
+    remarks: list[Record] = []
+    for record in records:
+        row, cells = record
+        if header and row == header.row:
+            continue
+        is_comment = len(cells) != width and cells[0].lstrip().startswith(("#", "```"))
+        if row < start.first_row or is_comment or (header and cells == header.cells):
+            left_out.append(record)
+        elif width > 2 and _is_remark(cells, width):
+            # Only at the end is it a footnote. Before more data, it is a broken row.
+            remarks.append(record)
+        else:
+            for broken in (*remarks, record):
+                yield _fit_width(path, broken, width, separator)
+            remarks.clear()
+    left_out += remarks
+
+
+def _is_remark(cells: list[str], width: int) -> bool:
+    if len(cells) == width:
+        return not any(cells[1:]) and " " in cells[0].strip() and is_word(cells[0])
+    return is_word(cells[0]) and (cells[0].endswith(":") or not any(map(looks_numeric, cells)))
+
+
+def _fit_width(path: Path, record: Record, width: int, separator: str | None) -> Record:
+    row, cells = record
+    if len(cells) == width:
+        return record
+    filled = [cell for cell in cells if cell.strip()]
+    # People double a tab to line columns up.
+    if separator == "\t" and len(filled) == width:
+        return Record(row, filled)
+    if len(cells) > width >= _used_width(cells):
+        return Record(row, cells[:width])
+    raise InputError(
+        f"{path}, row {row}: there are {len(cells)} cells, but most rows have {width}. Complete or "
+        "remove the row, and quote any text that holds the separator. "
+        f"If that is not {separator!r}, give --separator."
+    )
+
+
+def _to_columns(records: Iterator[Record]) -> tuple[list[int], list[pa.Array]]:
+    """Pack the cells as they come, since Python's strings take several times the room."""
+    rows: list[int] = []
+    pending: list[str] = []
+    chunks = []
+    for row, cells in records:
+        rows.append(row)
+        pending += cells
+        if len(pending) > _CELLS_AT_A_TIME:
+            chunks.append(pa.array(pending, pa.large_string()))
+            pending.clear()
+    flat = pa.concat_arrays([*chunks, pa.array(pending, pa.large_string())])
+    chunks.clear()
+    width = len(flat) // max(len(rows), 1)
+    return rows, [flat.take(np.arange(j, len(flat), width)) for j in range(width)]
+
+
+def _ends_with_total(cells: pd.DataFrame) -> bool:
+    for name, cell in cells.iloc[-1].items():
+        if cell.strip():
+            # A word that is also in an earlier row is a value of its column.
+            return bool(_TOTAL.fullmatch(cell.strip())) and (cells[name] == cell).sum() == 1
+    return False

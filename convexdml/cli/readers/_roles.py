@@ -1,0 +1,53 @@
+"""Telling features from the columns that only name or describe a row."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from convexdml.cli.readers._numbers import Numbers
+from convexdml.cli.readers._table import Table, as_text
+
+_ID_WORDS = {"id", "uid", "uuid", "guid", "rowid", "userid", "zip", "zipcode", "postcode"}
+# These also name measurements, as in "atomic number", so the values must bear them out.
+_WEAK_ID_WORDS = {"index", "idx", "no", "nr", "num", "number", "code", "key", "row", "unnamed"}
+# Among fewer rows, distinct whole numbers are no sign of anything.
+_ENOUGH_ROWS = 8
+
+
+def reason_to_set_aside(table: Table, name: str, numbers: Numbers, *, leads: bool) -> str | None:
+    """Return why a column is no feature, or None. `leads` marks the first beside the label."""
+    if numbers.is_text:
+        return "text"
+    values = numbers.values[np.isfinite(numbers.values)]
+    if len(values) == 0:
+        return "empty"
+    if (values != np.round(values)).any() or values.min() < 0:
+        return None
+    return "id" if _is_id(table, name, values, leads=leads) else None
+
+
+def _is_id(table: Table, name: str, values: NDArray[np.float64], *, leads: bool) -> bool:
+    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    ends = {*words[:1], *words[-1:]}
+    if ends & _ID_WORDS:
+        return True
+    n_distinct = len(np.unique(values))
+    if n_distinct < _ENOUGH_ROWS:
+        return False
+    column = table.cells[name]
+    if column.dtype.kind not in "biuf":
+        cells = as_text(column.iloc[:1000])
+        if cells.str.fullmatch("0[0-9]{2,}").any():
+            return True
+    if n_distinct < 0.9 * len(values):
+        return False
+    is_counter = n_distinct == len(values) == np.ptp(values) + 1
+    is_weakly_named = name == "#" or words[:1] == ["unnamed"] or {*words[-1:]} & _WEAK_ID_WORDS
+    if is_counter or is_weakly_named:
+        return True
+    if table.has_header:
+        # pandas and R write their row numbers first, under no name.
+        return leads and name == "1"
+    is_rising = bool((np.diff(values) > 0).all())
+    return bool((leads and (is_rising or values.min() >= 1000)) or values.min() >= 10**6)

@@ -1,0 +1,33 @@
+"""What a model remembers of its training file, in order to read other files alike."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The roles of a file's columns. Its fields are plain JSON.
+
+    Attributes
+    ----------
+    features : list of str or None
+        The features' columns, in the model's order. None for a bare matrix.
+    columns : list of str or None
+        All columns of the file, by which to place those of a file that has no header.
+    has_header : bool
+        Whether the names are the file's own, rather than numbers.
+    missing : {"drop", "impute", None}
+        What was done about gaps.
+    medians : list of float or None
+        What fills a gap in each feature.
+    first_index : int or None
+        The index that svmlight files give to the first feature.
+    """
+
+    n_features: int
+    features: list[str] | None = None
+    columns: list[str] | None = None
+    has_header: bool = False
+    label: str | None = None
+    missing: str | None = None
+    medians: list[float] | None = None
+    first_index: int | None = None

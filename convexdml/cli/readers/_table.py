@@ -1,0 +1,127 @@
+"""What every reader returns, and the options and limits that they share."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Final
+
+import pandas as pd
+
+TEXT: Final = "string[pyarrow]"
+MAX_TEXT_BYTES = 500 * 10**6
+MAX_ARRAY_BYTES = 4000 * 10**6
+
+
+class InputError(ValueError):
+    """A file cannot be used as it stands. The message says why, and what to do."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user says about a file. Whatever is None is detected."""
+
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: int | None = None
+    sheet: str | None = None
+
+
+@dataclass
+class Table:
+    """A file's columns, before any is given a role.
+
+    The index of `cells` is the row number that an editor or a spreadsheet shows. A format that
+    sets the features apart has them in `matrix`, and the rest in `cells`.
+    """
+
+    path: Path
+    form: list[str]
+    cells: pd.DataFrame
+    has_header: bool = True
+    matrix: Any = None
+    separator: str | None = None
+    decimal: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns. One that has none is called by its number, from 1."""
+        return list(self.cells.columns)
+
+    def named(self, name: str) -> str | None:
+        """Return the column of this name, or the only one that differs in case and spacing."""
+        if name in self.cells.columns:
+            return name
+        matches = self._names_by_key.get(name_key(name), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def find(self, wanted: str, option: str) -> str:
+        """Return the column that a name, a number from 1, "first" or "last" stands for."""
+        names = self.names
+        if (name := self.named(wanted)) is not None:
+            return name
+        place = {"first": "1", "last": str(len(names))}.get(wanted.lower(), wanted)
+        if place.isdecimal() and 1 <= int(place) <= len(names):
+            return names[int(place) - 1]
+        raise InputError(f"{option} {wanted!r} is not a column of {self.path}. {self.choices()}")
+
+    def choices(self) -> str:
+        """Return a sentence on the ways to name a column."""
+        if not self.names:
+            return "It holds only a matrix."
+        if self.has_header:
+            return f"The columns are {listing(self.names, 20)}."
+        return (
+            f"It has no header, so give a number from 1 to {len(self.names)}, 'first' or 'last'. "
+            f"If row {self.cells.index[0]} holds the names, add --header {self.cells.index[0]}."
+        )
+
+    @cached_property
+    def _names_by_key(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for name in self.names:
+            groups.setdefault(name_key(name), []).append(name)
+        return groups
+
+
+def name_key(name: str) -> str:
+    """Return what is left of a name without its letter case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def unique_names(names: Iterable[object]) -> list[str]:
+    """Return tidy names, with a number for each that is empty or repeats an earlier one."""
+    unique: dict[str, None] = {}
+    for place, given in enumerate(names, 1):
+        name = unicodedata.normalize("NFC", " ".join(str(given).split())) or str(place)
+        while name in unique:
+            name = f"{name} ({place})"
+        unique[name] = None
+    return list(unique)
+
+
+def as_text(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Return the cells as stripped text, in which a missing one is empty."""
+    return column.astype(TEXT).fillna("").str.strip()
+
+
+def listing(items: Sequence[object], limit: int = 8) -> str:
+    """Return the first few items, and how many follow."""
+    shown = ", ".join(map(repr, items[:limit]))
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def check_size(path: Path, n_bytes: int, *, is_text: bool) -> None:
+    """Refuse a file that unpacks to more than the limit for its kind."""
+    limit = MAX_TEXT_BYTES if is_text else MAX_ARRAY_BYTES
+    if n_bytes > limit:
+        kind = "text and spreadsheets" if is_text else "Parquet and NumPy files"
+        other = "save it as Parquet or .npz" if is_text else "fit from Python"
+        raise InputError(
+            f"{path} holds more than {limit / 1e6:,.0f} MB, the limit for {kind}. "
+            f"Take a sample of the rows, or {other}."
+        )

@@ -1,0 +1,112 @@
+"""Pairs and triplets from a second file, whose cells refer to the rows of the first."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from convexdml.cli.readers._dataset import Dataset
+from convexdml.cli.readers._formats import read_table
+from convexdml.cli.readers._labels import plain_text
+from convexdml.cli.readers._table import InputError, ReadOptions, Table, listing
+
+_SIGNS = {
+    **dict.fromkeys(("1", "true", "yes", "similar", "same"), 1),
+    **dict.fromkeys(("-1", "0", "false", "no", "dissimilar", "different"), -1),
+}
+_COUNTINGS = {"row0": 0, "row1": 1}
+
+
+@dataclass(frozen=True)
+class Tuples:
+    """Indices into a dataset's rows. Pairs have `signs`: +1 for similar and -1 for dissimilar."""
+
+    path: Path
+    indices: NDArray[np.intp]
+    signs: NDArray[np.int64] | None
+    key: str
+
+    @property
+    def kind(self) -> str:
+        """Either "pairs" or "triplets"."""
+        return "triplets" if self.signs is None else "pairs"
+
+
+def read_tuples(path: Path, size: int, dataset: Dataset, key: str | None) -> Tuples:
+    """Read pairs (a, b, similar) if `size` is 2, or triplets (anchor, near, far) if it is 3."""
+    cells = _read_cells(path, size, dataset)
+    references = cells.iloc[:, :size]
+    key = _choose_key(path, references, dataset) if key is None else key
+    if key not in _COUNTINGS:
+        key = dataset.table.find(key, "--key")
+    keys = _keys(dataset.table, key)
+    if not keys.is_unique:
+        raise InputError(
+            f"--key {key!r} does not tell the rows of {dataset.table.path} apart: "
+            f"{keys[keys.duplicated()][0]!r} is in several."
+        )
+    places = keys.get_indexer(pd.Index(references.to_numpy().ravel())).reshape(-1, size)
+    _refuse(path, references, places < 0, f"is no row of {dataset.table.path} under --key {key}")
+    signs = None
+    if size == 2:
+        signs = np.array([_SIGNS.get(cell.lower(), 0) for cell in cells.iloc[:, 2]])
+        fault = "must be 1 for a similar pair, and -1 or 0 for a dissimilar one"
+        _refuse(path, cells.iloc[:, 2:], signs[:, None] == 0, fault)
+    indices = pd.Index(dataset.positions).get_indexer(pd.Index(places.ravel())).reshape(-1, size)
+    kept = (indices >= 0).all(axis=1)
+    if not kept.any():
+        raise InputError(f"Every row of {path} refers to a row that has a gap.")
+    if not kept.all():
+        dataset.table.notes.append(f"{(~kept).sum():,} row(s) of {path} were left out with them.")
+    return Tuples(path, indices[kept], None if signs is None else signs[kept], key)
+
+
+def _read_cells(path: Path, size: int, dataset: Dataset) -> pd.DataFrame:
+    table = read_table(path, ReadOptions(header=0))
+    cells = table.cells.apply(plain_text)
+    if cells.shape[1] != 3:
+        layout = "two rows and 1 or -1" if size == 2 else "an anchor, a near row and a far row"
+        raise InputError(f"{path} has {cells.shape[1]} column(s), but needs three: {layout}.")
+    # Ids can be words, so the first row is a header only if none of it refers to a row.
+    first = cells.iloc[0]
+    known = any(_keys(dataset.table, key).isin(first).any() for key in dataset.set_aside)
+    is_header = not table.has_header and not known and not first.str.fullmatch("-?[0-9]+").any()
+    if is_header and len(cells) == 1:
+        raise InputError(f"{path} has no rows of data.")
+    return cells.iloc[1:] if is_header else cells
+
+
+def _keys(table: Table, key: str) -> "pd.Index[Any]":
+    if key in _COUNTINGS:
+        return pd.Index((np.arange(len(table.cells)) + _COUNTINGS[key]).astype(str))
+    return pd.Index(plain_text(table.cells[key]))
+
+
+def _choose_key(path: Path, references: pd.DataFrame, dataset: Dataset) -> str:
+    """Return the column, or else the way of counting, under which every reference is a row."""
+    wanted = pd.Index(references.to_numpy().ravel()).unique()
+    columns = [key for key in dataset.set_aside if _keys(dataset.table, key).is_unique]
+    found = {key: _keys(dataset.table, key).get_indexer(wanted) for key in (*columns, *_COUNTINGS)}
+    complete = [key for key, places in found.items() if (places >= 0).all()]
+    if not complete:
+        # Under the nearest miss, the error names the cell that is wrong.
+        return max(found, key=lambda key: (found[key] >= 0).sum())
+    complete = [key for key in complete if key in columns] or complete
+    if any((found[key] != found[complete[0]]).any() for key in complete):
+        raise InputError(
+            f"The cells of {path} can refer to rows in several ways: {listing(complete)}. Give "
+            "--key COLUMN for ids, --key row0 if the first row of data is 0, or --key row1."
+        )
+    return complete[0]
+
+
+def _refuse(path: Path, cells: pd.DataFrame, is_wrong: NDArray[np.bool_], fault: str) -> None:
+    if is_wrong.any():
+        row, column = np.argwhere(is_wrong)[0]
+        raise InputError(
+            f"{path}, row {cells.index[row]}, column {cells.columns[column]!r}: "
+            f"{cells.iloc[row, column]!r} {fault}."
+        )
