@@ -33,31 +33,34 @@ class Writer:
     """Collects arrays, and writes them with the document."""
 
     def __init__(self) -> None:
-        self._arrays: dict[int, tuple[str, NDArray[Any]]] = {}
+        self._arrays: dict[str, NDArray[Any]] = {}
 
-    def add(self, array: NDArray[Any]) -> str:
-        """Return the name that `array` will have. One that is added twice is stored once."""
-        return self._arrays.setdefault(id(array), (f"arrays/{len(self._arrays)}", array))[0]
+    def add(self, array: NDArray[Any]) -> dict[str, str]:
+        """Return the names of the members that will hold `array`, as `Reader.array` takes them."""
+        names = {}
+        for role, part in _split(array).items():
+            names[role] = f"arrays/{len(self._arrays)}.npy"
+            self._arrays[names[role]] = part
+        return names
 
     def write(self, path: FilePath, content: dict[str, Any]) -> None:
         document = {"format": FORMAT, "written_by": version("convexdml"), **content}
         text = json.dumps(document, indent=1, allow_nan=False)
         with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
             archive.writestr(_entry(_DOCUMENT, deflate=True), text)
-            for name, array in self._arrays.values():
-                for suffix, part in _split(array).items():
-                    entry = _entry(name + suffix, deflate=_is_worth_deflating(part))
-                    with archive.open(entry, "w", force_zip64=part.nbytes > 2**30) as member:
-                        np.lib.format.write_array(member, part, version=(1, 0), allow_pickle=False)
+            for name, array in self._arrays.items():
+                entry = _entry(name, deflate=_is_worth_deflating(array))
+                with archive.open(entry, "w", force_zip64=array.nbytes > 2**30) as member:
+                    np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
 
 
 class Reader:
     """Reads members, trusting no size that the file declares."""
 
     def __init__(self, archive: zipfile.ZipFile, file_size: int) -> None:
-        self._archive, self._names = archive, set(archive.namelist())
-        self._arrays: dict[str, NDArray[Any]] = {}
-        if _DOCUMENT not in self._names:
+        self._archive = archive
+        self._arrays: dict[tuple[str, str | None], NDArray[Any]] = {}
+        if _DOCUMENT not in archive.namelist():
             raise UnreadableError(f"is not a convexdml model: it is a zip without {_DOCUMENT}.")
         if sum(entry.file_size for entry in archive.infolist()) > _MAX_DEFLATE_RATIO * file_size:
             raise ValueError("it declares more data than it can hold")
@@ -71,20 +74,24 @@ class Reader:
                 "Upgrade convexdml."
             )
 
-    def array(self, name: str) -> NDArray[Any]:
-        if name not in self._arrays:
-            array = self._read_array(f"{name}.npy")
-            if f"{name}.values.npy" in self._names:
-                values = self._read_array(f"{name}.values.npy")
-                if values.ndim != 1 or values.itemsize != 8 or array.dtype.kind != "u":
-                    raise ValueError(f"{name} is not a table of numbers with codes")
-                _require_bytes(8 * array.size)
-                array = values[array]
-            self._arrays[name] = array
-        return self._arrays[name]
+    def array(self, data: str, codes: str | None = None) -> NDArray[Any]:
+        """Return the member `data`, or its entries at the positions in the member `codes`."""
+        if (data, codes) not in self._arrays:
+            array = self._read_array(data)
+            if codes is not None:
+                positions = self._read_array(codes)
+                if array.ndim != 1 or array.itemsize != 8 or positions.dtype.kind != "u":
+                    raise ValueError(f"{data} and {codes} are not numbers and their codes")
+                _require_bytes(8 * positions.size)
+                array = array[positions]
+            self._arrays[data, codes] = array
+        return self._arrays[data, codes]
 
     def _read(self, name: str) -> bytes:
-        entry = self._archive.getinfo(name)
+        try:
+            entry = self._archive.getinfo(name)
+        except KeyError:
+            raise KeyError(name) from None
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError(f"{name} has an unknown compression")
         _require_bytes(2 * entry.file_size)
@@ -154,8 +161,8 @@ def _split(array: NDArray[Any]) -> dict[str, NDArray[Any]]:
         values = ordered[np.append(True, ordered[1:] != ordered[:-1])]
         if len(values) <= array.size // 4:
             codes = np.searchsorted(values, bits).astype(np.min_scalar_type(len(values) - 1))
-            return {".npy": codes, ".values.npy": values.view(array.dtype)}
-    return {".npy": array}
+            return {"data": values.view(array.dtype), "codes": codes}
+    return {"data": array}
 
 
 def _is_worth_deflating(array: NDArray[Any]) -> bool:

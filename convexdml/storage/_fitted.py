@@ -61,9 +61,7 @@ def take_apart(estimator: MetricEstimator) -> dict[str, Any]:
     }
 
 
-def assemble(
-    estimator: MetricEstimator, attributes: dict[str, Any], private: dict[str, Any]
-) -> MetricEstimator:
+def assemble(estimator: Any, attributes: dict[str, Any], private: dict[str, Any]) -> Any:
     """Make `estimator` the fitted one that these parts came from."""
     if not all(map(_is_public_attribute, attributes)):
         raise ValueError("a fitted attribute has an invalid name")

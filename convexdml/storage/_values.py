@@ -61,10 +61,10 @@ class Encoder:
     def _encode_numpy(self, value: Any, place: str) -> Any:
         if isinstance(value, np.generic):
             if value.dtype.kind in "mM" or isinstance(value.item(), np.generic):
-                return {"type": "scalar", "name": self._writer.add(np.asarray(value))}
+                return {"type": "scalar", **self._writer.add(np.asarray(value))}
             return self.encode(value.item(), place)
         if value.dtype.kind in PLAIN_KINDS:
-            return {"type": "array", "name": self._writer.add(value)}
+            return {"type": "array", **self._writer.add(value)}
         items = self.encode(value.ravel().tolist(), place)
         return {"type": "objects", "shape": list(value.shape), "items": items}
 
@@ -98,9 +98,9 @@ class Decoder:
             case "dict":
                 return dict(self.decode(node["items"]))
             case "array":
-                return self._reader.array(node["name"])
+                return self._reader.array(**fields)
             case "scalar":
-                return self._reader.array(node["name"])[()]
+                return self._reader.array(**fields)[()]
             case "objects":
                 return np.fromiter(self.decode(node["items"]), object).reshape(node["shape"])
             case "estimator":
