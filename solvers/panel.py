@@ -1,0 +1,146 @@
+"""Does the learned metric help? ``python -m solvers.panel --data FOLDER``.
+
+Eleven data sets are prepared by one rule, and every method runs at its defaults. Test rows query
+the training rows, for 3-NN accuracy and mean average precision.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.datasets import load_digits, load_wine
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import StandardScaler
+
+from convexdml.estimators import MetricLearnerCV
+from convexdml.evaluation import knn_accuracy, mean_average_precision
+from solvers.datasets import Split, _read_npz
+from solvers.measure import timed
+from solvers.peers import PEERS, Peer, PeerError
+
+_BUNDLED = {"wine": load_wine, "digits": load_digits}
+_FILES = ("letter", "isolet1", "usps", "orl", "har", "scene15", "yale", "tox171", "cub10_googlenet")
+SETS = (*_BUNDLED, *_FILES)
+
+_STANDARDIZED = ("wine", "scene15", "tox171")
+_MOST_TRAINING_ROWS = 1500
+_MOST_TEST_ROWS = 2000
+_MOST_FEATURES = 100
+
+
+class Fit(NamedTuple):
+    """A fitted map, the seconds that it took, and what the method chose."""
+
+    transform: Callable[[Any], Any]
+    seconds: float
+    choice: str = ""
+
+
+def prepare(name: str, folder: Path) -> Split:
+    """Split, thin, standardise and project one set, fitting on its training rows only."""
+    X, y, is_test = _read(name, folder)
+    if is_test is None:
+        train, test = train_test_split(np.arange(len(y)), test_size=0.5, stratify=y, random_state=0)
+    else:
+        train, test = np.flatnonzero(~is_test), np.flatnonzero(is_test)
+    rng = np.random.default_rng(0)
+    train = rng.permutation(train)[:_MOST_TRAINING_ROWS]
+    test = rng.permutation(test)[:_MOST_TEST_ROWS]
+    steps = [StandardScaler()] if name in _STANDARDIZED else []
+    if X.shape[1] > _MOST_FEATURES:
+        steps.append(PCA(min(_MOST_FEATURES, len(train) // 2), svd_solver="full"))
+    train_rows, test_rows = X[train].astype(np.float64), X[test].astype(np.float64)
+    for step in steps:
+        train_rows, test_rows = step.fit_transform(train_rows), step.transform(test_rows)
+    return Split(train_rows, y[train], test_rows, y[test])
+
+
+def _read(name: str, folder: Path) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.bool_] | None]:
+    if name in _BUNDLED:
+        X, y = _BUNDLED[name](return_X_y=True)
+        return X, y, None
+    path = folder / f"{name}.npz"
+    arrays = _read_npz(path, "X", "y")
+    with np.load(path) as archive:
+        is_test = archive["is_test"].astype(bool) if "is_test" in archive else None
+    return arrays["X"], arrays["y"], is_test
+
+
+def _euclidean(split: Split) -> Fit:
+    return Fit(lambda rows: rows, 0.0)
+
+
+def _lda(split: Split) -> Fit:
+    model = LinearDiscriminantAnalysis(solver="eigen", shrinkage="auto")
+    seconds, _ = timed(lambda: model.fit(split.train, split.train_labels))
+    return Fit(model.transform, seconds)
+
+
+def _cross_validated(scoring: str, split: Split) -> Fit:
+    model = MetricLearnerCV(scoring=scoring, random_state=0)
+    seconds, _ = timed(lambda: model.fit(split.train, split.train_labels))
+    return Fit(model.transform, seconds, ", ".join(map(str, model.best_params_.values())))
+
+
+def _peer(peer: Peer, split: Split) -> Fit:
+    components, seconds = peer.fit(split.train, split.train_labels)
+    return Fit(lambda rows: rows @ components.T, seconds)
+
+
+METHODS: dict[str, Callable[[Split], Fit]] = {
+    "euclidean": _euclidean,
+    "lda": _lda,
+    "cv-knn": partial(_cross_validated, "knn"),
+    "cv-map": partial(_cross_validated, "map"),
+    **{name: partial(_peer, peer) for name, peer in PEERS.items()},
+}
+
+
+def _score(split: Split, fit: Fit) -> tuple[float, float, float]:
+    queries = fit.transform(split.test), split.test_labels
+    gallery = fit.transform(split.train), split.train_labels
+    return knn_accuracy(*queries, *gallery), mean_average_precision(*queries, *gallery), fit.seconds
+
+
+def _print_row(name: str, method: str, figures: tuple[float, ...], note: str) -> None:
+    accuracy, precision, seconds = figures
+    click.echo(f"{name:<16} {method:<18} {accuracy:.4f}  {precision:.4f}  {seconds:7.1f}  {note}")
+
+
+@click.command()
+@click.option("--data", type=click.Path(path_type=Path), default=".", help="The data folder.")
+@click.option("--set", "names", type=click.Choice(SETS), multiple=True, help="Default: all.")
+@click.option(
+    "--method",
+    "methods",
+    type=click.Choice(list(METHODS)),
+    multiple=True,
+    help="Default: all. A peer is installed on first use.",
+)
+def main(data: Path, names: tuple[str, ...], methods: tuple[str, ...]) -> None:
+    """Print each method's 3-NN accuracy, mAP and seconds on each set, and over all sets."""
+    table: dict[str, list[tuple[float, float, float]]] = {name: [] for name in methods or METHODS}
+    try:
+        splits = {name: prepare(name, data) for name in names or SETS}
+        click.echo(f"{'set':<16} {'method':<18} 3-NN    mAP     seconds")
+        for name, split in splits.items():
+            for method, rows in table.items():
+                fit = METHODS[method](split)
+                rows.append(_score(split, fit))
+                _print_row(name, method, rows[-1], fit.choice)
+    except (OSError, ValueError, PeerError) as error:
+        raise click.ClickException(str(error)) from error
+    for method, rows in table.items():
+        accuracy, precision, seconds = np.transpose(rows)
+        summary = accuracy.mean(), precision.mean(), seconds.sum()
+        _print_row("all", method, summary, "mean scores, total seconds")
+
+
+if __name__ == "__main__":
+    main()

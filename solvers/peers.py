@@ -1,0 +1,99 @@
+"""Fit other packages' methods, each in a virtual environment of its own.
+
+Peers pin old versions of our own dependencies, so they cannot share our interpreter. Each is
+installed by name into ``.venv-NAME`` on first use, and trades arrays with us through files.
+"""
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ROOT = Path(__file__).resolve().parents[1]
+
+# The clock leaves out the start of the interpreter, the imports and the files.
+_SCRIPT = """
+import sys, time
+import numpy as np
+{imports}
+with np.load(sys.argv[1]) as arrays:
+    X, y = arrays["X"], arrays["y"]
+started = time.perf_counter()
+components = {fit}
+np.savez(sys.argv[2], seconds=time.perf_counter() - started, components=components)
+"""
+
+
+class PeerError(RuntimeError):
+    """A peer could not be installed, or its fit failed."""
+
+
+class PeerFit(NamedTuple):
+    """The linear map L, of shape (k, d), and the seconds that the fit alone took."""
+
+    components: NDArray[np.float64]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A method of another package.
+
+    Attributes
+    ----------
+    package : str
+        Names the environment, which the methods of one package share.
+    requirements : tuple of str
+        What pip installs there.
+    imports : str
+        The statements that `expression` needs.
+    expression : str
+        Python code that gives the linear map from the rows ``X`` and the labels ``y``.
+    """
+
+    package: str
+    requirements: tuple[str, ...]
+    imports: str
+    expression: str
+
+    def install(self) -> Path:
+        """Build the environment unless it is up to date, and return its interpreter."""
+        folder = _ROOT / f".venv-{self.package}"
+        python = folder / ("Scripts" if sys.platform == "win32" else "bin") / "python"
+        # Written last, so that an interrupted installation is taken up again.
+        receipt, wanted = folder / "requirements.txt", "\n".join(self.requirements)
+        if not receipt.exists() or receipt.read_text() != wanted:
+            self._run(sys.executable, "-m", "venv", folder)
+            self._run(python, "-m", "pip", "install", "--quiet", *self.requirements)
+            receipt.write_text(wanted)
+        return python
+
+    def fit(self, X: NDArray[np.float64], y: NDArray[Any]) -> PeerFit:
+        """Fit on dense rows, with the thread limits of this process's environment."""
+        script = _SCRIPT.format(imports=self.imports, fit=self.expression)
+        with tempfile.TemporaryDirectory() as folder:
+            data, answer = Path(folder, "data.npz"), Path(folder, "answer.npz")
+            np.savez(data, X=X, y=y)
+            self._run(self.install(), "-I", "-c", script, data, answer)
+            with np.load(answer) as arrays:
+                return PeerFit(arrays["components"], float(arrays["seconds"]))
+
+    def _run(self, *command: str | Path) -> None:
+        finished = subprocess.run(command, capture_output=True, text=True)
+        if finished.returncode:
+            raise PeerError(f"{self.package} failed:\n{finished.stderr.strip()}")
+
+
+PEERS = {
+    "metric-learn-lmnn": Peer(
+        package="metric-learn",
+        requirements=("metric-learn==0.7.0", "scikit-learn<=1.7.2"),
+        imports="from metric_learn import LMNN",
+        expression="LMNN(random_state=0).fit(X, y).components_",
+    ),
+}
