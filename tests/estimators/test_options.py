@@ -292,7 +292,8 @@ def test_the_defaults_converge_and_classify_ordinary_data(name):
 @pytest.mark.parametrize("name", CONVEX)
 def test_the_defaults_converge_on_features_of_very_different_sizes(name):
     rows, y = (part[::6] for part in load_breast_cancer(return_X_y=True))
-    assert_sound(getattr(convexdml, name)(random_state=0, max_iter=400).fit(rows, y), rows)
+    model = getattr(convexdml, name)(solver="factored", max_iter=400, random_state=0)
+    assert_sound(model.fit(rows, y), rows)
 
 
 @pytest.mark.parametrize("n_classes", [2, 10])
@@ -332,3 +333,13 @@ def test_lrsml_draws_rows_from_every_class():
     for class_weight, expected in [(None, [2, 2, 8]), ("balanced", [2, 4, 6])]:
         drawn = make("LRSML", max_rows=12, class_weight=class_weight).fit(X, y).problem_.X
         np.testing.assert_array_equal(np.bincount(y[np.isin(X[:, 0], drawn[:, 0])]), expected)
+
+
+def test_itml_converges_where_most_constraints_cannot_be_met():
+    rng = np.random.RandomState(0)
+    rows = rng.uniform(size=(40, 3))
+    rows[rows < 0.6] = 0
+    model = convexdml.ITML(solver="factored", max_iter=200)
+    with pytest.warns(UserWarning, match="ITML dropped"):
+        model.fit(rows, (4 * rng.uniform(size=40)).astype(int))
+    assert_sound(model, rows)
