@@ -157,6 +157,8 @@ def weight_path(estimator: MetricEstimator, *, figure: Any = None) -> Any:
     """
     if not hasattr(_fitted(estimator), "cv_results_"):
         raise ValueError(f"Only MetricLearnerCV has a weight path, not {type(estimator).__name__}.")
+    if np.isnan(estimator.best_score_):
+        raise ValueError("There is no weight path to draw: the data gave no fold to score.")
     results = estimator.cv_results_
     paths: dict[str, list[tuple[Any, float]]] = defaultdict(list)
     for params, score in zip(results["params"], results["mean_test_score"], strict=True):

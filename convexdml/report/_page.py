@@ -1,5 +1,6 @@
 """The sections of the report, in order."""
 
+import math
 import reprlib
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -76,9 +77,13 @@ def _is_solved(estimator: MetricEstimator) -> bool:
     return estimator.result_ is not None and estimator.result_.status != "closed_form"
 
 
+def _was_searched(estimator: MetricEstimator) -> bool:
+    return not math.isnan(getattr(estimator, "best_score_", math.nan))
+
+
 def _headline(estimator: MetricEstimator, verification: Report | None) -> str:
     facts, result = {}, estimator.result_
-    if hasattr(estimator, "best_score_"):
+    if _was_searched(estimator):
         score = "k-NN" if estimator.scoring == "knn" else "mAP"
         facts[f"Held-out {score}"] = f"{estimator.best_score_:.3f}"
         facts[f"Euclidean {score}"] = f"{estimator.euclidean_score_:.3f}"
@@ -99,7 +104,7 @@ def _picture_sections(estimator: MetricEstimator, X: Any, y: Any, rows: Data) ->
         "that the model was fitted on look better separated than new ones will.",
         picture(plots.before_after, estimator, X, y, size=(9, 3.7), about="Two scatter plots"),
     )
-    if hasattr(estimator, "cv_results_"):
+    if _was_searched(estimator):
         yield _section(
             "Choosing the weight",
             "Each candidate's mean score on rows that it was not fitted on.",

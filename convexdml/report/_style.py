@@ -7,6 +7,7 @@ h1 { margin: 0; font-size: 1.7rem; }
 h2 { margin: 2.2rem 0 0.2rem; font-size: 1.15rem; }
 p { margin: 0.2rem 0 0.8rem; color: #59636e; }
 img { width: 100%; }
+.pair img { max-width: 29rem; }
 section { min-width: 0; overflow-x: auto; break-inside: avoid; }
 .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(22rem, 100%), 1fr));
   column-gap: 2.5rem; }

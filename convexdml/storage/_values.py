@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from convexdml._term import Term
 from convexdml.storage._archive import PLAIN_KINDS, Reader, UnreadableError, Writer
 from convexdml.storage._catalog import ESTIMATORS, KINDS, NAMES
 from convexdml.storage._fitted import assemble, take_apart
@@ -46,7 +47,9 @@ class Encoder:
             return self._encode_numpy(value, place)
         if ESTIMATORS.get(cls.__name__) is cls:
             return self._encode_estimator(value, place)
-        found = (NAMES[cls], KINDS[NAMES[cls]].fields(value)) if cls in NAMES else None
+        # A special term only computes its coefficients faster, so it is stored as a plain one.
+        name = NAMES.get(Term if isinstance(value, Term) else cls)
+        found = (name, KINDS[name].fields(value)) if name else None
         if found := found or pandas_fields(value):
             return {"type": found[0], **self._encode_fields(found[1], place)}
         raise ValueError(
