@@ -1,0 +1,121 @@
+import base64
+import sys
+from dataclasses import replace
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import convexdml as cd
+from convexdml._html import report_table, result_table
+from convexdml.report import write_report
+from convexdml.report._features import feature_table
+from convexdml.storage import load, restore_problem, save
+from tests.storage.models import TOL, X, fitted, y
+
+MARKUP = '<script>alert("&")</script>'
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.texts, self.links = set(), [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+    def after(self, text):
+        return self.texts[self.texts.index(text) + 1]
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(*arguments, **options):
+        write_report(tmp_path / "report.html", *arguments, **options)
+        return Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+
+    return write
+
+
+def test_a_loaded_search_gives_four_pictures_and_every_check(written, tmp_path):
+    save(fitted("cv"), tmp_path / "model")
+    model = load(tmp_path / "model")
+    report = cd.verify(restore_problem(model, X), model.result_, tol=TOL, reference=False)
+    page = written(model, X, y, verification=report)
+    assert [link.split(",")[0] for link in page.links] == ["data:image/svg+xml;base64"] * 4
+    assert page.after("Verification") == "passed"
+    assert page.after("Held-out k-NN") == f"{model.best_score_:.3f}"
+    assert {check.name for check in report.checks} <= set(page.texts)
+
+
+def test_names_and_labels_stay_text(written):
+    frame = pd.DataFrame(X, columns=[MARKUP, "$a$", "_b", "&amp;"])
+    labels = np.array([MARKUP, "_$x^2$", "葡萄酒"])[y]
+    model = cd.GMML(n_pairs=60, unlabeled="<i>").fit(frame, labels)
+    page = written(model, frame, labels, title="</title><b>")
+    assert not page.tags & {"script", "b", "i"}
+    assert {*frame.columns, "</title><b>", "'<i>'"} <= set(page.texts)
+    scatter = ElementTree.fromstring(base64.b64decode(page.links[0].split(",")[1]))
+    assert set(labels) <= set(scatter.itertext())
+    assert any("Nothing to verify" in text for text in page.texts)
+
+
+def test_an_unverified_model_is_not_called_verified(written):
+    page = written(fitted("pairs"), X, None)
+    assert "passed" not in page.texts
+    assert any(text.startswith("Not run") for text in page.texts)
+
+
+def test_the_euclidean_metric_has_a_report(written):
+    apart = X[:, :3] + 1000 * np.eye(3)[y]
+    page = written(cd.MetricLearnerCV(cv=2, random_state=0).fit(apart, y), apart, y)
+    assert page.after("Status") == "Euclidean"
+    assert len(page.links) == 3
+
+
+def test_a_search_with_no_fold_shows_no_scores(written):
+    with pytest.warns(UserWarning, match="No fold"):
+        model = cd.MetricLearnerCV(random_state=0).fit(X[:3], [0, 0, 1])
+    page = written(model, X[:3], [0, 0, 1])
+    assert "Held-out k-NN" not in page.texts
+    assert len(page.links) == 2
+
+
+def test_a_features_share_is_its_part_of_the_diagonal():
+    model = fitted("lmnn")
+    before, after = X.var(axis=0), X.var(axis=0) * np.diag(model.get_mahalanobis_matrix())
+    texts = Page(feature_table(model, X)).texts
+    place = texts.index("column 3")
+    assert texts[place + 1 : place + 3] == [f"{s[3] / s.sum():.1%}" for s in (before, after)]
+
+
+def test_a_result_as_a_table():
+    result = replace(fitted("mdml").result_, message=MARKUP)
+    page = Page(result_table(result))
+    assert page.after("status") == "optimal"
+    assert float(page.after("lower bound")) == pytest.approx(result.lower_bound)
+    assert page.after("message") == MARKUP
+    assert "gap" not in Page(result_table(fitted("gmml").result_)).texts
+
+
+def test_a_failed_report_as_a_table():
+    report = cd.verify(fitted("mdml").problem_, -np.eye(4))
+    page = Page(report_table(report))
+    assert page.after("Verdict: ") == page.after("semidefinite") == "failed"
+    assert report["semidefinite"].reason in page.texts
+
+
+def test_errors_come_before_the_file(tmp_path, monkeypatch):
+    with pytest.raises(ValueError, match="must be a Report"):
+        write_report(tmp_path / "report.html", fitted("gmml"), X, y, verification=True)
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    with pytest.raises(ImportError, match=r"convexdml\[plot\]"):
+        write_report(tmp_path / "report.html", fitted("gmml"), X, y)
+    assert not list(tmp_path.iterdir())
