@@ -23,7 +23,6 @@ from tests.problems import blobs
 
 X, Y = blobs(36, 5)
 every_estimator = pytest.mark.parametrize("name", ALL)
-may_drop_equal_rows = pytest.mark.filterwarnings("ignore:ITML dropped")
 
 
 def neighbors(model, rows, count=3):
@@ -113,7 +112,8 @@ DEGENERATE = {
 }
 
 
-@may_drop_equal_rows
+# With two rows a class, holding one out leaves no similar pair, and the selection says so.
+@pytest.mark.filterwarnings("ignore:ITML dropped", "ignore:No fold has both rows")
 @pytest.mark.parametrize("case", DEGENERATE)
 @every_estimator
 def test_degenerate_data_gives_a_finite_certified_metric(name, case):
@@ -233,7 +233,10 @@ def test_a_negative_weight_is_named(name):
 
 
 @every_estimator
-def test_many_rows_need_no_square_array(name):
+def test_many_rows_need_no_square_array(name, monkeypatch):
+    monkeypatch.setattr("convexdml.estimators._cv_folds._MOST_TRAINING_ROWS", 100)
+    monkeypatch.setattr("convexdml.estimators._cv_folds._MOST_QUERIES", 100)
+    monkeypatch.setattr("convexdml.estimators._cv_candidates._MOST_ANCHORS", 500)
     # The exact neighbour search takes time in n^2, so it gets fewer rows.
     n_rows = 6000 if name in ("LMNN", "MetricLearnerCV") else 65_000
     rows, y = blobs(n_rows, 20)
