@@ -13,7 +13,13 @@ from convexdml._relation import Relation
 from convexdml._validation import check_choice, check_number, check_random_state
 from convexdml.estimators._base import MetricEstimator, parameters
 from convexdml.estimators._cv_candidates import Declarer, euclidean_mapping, with_weight
-from convexdml.estimators._cv_folds import deal, given_splits, subset, usable_folds, without_copies
+from convexdml.estimators._cv_folds import (
+    dealt_folds,
+    given_splits,
+    subset,
+    usable_folds,
+    without_copies,
+)
 from convexdml.estimators._cv_search import EUCLIDEAN, PLANS, Candidate, Search
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._mapping import scale_features
@@ -23,7 +29,7 @@ from convexdml.solvers import solve
 
 _NO_FOLD = (
     "No fold has both rows to learn from and held-out rows to score, so the Euclidean metric is "
-    "kept. Give more rows or groups, or fit LMNN or MDML, which need no folds."
+    "kept. Check cv and groups, or fit LMNN or MDML, which need no folds."
 )
 
 
@@ -68,7 +74,7 @@ class MetricLearnerCV(MetricEstimator):
         was solved, and `problem_` and `result_` are None.
     best_score_, euclidean_score_ : float
         The mean held-out scores of that candidate, and of the Euclidean metric on X as given.
-        They are NaN if there were too few rows for a fold.
+        With too few rows for any fold they are NaN, and the Euclidean metric is kept.
     gain_ : float
         Their difference. It is a little optimistic, since the same folds made the choice.
     cv_results_ : dict
@@ -135,14 +141,15 @@ class MetricLearnerCV(MetricEstimator):
             distinct = without_copies(X, relation)
             if splits is None:
                 groups = None if groups is None else groups[labeled]
-                splits = deal(distinct, relation, groups, self.cv, rng)
-            folds = list(usable_folds(X, relation, splits, declarer.balanced, rng))
+                folds = dealt_folds(X, relation, distinct, groups, self.cv, declarer.balanced, rng)
+            else:
+                folds = list(usable_folds(X, relation, splits, declarer.balanced, rng))
+            scores, best = {EUCLIDEAN: np.zeros(0)}, EUCLIDEAN
             if folds:
                 scores = search.run(X, relation, folds, self.n_jobs, bool(self.verbose))
                 best = search.choose(scores)
-            else:
+            elif splits is not None or groups is not None:
                 warnings.warn(_NO_FOLD, UserWarning, stacklevel=2)
-                scores, best = {EUCLIDEAN: np.zeros(0)}, EUCLIDEAN
             self._report(scores, best)
             self._refit(X[distinct], subset(relation, distinct), best, declarer)
         return self

@@ -9,12 +9,16 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import laplacian
 
-from convexdml._backend import Data, Floats, Indices
+from convexdml._backend import Data, Floats, Indices, is_sparse, to_dense
+from convexdml._linalg import eigh
 from convexdml._metric import Metric
 from convexdml._problem import Problem
 from convexdml._relation import Relation
 from convexdml._result import Result
+from convexdml._span import find_span
 from convexdml._term import Term
 from convexdml._triplet_sampling import draw_triplets
 from convexdml.comparisons import Distances, Triplets
@@ -42,9 +46,9 @@ OBJECTIVES = {
 # At rest, dissimilar rows are four margins apart in mean squared distance.
 _DISSIMILAR_DISTANCE = 2.0
 _PAIRS_FOR_SCALE = 4096
-_TRIPLETS_PER_ANCHOR = 40
+_WANTED_TRIPLETS = 10_000
+_TRIPLETS_PER_ANCHOR = (40, 200)
 _MOST_ANCHORS = 8000
-_PILOT_WEIGHT = 1e-2
 _ROUGH_TOL = 3e-2
 _ROUGH_MAX_ITER = 300
 
@@ -58,8 +62,8 @@ class Declarer:
     seed: int
 
     def declare(self, rows: Data, relation: Relation, name: str) -> tuple[Problem, float]:
-        """Return the problem, at the pilot's weight, and the factor that its rows were given."""
-        objective, regularizer = OBJECTIVES[name], CVND(_PILOT_WEIGHT)
+        """Return the problem, to be given a weight, and the factor that its rows were given."""
+        objective, regularizer = OBJECTIVES[name], CVND(1.0)
         rng = np.random.default_rng(self.seed)
         shares = (relation.n_related * relation.n_unrelated > 0).astype(np.float64)
         far_pairs = draw_triplets(relation, shares / shares.sum(), _PAIRS_FOR_SCALE, rng)[:, [0, 2]]
@@ -67,29 +71,29 @@ class Declarer:
         rows = rows * factor
         if self.balanced:
             shares *= relation.balancing_weights()
-        terms = _draw_terms(rows, relation, shares, objective, rng)
-        problem = Problem(rows, terms, regularizer=regularizer)
-        if objective.reach is None:
-            return problem, factor
-        # Neighbours under a first answer are better ones than the Euclidean.
-        pilot = self._solve_roughly(problem, None).metric
-        # The rows differ only inside the basis, so wide ones need not be mapped in full.
-        embedding = pilot._basis.project(rows) * np.sqrt(pilot.eigenvalues)
-        if embedding.shape[1]:
-            terms = _draw_terms(embedding, relation, shares, objective, rng)
-        return replace(problem, terms=terms), factor
+        triplets, weights = _draw(rows, relation, shares, objective.reach, rng)
+        if objective.reach is not None:
+            # Euclidean neighbours are often near by accident, so they are sought a second time.
+            whitened = _whiten(rows, triplets[:, :2], weights)
+            triplets, weights = _draw(whitened, relation, shares, objective.reach, rng)
+        pairs, pair_weights = _merge_repeats(triplets[:, :2], weights)
+        triplets, weights = _merge_repeats(triplets, weights)
+        pull = Term(Distances(pairs), Linear(), weight=objective.pull_weight * pair_weights)
+        push = Term(Triplets(triplets), Hinge(), weight=weights, offset=1.0)
+        return Problem(rows, [pull, push], regularizer=regularizer), factor
 
     def path(self, problem: Problem, weights: Sequence[float]) -> Iterator[Result]:
         """Yield a rough answer for each weight, each started from the one before."""
         result = None
         for weight in weights:
-            result = self._solve_roughly(with_weight(problem, weight), result)
+            result = solve(
+                with_weight(problem, weight),
+                tol=_ROUGH_TOL,
+                max_iter=_ROUGH_MAX_ITER,
+                device=self.device,
+                warm_start=result,
+            )
             yield result
-
-    def _solve_roughly(self, problem: Problem, start: Result | None) -> Result:
-        return solve(
-            problem, tol=_ROUGH_TOL, max_iter=_ROUGH_MAX_ITER, device=self.device, warm_start=start
-        )
 
 
 def with_weight(problem: Problem, weight: float) -> Problem:
@@ -114,32 +118,42 @@ def euclidean_mapping(X: Data, scales: Floats, n_components: int | None) -> Mapp
     return identity.truncate(scale_features(X, scales), n_components, center=True)
 
 
-def _draw_terms(
-    rows: Data, relation: Relation, shares: Floats, objective: Objective, rng: np.random.Generator
-) -> list[Term]:
-    anchors = np.flatnonzero(shares)
-    shares = shares / shares.sum()
+def _draw(
+    rows: Data, relation: Relation, shares: Floats, reach: Reach | None, rng: np.random.Generator
+) -> tuple[Indices, Floats]:
+    """Return triplets, and weights of sum one that give each anchor its share."""
+    anchors, shares = np.flatnonzero(shares), shares / shares.sum()
+    anchor_shares = shares[anchors]
     if len(anchors) > _MOST_ANCHORS:
-        anchors, counts = np.unique(
-            rng.choice(len(shares), _MOST_ANCHORS, p=shares), return_counts=True
-        )
+        drawn = rng.choice(len(shares), _MOST_ANCHORS, p=shares)
+        anchors, counts = np.unique(drawn, return_counts=True)
         anchor_shares = counts / _MOST_ANCHORS
-    else:
-        anchor_shares = shares[anchors]
     # Few rows can afford more triplets each, which takes the luck of the draw out.
-    per_anchor = int(np.clip(10_000 // len(anchors), _TRIPLETS_PER_ANCHOR, 200))
-    if objective.reach is None:
-        triplets = draw_triplets(relation, shares, per_anchor * len(anchors), rng)
-        weights = np.full(len(triplets), 1 / len(triplets))
-    else:
-        triplets = draw_near_triplets(rows, relation, anchors, per_anchor, objective.reach, rng)
-        weights = np.repeat(anchor_shares / per_anchor, per_anchor)
-    pairs, pair_weights = _merge_repeats(triplets[:, :2], weights)
-    triplets, weights = _merge_repeats(triplets, weights)
-    return [
-        Term(Distances(pairs), Linear(), weight=objective.pull_weight * pair_weights),
-        Term(Triplets(triplets), Hinge(), weight=weights, offset=1.0),
-    ]
+    per_anchor = int(np.clip(_WANTED_TRIPLETS // len(anchors), *_TRIPLETS_PER_ANCHOR))
+    if reach is None:
+        count = per_anchor * len(anchors)
+        return draw_triplets(relation, shares, count, rng), np.full(count, 1 / count)
+    triplets = draw_near_triplets(rows, relation, anchors, per_anchor, reach, rng)
+    return triplets, np.repeat(anchor_shares / per_anchor, per_anchor)
+
+
+def _whiten(rows: Data, pairs: Indices, weights: Floats) -> Data:
+    """Shrink the directions in which the pairs differ more than in the average direction.
+
+    A rough solve would serve as well, but its answer moves with rounding, and with it the
+    triplets. A formula gives the same ones for sparse and dense rows, and in any unit.
+    """
+    n_rows = rows.shape[0]
+    if n_rows < rows.shape[1] and (span := find_span(rows)) is not None:
+        rows = span.coordinates
+    if not is_sparse(rows):
+        rows = rows - rows.mean(axis=0)
+    graph = scipy.sparse.csr_array((weights, tuple(pairs.T)), shape=(n_rows, n_rows))
+    values, vectors = eigh(to_dense(rows.T @ (laplacian(graph + graph.T).tocsr() @ rows)))
+    # Dissimilar rows are about one apart, so this is a scatter of rounding alone.
+    if values.mean() < 1e-12 / len(values):
+        return rows
+    return rows @ (vectors / np.sqrt(1 + values / values.mean()))
 
 
 def _merge_repeats(tuples: Indices, weights: Floats) -> tuple[Indices, Floats]:

@@ -60,6 +60,25 @@ def given_splits(cv: Any, X: Data, y: Any, groups: Any, labeled: Indices) -> lis
     return [(train[train >= 0], test[test >= 0]) for train, test in splits]
 
 
+def dealt_folds(
+    X: Data,
+    relation: Relation,
+    rows: Indices,
+    groups: Indices | None,
+    n_folds: int,
+    balanced: bool,
+    rng: np.random.Generator,
+) -> list[Fold]:
+    """Return the usable folds of a deal of `rows`."""
+    splits = deal(rows, relation, groups, n_folds, rng)
+    folds = list(usable_folds(X, relation, splits, balanced, rng))
+    if folds or groups is not None:
+        return folds
+    # Parting classes of two rows can leave no pair to learn from, so they are held out whole.
+    splits = deal(rows, relation, relation.groups, n_folds, rng)
+    return list(usable_folds(X, relation, splits, balanced, rng))
+
+
 def deal(
     rows: Indices, relation: Relation, groups: Any, n_folds: int, rng: np.random.Generator
 ) -> list[Split]:

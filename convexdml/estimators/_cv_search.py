@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 
 
 PLANS = {
-    "knn": Plan(("nearest", "neighborhood"), (3e-2, 1e-2, 3e-3, 1e-3, 3e-4), usual_weight=5e-3),
+    "knn": Plan(("nearest", "neighborhood"), (3e-2, 1e-2, 3e-3, 1e-3, 3e-4), usual_weight=7e-3),
     "map": Plan(("ranking", "neighborhood"), (1e-2, 3e-3, 1e-3, 3e-4, 1e-4), usual_weight=1e-3),
 }
 
