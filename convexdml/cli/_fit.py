@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from convexdml.cli._inputs import (
     with_names,
 )
 from convexdml.cli._options import Source
-from convexdml.cli._terminal import Printer, working
+from convexdml.cli._terminal import Printer, shows_progress, working
 from convexdml.cli.readers import Dataset, InputError, Tuples, read_table, training_dataset
 
 
@@ -115,11 +116,15 @@ def _fit(estimator: Any, rows: Any, dataset: Dataset, tuples: Tuples | None) -> 
     started = time.perf_counter()
     # The status is printed afterwards, and sets the exit code.
     quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
-    with working(f"Fitting {type(estimator).__name__}"), quiet:
+    # The estimator's own bars show the gap as it closes.
+    bars = [name for name in estimator.get_params() if name.endswith("verbose")]
+    estimator.set_params(**dict.fromkeys(bars, shows_progress()))
+    with quiet, nullcontext() if bars else working(f"Fitting {type(estimator).__name__}"):
         if tuples is None:
             fit_on(estimator, rows, dataset.y)
         else:
             fit_on(estimator, rows, tuples.signs, tuples.indices)
+    estimator.set_params(**dict.fromkeys(bars, False))
     return time.perf_counter() - started
 
 
@@ -139,7 +144,9 @@ def _describe_fit(printer: Printer, estimator: Any, seconds: float) -> None:
             if value is not None
         ]
         printer.say(f"  Chose      {', '.join(parts)}")
-    if result is None or result.status == "closed_form":
+    if result is None:
+        printer.say("  Gap        none: no learned metric beat the Euclidean one, which is kept")
+    elif result.status == "closed_form":
         printer.say("  Gap        none, since this metric is a formula and nothing was solved")
     elif result.status == "optimal":
         printer.say(f"  Gap        {result.gap:.1e} (optimal), objective {result.objective:.6g}")

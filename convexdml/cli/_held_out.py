@@ -25,6 +25,8 @@ def held_out_scores(
 ) -> tuple[Scores, str]:
     """Return scores and what they were measured on, or no scores and the reason."""
     if isinstance(fitted, MetricLearnerCV):
+        if np.isnan(fitted.best_score_):
+            return {}, "there are too few rows for a fold"
         name = "mean_average_precision" if fitted.scoring == "map" else "knn_accuracy"
         values = {"euclidean": fitted.euclidean_score_, "learned": fitted.best_score_}
         return {name: values}, "the held-out folds that chose the method"

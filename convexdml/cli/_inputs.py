@@ -16,6 +16,7 @@ from convexdml.cli.readers import (
     InputError,
     ReadOptions,
     Schema,
+    Table,
     Tuples,
     listing,
     matched_dataset,
@@ -92,6 +93,8 @@ def read_for_model(model: Model, source: Source, *, with_labels: bool = False) -
 
     def read(options: ReadOptions) -> Dataset:
         table = read_table(source.data, options)
+        if options.header is None and _starts_with_names(table, model.schema):
+            table = read_table(source.data, replace(options, header=int(table.cells.index[0])))
         label = source.label
         if with_labels and label is None:
             label = _label_of_fit(model.schema, table.has_header, table.names)
@@ -161,6 +164,13 @@ def describe(
         printer.say(f"  {kind:<11}{count:,} from {tuples.path}, under --key {tuples.key}")
     printer.say(*(f"  Note       {note}" for note in table.notes))
     printer.record(**{field: facts})
+
+
+def _starts_with_names(table: Table, schema: Schema) -> bool:
+    """Tell whether the first row is the model's names, which as numbers passed for data."""
+    if table.has_header or not (schema.has_header and schema.features):
+        return False
+    return {str(cell).strip() for cell in table.cells.iloc[0]} >= set(schema.features)
 
 
 def _known(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:

@@ -27,7 +27,8 @@ def run_verify(model_path: Path, source: Source, page: Path | None, printer: Pri
     estimator, report = model.estimator, None
     if estimator.result_ is None or estimator.result_.status == "closed_form":
         printer.record(verification={"passed": False, "verdict": "no certificate"})
-        printer.say("Verdict: no certificate. This metric is a formula, and nothing was solved.")
+        kind = "Euclidean" if estimator.result_ is None else "a formula"
+        printer.say(f"Verdict: no certificate. This metric is {kind}, so nothing was solved.")
     else:
         with working("Verifying"):
             try:

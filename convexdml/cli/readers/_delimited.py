@@ -3,10 +3,9 @@
 import csv
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
-from convexdml.cli.readers._header import Record, usual_width
+from convexdml.cli.readers._header import Record, below_titles, take_head, usual_width
 from convexdml.cli.readers._layout import build_table
 from convexdml.cli.readers._numbers import looks_numeric
 from convexdml.cli.readers._table import MAX_TEXT_BYTES, InputError, ReadOptions, Table
@@ -14,7 +13,6 @@ from convexdml.cli.readers._table import MAX_TEXT_BYTES, InputError, ReadOptions
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?(?=[\r\n])', re.IGNORECASE)
-_SAMPLE_RECORDS = 100
 
 
 def read_delimited(path: Path, text: str, encoding: str, options: ReadOptions) -> Table:
@@ -61,18 +59,20 @@ def _choose_separator(path: Path, text: str) -> str:
     return max(scores, key=scores.__getitem__)
 
 
+def _filled_records(path: Path, text: str, separator: str) -> Iterator[Record]:
+    try:
+        yield from (row for row in _records(path, text, separator) if "".join(row.cells).strip())
+    except InputError:
+        return  # The rows before a stray quote still tell the separator.
+
+
 def _measure(path: Path, text: str, separator: str) -> tuple[float, float]:
     """Return the share of rows that have the usual length, and the share of numbers in them."""
-    rows: list[list[str]] = []
-    try:
-        filled = (cells for _, cells in _records(path, text, separator) if "".join(cells).strip())
-        rows.extend(islice((row for row in filled if row[0][:1] != "#"), _SAMPLE_RECORDS))
-    except InputError:
-        pass  # The rows before the stray quote still tell the separator.
+    rows = [cells for _, cells in take_head(_filled_records(path, text, separator))]
     width = usual_width(rows)
     if width < 2:
         return 0.0, 0.0
-    rows = rows[len(rows) // 4 :]  # Titles stand at the top.
-    usual = [row for row in rows if len(row) == width]
+    rows = below_titles(rows)
+    usual = [row for row in rows if width in (len(row), sum(map(bool, row)))]
     cells = [cell for row in usual for cell in row[:50] if cell.strip()]
     return len(usual) / len(rows), sum(map(looks_numeric, cells)) / max(len(cells), 1)

@@ -2,13 +2,16 @@
 
 import re
 from collections import Counter
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import dropwhile, islice, pairwise
 from typing import NamedTuple
 
 from convexdml.cli.readers._numbers import MISSING_MARKS, looks_numeric
 
 # The first columns are enough to tell names from data, however wide the table is.
 _COLUMNS_LOOKED_AT = 200
+_HEAD_RECORDS = 100
+_LONGEST_COMMENT = 1000
 
 
 class Record(NamedTuple):
@@ -26,9 +29,25 @@ class Start(NamedTuple):
     width: int
 
 
+def take_head(records: Iterator[Record], n_extra: int = 0) -> list[Record]:
+    """Take the records by which the form is judged, reaching past a long opening comment."""
+    head = []
+    for record in islice(records, _LONGEST_COMMENT):
+        head.append(record)
+        if not _is_comment(record.cells):
+            break
+    return [*head, *islice(records, _HEAD_RECORDS + n_extra)]
+
+
+def below_titles(rows: list[list[str]]) -> list[list[str]]:
+    """Return the rows without an opening comment and the first few, where titles stand."""
+    rows = list(dropwhile(_is_comment, rows)) or rows
+    return rows[len(rows) // 4 :]
+
+
 def usual_width(rows: list[list[str]]) -> int:
-    """Return the commonest length, leaving out the first rows, where titles stand."""
-    counts = Counter(map(len, rows[len(rows) // 4 :]))
+    """Return the commonest length of the rows below the titles."""
+    counts = Counter(map(len, below_titles(rows)))
     return max(counts, key=lambda width: (counts[width], width), default=0)
 
 
@@ -51,7 +70,15 @@ def find_start(head: list[Record], header_row: int | None) -> Start:
         filled = (row for row, cells in full if 2 * _count_filled(cells) > _count_used(full))
         return Start(None, next(filled, head[0].row), width)
     above = [record for record in head if not data or record.row < data[0].row]
-    header = _best_header(above if data else above[:20], width, _count_used(data or full))
+    # A row of data with many gaps has words too, but none above a column of numbers.
+    named = [
+        record
+        for record in above
+        if not numeric
+        or len(record.cells) != width
+        or any(is_word(record.cells[j]) for j in numeric)
+    ]
+    header = _best_header(named if data else named[:20], width, _count_used(data or full))
     if header is None and data and _has_numbers_as_names([cells for _, cells in data], numeric):
         header = data[0]
     if header is None:
@@ -66,6 +93,10 @@ def find_start(head: list[Record], header_row: int | None) -> Start:
     return Start(header, header.row + 1, width)
 
 
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#")
+
+
 def _count_filled(cells: list[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
@@ -75,7 +106,7 @@ def _count_used(records: list[Record]) -> int:
 
 
 def _numeric_columns(rows: list[list[str]], width: int) -> list[int]:
-    rows = rows[len(rows) // 2 :]
+    rows = rows[len(rows) // 2 :][-_HEAD_RECORDS:]
     return [
         j
         for j in range(min(width, _COLUMNS_LOOKED_AT))
@@ -90,7 +121,8 @@ def _is_data(cells: list[str], numeric: list[int]) -> bool:
 
 def _is_units(cells: list[str], numeric: list[int]) -> bool:
     values = [cells[j] for j in numeric]
-    return any(map(is_word, values)) and not any(map(looks_numeric, values))
+    has_units = any(map(is_word, values)) or not any(map(is_word, cells))
+    return bool(values) and has_units and not any(map(looks_numeric, values))
 
 
 def _as_header(record: Record, width: int) -> Record:
@@ -98,8 +130,7 @@ def _as_header(record: Record, width: int) -> Record:
     if cells[0].strip() == "#" and len(cells) > width:
         del cells[0]
     cells[0] = re.sub(r"^# (?!of )", "", cells[0])  # As numpy.savetxt writes names.
-    # R gives no name to its column of row names.
-    return Record(record.row, ["", *cells] if len(cells) == width - 1 else cells)
+    return Record(record.row, cells)
 
 
 def _best_header(above: list[Record], width: int, n_used: int) -> Record | None:
@@ -110,13 +141,13 @@ def _best_header(above: list[Record], width: int, n_used: int) -> Record | None:
         if 2 * _count_filled(record.cells) > n_used
         and any(map(is_word, record.cells))
         and not record.cells[0].startswith("```")
-        and (record.cells[0][:1] != "#" or len(record.cells) >= width)
+        and (not _is_comment(record.cells) or len(record.cells) >= width)
     ]
 
     def merit(record: Record) -> tuple[bool, int, bool]:
         names = {cell.strip() for cell in record.cells} - {""}
         fits = len(record.cells) >= width - 1 and _count_filled(record.cells) <= width + 1
-        return fits, min(len(names), width), record.cells[0][:1] != "#"
+        return fits, min(len(names), width), not _is_comment(record.cells)
 
     return _as_header(max(candidates, key=merit), width) if candidates else None
 

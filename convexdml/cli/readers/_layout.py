@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa  # type: ignore[import-untyped]
 
-from convexdml.cli.readers._header import Record, Start, find_start, is_word
+from convexdml.cli.readers._header import Record, Start, find_start, is_word, take_head
 from convexdml.cli.readers._numbers import looks_numeric
 from convexdml.cli.readers._table import InputError, Table, listing, unique_names
 
-_HEAD_RECORDS = 100
 _CELLS_AT_A_TIME = 2**20
 _TOTAL = re.compile(
     r"(grand |sub)?(totals?|totale|sum|summe|gesamt|mean|average|итого|合計|合计)\s*:?", re.I
@@ -29,23 +28,13 @@ def build_table(
 ) -> Table:
     """Return the table that the records hold, with every cell as text."""
     filled = (record for record in records if any(map(str.strip, record.cells)))
-    head = list(islice(filled, _HEAD_RECORDS + (header_row or 0)))
+    head = take_head(filled, header_row or 0)
     if not head:
         raise InputError(f"{path} is empty.")
     if header_row and all(row != header_row for row, _ in head):
         raise InputError(f"--header {header_row}: that row of {path} is empty or past the end.")
     start = find_start(head, header_row)
-    names = [""] * start.width if start.header is None else start.header.cells
-    if len(names) < start.width and separator in (None, ",", ";", "\t", "|"):
-        last_used = max(_used_width(cells) for row, cells in head if row >= start.first_row)
-        names = names + [""] * (start.width - len(names)) * (last_used <= len(names))
-    if len(names) < start.width or _used_width(names) > start.width:
-        assert start.header is not None
-        raise InputError(
-            f"{path}, row {start.header.row}: there are {len(names)} names, but the rows below "
-            f"have {start.width} cells. Quote any name or number that holds the separator, or "
-            "give --separator, or --header ROW (0 for none)."
-        )
+    names = _names(path, head, start, separator)
     left_out: list[Record] = []
     rows, columns = _to_columns(_body(path, chain(head, filled), start, separator, left_out))
     kept = {
@@ -63,6 +52,27 @@ def build_table(
         shown = [f"{row}: {' '.join(' '.join(cells).split())[:30]}" for row, cells in left_out]
         table.notes.append(f"Rows that are not data were left out: {listing(shown, 5)}.")
     return table
+
+
+def _names(path: Path, head: list[Record], start: Start, separator: str | None) -> list[str]:
+    """Return a name, which may be empty, for each column."""
+    if start.header is None:
+        return [""] * start.width
+    names = start.header.cells
+    if separator == "\t" and _used_width(names) > start.width:
+        names = [name for name in names if name.strip()]
+    below = [cells for row, cells in head if row >= start.first_row and len(cells) == start.width]
+    n_used = max(map(_used_width, below), default=0)
+    # R gives no name to its column of row names.
+    if len(names) == n_used - 1:
+        names = ["", *names]
+    if len(names) < n_used or _used_width(names) > start.width:
+        raise InputError(
+            f"{path}, row {start.header.row}: there are {len(names)} names, but the rows below "
+            f"have {start.width} cells. Quote any name or number that holds the separator, or "
+            "give --separator, or --header ROW (0 for none)."
+        )
+    return names + [""] * (start.width - len(names))
 
 
 def _used_width(cells: list[str]) -> int:

@@ -67,19 +67,27 @@ def read_numbers(table: Table, names: list[str]) -> dict[str, Numbers]:
     """Read columns as numbers, and note in the table what had to be interpreted."""
     columns = {name: table.cells[name] for name in names}
     plain = {name: _read_plain(column) for name, column in columns.items()}
-    spelled = {name: _respell(table, name) for name in names if plain[name] is None}
-    has_commas = any(
+    odd = [name for name in names if plain[name] is None]
+    tried = {name: _read_decimal_commas(columns[name]) for name in odd if table.decimal != "."}
+    settled = {name: numbers for name, numbers in tried.items() if numbers}
+    plain |= settled
+    spelled = {name: _respell(table, name) for name in odd if name not in settled}
+    has_commas = bool(settled) or any(
         (column.str.contains(",", regex=False) & _matches(column, _NUMBER.pattern)).any()
         for column in spelled.values()
     )
-    # Where commas are about, 1.234 may be a thousand and more. In a sheet, it is a true number.
-    if table.separator and (has_commas or table.separator == ";" or table.decimal == ","):
-        spelled = {name: spelled.get(name, as_text(columns[name])) for name in names}
-    marks = _decimal_marks(table, spelled, in_doubt=has_commas or table.separator == ";")
-    if "," in marks.values():
+    # Where commas are about, even 1.234 may be a thousand and more.
+    in_doubt = has_commas or table.separator == ";" or table.decimal == ","
+    if in_doubt:
+        written = [n for n in names if n not in settled and columns[n].dtype.kind not in "biuf"]
+        spelled = {name: spelled.get(name, as_text(columns[name])) for name in written}
+    marks = dict.fromkeys(spelled, table.decimal or ".")
+    if in_doubt and table.decimal is None:
+        marks = _decimal_marks(table, spelled, {","} if settled else set())
+    if settled or "," in marks.values():
         table.form.append("decimal comma")
     return {
-        name: _parse(spelled[name], marks[name], points_are_exact=table.separator is None)
+        name: _parse(spelled[name], marks[name])
         if name in spelled or (numbers := plain[name]) is None
         else numbers
         for name in names
@@ -97,6 +105,17 @@ def _read_plain(column: Column) -> Numbers | None:
     else:
         return None
     return Numbers(values, np.zeros(len(values), dtype=bool))
+
+
+def _read_decimal_commas(column: Column) -> Numbers | None:
+    """Read a column that plainly has decimal commas and nothing else, as is common, quickly."""
+    if not isinstance(column.dtype, pd.StringDtype):
+        return None
+    first = map(str, column.array[:20].to_numpy())
+    if not any(_NUMBER.fullmatch(c) and not re.fullmatch(_PATTERNS["."], c) for c in first):
+        return None
+    has_points = column.str.contains(".", regex=False).any()
+    return None if has_points else _read_plain(column.str.replace(",", ".", regex=False))
 
 
 def _to_floats(column: Column) -> NDArray[np.float64]:
@@ -133,21 +152,19 @@ def _respell(table: Table, name: str) -> Column:
     return column
 
 
-def _decimal_marks(table: Table, columns: dict[str, Column], *, in_doubt: bool) -> dict[str, str]:
-    """Return each column's decimal mark: the given one, its own, or that of the other columns."""
-    if table.decimal or not in_doubt:
-        return dict.fromkeys(columns, table.decimal or ".")
+def _decimal_marks(table: Table, columns: dict[str, Column], seen: set[str]) -> dict[str, str]:
+    """Return each column's decimal mark: its own, or else the one `seen` in other columns."""
     marks, doubts = {}, {}
     for name, column in columns.items():
         point, comma = (_matches(column, _PATTERNS[mark]) for mark in ".,")
-        if 2 * (point | comma).sum() < (column != "").sum() and not _is_gap(column).any():
+        if 2 * (point | comma).sum() < (~_is_gap(column)).sum():
             continue
         n_points, n_commas = (point & ~comma).sum(), (comma & ~point).sum()
         if n_points or n_commas:
             marks[name] = "." if n_points >= n_commas else ","
         elif (either := column[point & column.str.contains("[.,]")]).size:
             doubts[name] = either
-    seen = set(marks.values())
+    seen = seen | set(marks.values())
     if doubts and len(seen) != 1:
         name, cells = next(iter(doubts.items()))
         raise InputError(
@@ -158,13 +175,13 @@ def _decimal_marks(table: Table, columns: dict[str, Column], *, in_doubt: bool) 
     return {name: marks.get(name, usual) for name in columns}
 
 
-def _parse(column: Column, mark: str, *, points_are_exact: bool) -> Numbers:
+def _parse(column: Column, mark: str) -> Numbers:
     values = np.full(len(column), np.nan)
     is_number = _matches(column, _PATTERNS[mark])
     digits = column[is_number].str.replace("," if mark == "." else ".", "", regex=False)
     values[is_number] = _to_floats(digits.str.replace(",", ".", regex=False))
-    if points_are_exact:
-        is_plain = _matches(column, _PLAIN)
+    if mark == ",":
+        is_plain = ~is_number & _matches(column, _PLAIN)
         values[is_plain] = _to_floats(column[is_plain])
     rest = np.isnan(values)
     if rest.any():

@@ -80,9 +80,10 @@ def _read_cells(path: Path, size: int, dataset: Dataset) -> pd.DataFrame:
 
 
 def _keys(table: Table, key: str) -> "pd.Index[Any]":
-    if key in _COUNTINGS:
-        return pd.Index((np.arange(len(table.cells)) + _COUNTINGS[key]).astype(str))
-    return pd.Index(plain_text(table.cells[key]))
+    is_count = key in _COUNTINGS
+    cells = pd.Series(range(len(table.cells))) + _COUNTINGS[key] if is_count else table.cells[key]
+    keys: pd.Index[Any] = pd.Index(plain_text(cells))
+    return keys
 
 
 def _choose_key(path: Path, references: pd.DataFrame, dataset: Dataset) -> str:

@@ -49,5 +49,8 @@ def _holds_table(sheet: CalamineSheet) -> bool:
 
 
 def _text_of(cell: object) -> str:
-    # A sheet stores the id 17 as 17.0.
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+    text = str(cell)
+    if not isinstance(cell, float):
+        return text
+    # A sheet stores the id 17 as 17.0. A fourth decimal keeps 1.234 from passing for thousands.
+    return f"{text}0" if text[-4:-3] == "." and "e" not in text else text.removesuffix(".0")
