@@ -78,7 +78,7 @@ def demo() -> None:
     help="A parameter of the estimator, such as scoring=map, n_components=2 or tol=1e-6.",
 )
 @click.option(
-    "--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="[default: 0]"
+    "--seed", type=click.IntRange(min=0), metavar="N", default=0, help="Seeds the fit; 0 if absent."
 )
 @click.option("--device", metavar="NAME", default="cpu", help="cpu, cuda or such as cuda:1.")
 @report_option

@@ -145,7 +145,8 @@ def _describe_fit(printer: Printer, estimator: Any, seconds: float) -> None:
         ]
         printer.say(f"  Chose      {', '.join(parts)}")
     if result is None:
-        printer.say("  Gap        none: no learned metric beat the Euclidean one, which is kept")
+        rows = "standardised features" if (chosen or {}).get("scale") == "features" else "the data"
+        printer.say(f"  Gap        none: nothing beat the Euclidean metric on {rows}")
     elif result.status == "closed_form":
         printer.say("  Gap        none, since this metric is a formula and nothing was solved")
     elif result.status == "optimal":

@@ -70,6 +70,14 @@ def test_names_that_are_numbers_are_not_taken_for_a_row(plants, run):
     np.testing.assert_allclose(np.load("out.npy"), load("m").transform(plants.iloc[:, :3]))
 
 
+def test_an_unnamed_index_is_not_taken_for_the_column_named_1(plants, run):
+    frame = pd.DataFrame(plants[FEATURES].to_numpy()).assign(species=plants["species"])
+    frame.to_csv("plants.csv", index=False)
+    frame.to_csv("new.csv")
+    run("fit plants.csv --label species --method gmml -o m")
+    assert run("transform m new.csv -o out.csv --json")["carried"] == ["unnamed 1", "species"]
+
+
 def test_transform_names_a_column_that_is_absent(plants, fitted, run):
     plants.drop(columns="width").to_csv("new.csv", index=False)
     assert "lacks the model's column(s) 'width'" in run("transform m new.csv -o out.csv", 2)

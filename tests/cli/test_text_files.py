@@ -202,6 +202,7 @@ def test_which_labels_are_one_class(labels, classes):
     ("content", "message"),
     [
         ("", "is empty"),
+        ("x,y\n1,5,a\n1,7,a\n2,5,b\n", "2 names, but the rows below have 3 cells"),
         ("a,b,c\n", "no rows of data"),
         ('[{"a": 1}]', "JSON"),
         (bytes(range(256)) * 9, "neither text nor"),

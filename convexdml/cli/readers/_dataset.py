@@ -147,7 +147,8 @@ def _complete_rows(
         raise gap_error(table, int(rows[0]), name, len(np.unique(rows)))
     if len(rows) and schema.missing == "impute":
         fill_gaps(X, schema.medians)
-        table.notes.append(f"{len(rows):,} missing value(s) were filled with the column's median.")
+        filling = "zero" if schema.medians is None else "the column's median"
+        table.notes.append(f"{len(rows):,} missing value(s) were filled with {filling}.")
     else:
         kept[rows] = False
     if labels is not None and (unlabeled := pd.isna(labels)).any():

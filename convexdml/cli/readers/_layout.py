@@ -64,7 +64,7 @@ def _names(path: Path, head: list[Record], start: Start, separator: str | None) 
     below = [cells for row, cells in head if row >= start.first_row and len(cells) == start.width]
     n_used = max(map(_used_width, below), default=0)
     # R gives no name to its column of row names.
-    if len(names) == n_used - 1:
+    if len(names) == n_used - 1 and len({cells[0] for cells in below}) == len(below):
         names = ["", *names]
     if len(names) < n_used or _used_width(names) > start.width:
         raise InputError(

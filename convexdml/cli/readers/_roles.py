@@ -47,7 +47,6 @@ def _is_id(table: Table, name: str, values: NDArray[np.float64], *, leads: bool)
     if is_counter or is_weakly_named:
         return True
     if table.has_header:
-        # pandas and R write their row numbers first, under no name.
-        return leads and name == "1"
+        return False
     is_rising = bool((np.diff(values) > 0).all())
     return bool((leads and (is_rising or values.min() >= 1000)) or values.min() >= 10**6)

@@ -49,7 +49,7 @@ class Table:
 
     @property
     def names(self) -> list[str]:
-        """The names of the columns. One that has none is called by its number, from 1."""
+        """The names of the columns. Without a header they are numbers, from 1."""
         return list(self.cells.columns)
 
     def named(self, name: str) -> str | None:
@@ -96,8 +96,11 @@ def name_key(name: str) -> str:
 def unique_names(names: Iterable[object]) -> list[str]:
     """Return tidy names, with a number for each that is empty or repeats an earlier one."""
     unique: dict[str, None] = {}
-    for place, given in enumerate(names, 1):
-        name = unicodedata.normalize("NFC", " ".join(str(given).split())) or str(place)
+    tidy = [unicodedata.normalize("NFC", " ".join(str(name).split())) for name in names]
+    # Beside real names, a bare number could be taken for one of them.
+    prefix = "unnamed " if any(tidy) else ""
+    for place, given in enumerate(tidy, 1):
+        name = given or f"{prefix}{place}"
         while name in unique:
             name = f"{name} ({place})"
         unique[name] = None
