@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from convexdml._backend import Array, Backend, Floats, Indices, to_host
+from convexdml._backend import Array, Backend, Floats, Indices, blocks, to_host
 from convexdml._dual import Dual
 from convexdml._linalg import positive_part
 from convexdml._memory import require_memory
@@ -94,6 +94,23 @@ class Impostors(Comparisons):
         is_near = distances < _REACH * radii[:, None]
         near = self._positions(impostors, is_near)
         return Scan(float(self.shares @ totals), near, hinges[is_near] > 0, len(crowded) == 0)
+
+    def gradient_at_zero(self, X: Floats) -> Floats:
+        """Return the sum over all triplets of their share times their gradient in M."""
+        n_rows = len(self.relation)
+        near = X[self._anchors] - X[self.targets[:, 1]]
+        gradient: Floats = (
+            near.T * (self.shares * self.relation.n_unrelated[self._anchors])
+        ) @ near
+        anchor_shares, rows = np.bincount(self._anchors, self.shares, n_rows), np.arange(n_rows)
+        column_sums = np.zeros(n_rows)
+        for block in blocks(n_rows, Backend().memory_block // n_rows):
+            weights = anchor_shares[block, None] * ~self.relation.related(rows[block], rows)
+            across = X[block].T @ (weights @ X)
+            gradient += across + across.T - (X[block].T * weights.sum(axis=1)) @ X[block]
+            column_sums += weights.sum(axis=0)
+        gradient -= (X.T * column_sums) @ X
+        return gradient
 
     def _positions(self, impostors: Indices, chosen: Any) -> Indices:
         pairs, places = np.nonzero(chosen)

@@ -177,8 +177,14 @@ class Metric:
         """Yield blocks of columns of an E with ``E E' = X M X'``, on the float64 rows' device."""
         backend = Backend.of(X)
         basis = self._basis if backend.is_host else Basis(backend.upload(self.basis))
+        roots = backend.upload(np.sqrt(self.eigenvalues))
+        width = max(2 * backend.memory_block // X.shape[0], 128)
+        if not self.rest_value and basis.rows is None and len(self.eigenvalues) > width:
+            for columns in blocks(len(self.eigenvalues), width):
+                yield X @ (basis.coefficients[:, columns] * roots[columns])
+            return
         coordinates = basis.project(X)
-        inside = coordinates * backend.upload(np.sqrt(self.eigenvalues))
+        inside = coordinates * roots
         yield inside
         if not self.rest_value:
             return

@@ -22,6 +22,7 @@ from convexdml._relation import Relation
 
 _FAR = 1e300
 _BUNDLE = 32
+_TILT = 1e-9
 
 
 class NeighborSearch:
@@ -54,25 +55,35 @@ class NeighborSearch:
         n_rows = len(self._order)
         indices = np.zeros((n_rows, count), dtype=np.int64)
         distances = np.full((n_rows, count), np.inf)
-        for anchors, first, block in self._blocks(np.arange(n_rows), similar=similar):
+        # A slight tilt decides ties by position, and not by rounding, which changes with the unit.
+        tilt = 1 + _TILT * np.arange(n_rows) / n_rows
+        for anchors, first, block in self._blocks(np.arange(n_rows), tilt, similar=similar):
             columns, values = map(to_host, _smallest(self._backend, block, count))
+            values = np.where(values < _FAR, values / tilt[first + columns], np.inf)
             indices[anchors, : columns.shape[1]] = self._order[first + columns]
-            distances[anchors, : columns.shape[1]] = np.where(values < _FAR, values, np.inf)
+            distances[anchors, : columns.shape[1]] = values
         return indices, np.maximum(distances, 0)
 
     def dissimilar_blocks(self, anchors: Indices) -> Iterator[tuple[Indices, Array]]:
         """Yield some of `anchors` with their distances to all rows. Similar rows are far off."""
         places = np.sort(np.argsort(self._order)[anchors])
-        for some, _, block in self._blocks(places, similar=False):
+        for some, _, block in self._blocks(places, np.ones(len(self._order)), similar=False):
             yield some, block
 
-    def _blocks(self, places: Indices, *, similar: bool) -> Iterator[tuple[Indices, int, Array]]:
+    def _blocks(
+        self, places: Indices, tilt: Floats, *, similar: bool
+    ) -> Iterator[tuple[Indices, int, Array]]:
         n_rows, xp = len(self._order), self._backend.xp
+        gallery = (
+            self._rows
+            if is_sparse(self._rows)
+            else self._rows * self._backend.upload(tilt)[:, None]
+        )
         for chunk in blocks(len(places), min(self._backend.memory_block // (2 * n_rows), 512) or 1):
             some = places[chunk]
             kin = self._range_of_similar(some)
             columns = kin if similar else slice(0, n_rows)
-            block = self._distances(some, columns)
+            block = self._distances(some, gallery[columns, :], columns, tilt)
             related = self._relation.related(self._order[some], self._order[kin])
             if similar:
                 related[np.arange(len(some)), some - kin.start] = False
@@ -87,12 +98,12 @@ class NeighborSearch:
         first, last = self._groups[places[0]], self._groups[places[-1]]
         return slice(*map(int, np.searchsorted(self._groups, [first, last + 1])))
 
-    def _distances(self, places: Indices, columns: slice) -> Array:
+    def _distances(self, places: Indices, gallery: Data, columns: slice, tilt: Floats) -> Array:
         places = self._backend.upload(places)
-        queries, gallery = take_rows(self._rows, places), self._rows[columns, :]
+        queries = take_rows(self._rows, places)
         if is_sparse(queries):
             products = to_dense(gallery @ queries.T).T
-            return self._norms[places, None] + self._norms[columns] - 2 * products
+            return (self._norms[places, None] + self._norms[columns] - 2 * products) * tilt[columns]
         swapped = [-2 * queries[:, :-2], queries[:, -1:], queries[:, -2:-1]]
         return self._backend.xp.concat(swapped, axis=1) @ gallery.T
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Array, Backend, Data, blocks, cast, namespace, to_dense
+from convexdml._backend import Array, Backend, Data, blocks, cast, is_sparse, namespace, to_dense
 from convexdml._linalg import Spectrum, inner, symmetrize
 from convexdml._term import Term
 from convexdml.comparisons._base import Operator
@@ -148,8 +148,19 @@ class Program:
 
     def arguments(self, factor: Array) -> list[Array]:
         """Return what each term's loss is applied to at ``M = F F'``."""
-        embedding = self.X @ factor
-        return [term.arguments(embedding) for term in self.terms]
+        # Comparisons add over columns, so a large embedding is never held whole.
+        width = max(2 * self.backend.memory_block // self.X.shape[0], 128)
+        if factor.shape[1] <= width:
+            embedding = self.X @ factor
+            return [term.arguments(embedding) for term in self.terms]
+        totals = [self.backend.zeros(term.size, dtype=self.dtype) for term in self.terms]
+        for columns in blocks(factor.shape[1], width):
+            embedding = self.X @ factor[:, columns]
+            for term, total in zip(self.terms, totals, strict=True):
+                total += term.operator.measure(embedding)
+        return [
+            term.offset + term.scale * total for term, total in zip(self.terms, totals, strict=True)
+        ]
 
     def adjoint(self, slopes: Slopes) -> Array:
         """Return the gradient in M of the terms, if their losses had these slopes."""
@@ -189,11 +200,15 @@ class Program:
 
 
 def _sandwich(X: Data, apply: Callable[[Array, Array], Array], coefficients: Array) -> Array:
-    """Return ``X' apply(coefficients, X)``, a block of columns at a time."""
+    """Return the symmetric ``X' apply(coefficients, X)``, by blocks of columns of one triangle."""
     backend = Backend.of(X)
-    n_rows, n_columns = X.shape
-    parts = [
-        X.T @ apply(coefficients, to_dense(X[:, columns]))
-        for columns in blocks(n_columns, max(backend.memory_block // n_rows, 64))
-    ]
-    return symmetrize(backend.xp.concat(parts, axis=1))
+    n_rows, order = X.shape
+    product = backend.xp.zeros((order, order), dtype=X.dtype, device=backend.device)
+    width = max(min(backend.memory_block // n_rows, -(-order // 4)), 128)
+    for columns in blocks(order, width):
+        applied = apply(coefficients, to_dense(X[:, columns]))
+        below = slice(columns.start, order)
+        part = (X.T @ applied)[below, :] if is_sparse(X) else X[:, below].T @ applied
+        product[below, columns] = part
+        product[columns, below] = part.T
+    return symmetrize(product)

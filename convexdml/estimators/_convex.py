@@ -4,13 +4,13 @@ import math
 import re
 import warnings
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from convexdml import regularizers
-from convexdml._backend import Floats
+from convexdml._backend import Backend, Floats, is_on_host, to_host
 from convexdml._collapse import describe_collapse, largest_useful_weight
 from convexdml._impostors import ImpostorProblem
 from convexdml._metric import Metric
@@ -42,6 +42,9 @@ class ConvexEstimator(ScalingEstimator):
     device: str = "cpu"
     verbose: bool = False
 
+    def _choose_backend(self, data: Any) -> Backend:
+        return Backend.choose(self.device, data)
+
     def _rest_value(self) -> float:
         """Return the multiple of the identity that the regulariser favours."""
         return 0.0
@@ -56,7 +59,7 @@ class ConvexEstimator(ScalingEstimator):
                 tol=self.tol,
                 max_iter=self.max_iter,
                 max_time=self.max_time,
-                device=self.device,
+                device=self._backend,
                 random_state=rng,
                 warm_start=self._earlier_answer(scales),
                 progress=bool(self.verbose),
@@ -66,6 +69,8 @@ class ConvexEstimator(ScalingEstimator):
         if result.status != "optimal":
             message = f"{type(self).__name__} did not converge. {result.message}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        if not is_on_host(problem.X):
+            problem = replace(problem, X=to_host(problem.X))
         self._store(problem.X, scales, problem, result)
 
     def _describe_collapse(self, problem: Problem, result: Result) -> str | None:
@@ -75,8 +80,8 @@ class ConvexEstimator(ScalingEstimator):
                 return None
             problem = problem._listed(problem._support(result.dual))
         program = problem._reduce().program
-        reason = describe_collapse(program, result.status)
         limit, weight = largest_useful_weight(program), program.regularizer.weight
+        reason = describe_collapse(limit, weight, result.status)
         if reason is None or not 0 < limit < math.inf:
             return reason
         if weight < (1 - 1e-9) * limit:

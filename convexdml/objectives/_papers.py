@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from convexdml._class_pairs import ClassPairTerm
 from convexdml._memory import require_memory
 from convexdml._problem import Problem
 from convexdml._relation import Relation
 from convexdml._term import Term
 from convexdml._validation import check_data, check_number
-from convexdml.comparisons import AllSimilarities
 from convexdml.losses import Hinge, Linear, Loss
 from convexdml.objectives._arguments import check_sample_weight, labeled_pairs
 from convexdml.regularizers import Regularizer, Trace
@@ -133,13 +133,9 @@ def bilinear(
     dissimilar_max = check_number(dissimilar_max, "dissimilar_max")
     relation = Relation.from_labels(y, n_rows)
     weights = check_sample_weight(sample_weight, n_rows)
-    require_memory(5 * n_rows**2, f"Comparing all pairs of {n_rows:,} rows", "Use fewer rows.")
-    same = relation.related(np.arange(n_rows), np.arange(n_rows)).ravel()
-    term = Term(
-        AllSimilarities(n_rows),
-        loss,
-        weight=1.0 if weights is None else np.outer(weights, weights).ravel(),
-        scale=np.where(same, -1.0, 1.0),
-        offset=np.where(same, 1.0, -dissimilar_max),
-    )
+    term: Term = ClassPairTerm(relation, loss, dissimilar_max)
+    if weights is not None:
+        require_memory(6 * n_rows**2, f"Weighting all pairs of {n_rows:,} rows", "Use fewer rows.")
+        products = np.outer(weights, weights).ravel()
+        term = Term(term.comparisons, loss, weight=products, scale=term.scale, offset=term.offset)
     return Problem(X, [term], regularizer=regularizer)

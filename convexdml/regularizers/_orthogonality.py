@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Array, namespace
+from convexdml._backend import Array, Backend, cast, namespace
 from convexdml._linalg import inner
 from convexdml._scalar import log_barrier_prox, wright_omega
 from convexdml.regularizers._spectral import SpectralRegularizer
@@ -98,3 +98,18 @@ class CLDD(SpectralRegularizer):
         order = matrix.shape[0]
         log_det = cp.log_det(matrix + EPS * np.eye(order))
         return self.max_slope * cp.trace(matrix) - log_det - order * (1 - EPS)
+
+    def _factored(self, factor: Array) -> tuple[Array, Array]:
+        # A Cholesky factor gives the determinant and the inverse, with no eigendecomposition.
+        backend = Backend.of(factor)
+        xp, rank = backend.xp, factor.shape[1]
+        shifted = cast(factor.T @ factor, "float64") + EPS * backend.eye(rank)
+        try:
+            pivots = xp.linalg.diagonal(xp.linalg.cholesky(shifted))
+            inverse = xp.astype(xp.linalg.inv(shifted), factor.dtype)
+        except np.linalg.LinAlgError:
+            return super()._factored(factor)
+        total = self.max_slope * inner(factor, factor) - xp.astype(
+            xp.sum(xp.log(pivots**2 / EPS)), factor.dtype
+        )
+        return self.weight * total, self.weight * (self.max_slope * factor - factor @ inverse)

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 from convexdml._admm_run import AdmmRun
 from convexdml._result import Record, Result, Status
 from convexdml.solvers._base import DivergenceError, Step, Steps
-from convexdml.solvers._incumbent import Incumbent
+from convexdml.solvers._scorer import Scorer
 
 # A run has stalled if its gap has not shrunk by a hundredth in its second half, and that half
 # holds this many checks. Slow methods are thus given time in proportion to their age.
@@ -60,7 +60,7 @@ class Driver:
     def time_left(self) -> float | None:
         return None if self.max_time is None else self.max_time - self.seconds
 
-    def run(self, incumbent: Incumbent, steps: Steps) -> Result:
+    def run(self, incumbent: Scorer, steps: Steps) -> Result:
         """Take steps until the gap is closed or there is a reason to stop."""
         bar = tqdm(desc=self.solver_name, disable=not self.progress)
         cause = ""
@@ -73,7 +73,7 @@ class Driver:
             reason, cause = "diverged", str(error)
         return self._result(incumbent, reason, cause)
 
-    def _loop(self, incumbent: Incumbent, steps: Steps, bar: tqdm) -> Status:
+    def _loop(self, incumbent: Scorer, steps: Steps, bar: tqdm) -> Status:
         reason = self._review(incumbent, bar) or self._spent_budget()
         feedback = None
         taken = self.n_iter
@@ -93,7 +93,7 @@ class Driver:
                 reason = reason or ("stalled" if self._has_stalled() else None)
         return reason
 
-    def _review(self, incumbent: Incumbent, bar: tqdm) -> Status | None:
+    def _review(self, incumbent: Scorer, bar: tqdm) -> Status | None:
         record = Record(
             self.n_iter, self.seconds, incumbent.objective, incumbent.lower_bound, incumbent.gap
         )
@@ -120,15 +120,20 @@ class Driver:
         )
         return now >= _PROGRESS * then
 
-    def _result(self, incumbent: Incumbent, reason: Status, cause: str) -> Result:
-        incumbent.settle()
-        objective, gap = incumbent.primal.declared_value, incumbent.declared_gap
+    def _result(self, incumbent: Scorer, reason: Status, cause: str) -> Result:
+        try:
+            incumbent.settle()
+        except KeyboardInterrupt:
+            reason = "interrupted"
+        except (DivergenceError, np.linalg.LinAlgError) as error:
+            reason, cause = "diverged", str(error)
+        objective, gap = incumbent.declared_objective, incumbent.declared_gap
         status = "optimal" if gap <= self.tol else reason
         message = _MESSAGES[status].format(gap=gap, tol=self.tol, n_iter=self.n_iter, cause=cause)
-        if status != "optimal" and not incumbent.dual_function.can_repair:
+        if status != "optimal" and not incumbent.can_certify:
             message += _NO_CERTIFICATE
         return Result(
-            metric=incumbent.primal.metric,
+            metric=incumbent.metric,
             objective=objective,
             # At an exact optimum, rounding can put the bound an ulp above the objective.
             lower_bound=min(incumbent.lower_bound, objective),

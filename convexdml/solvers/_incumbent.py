@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convexdml._backend import cast
+from convexdml._collapse import largest_useful_weight
 from convexdml._dual import Dual, to_dual
 from convexdml._duality import DualFunction
 from convexdml._linalg import Spectrum
@@ -14,6 +15,7 @@ from convexdml._problem import Problem
 from convexdml._program import Program
 from convexdml._reduction import Reduction
 from convexdml.solvers._base import Candidate, DivergenceError, Feedback, Start, Steps
+from convexdml.solvers._scorer import Scorer
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +36,8 @@ class _Primal:
         return self.problem.value(self.metric)
 
 
-class Incumbent:
-    """Scores candidates in float64 and keeps the best of each side, so bounds only tighten."""
+class Incumbent(Scorer):
+    """Scores the candidates of a reduced program."""
 
     def __init__(self, problem: Problem, reduction: Reduction) -> None:
         self.problem = problem
@@ -59,16 +61,18 @@ class Incumbent:
         return self.bound.value + self.reduction.constant
 
     @property
-    def gap(self) -> float:
-        return self.problem.gap(self.objective, self.lower_bound)
+    def metric(self) -> Metric:
+        return self.primal.metric
 
     @property
-    def declared_gap(self) -> float:
-        """The gap with the objective taken from the lifted metric on the declared rows."""
-        return self.problem.gap(self.primal.declared_value, self.lower_bound)
+    def declared_objective(self) -> float:
+        return self.primal.declared_value
+
+    @property
+    def can_certify(self) -> bool:
+        return self.dual_function.can_repair
 
     def offer(self, candidate: Candidate) -> Feedback:
-        """Keep either side of the candidate if it improves on what is known."""
         spectrum = Spectrum(*(cast(part, "float64") for part in candidate.spectrum))
         xp = self.reduction.program.backend.xp
         largest = float(xp.max(spectrum.values)) if spectrum.values.shape[0] else 0.0
@@ -86,18 +90,19 @@ class Incumbent:
         )
 
     def steps(self, solver_steps: Callable[[Program, Start], Steps], start: Start) -> Steps:
-        """Start a solver on the program whose candidates this scores."""
         return solver_steps(self.reduction.program, start)
 
     def settle(self) -> None:
-        """Before the bound is reported, make it that of its multipliers, even if they are zero."""
+        # Even multipliers of zero may prove more than the floor.
         if self.bound is self.dual_function.trivial_bound:
             bound = self.dual_function.bound(self.bound.slopes)
             self.bound = max(self.bound, bound, key=lambda candidate: candidate.value)
 
     def dual(self) -> Dual:
-        """Return the multipliers that prove the lower bound."""
         return to_dual(self.reduction.program, self.bound)
+
+    def largest_useful_weight(self) -> float:
+        return largest_useful_weight(self.reduction.program)
 
     def _score(self, spectrum: Spectrum) -> _Primal:
         return _Primal(spectrum, self._value(spectrum), self.problem, self.reduction)

@@ -10,18 +10,33 @@ from convexdml._memory import require_memory
 from convexdml._metric import Metric
 from convexdml._problem import Problem
 from convexdml._program import Slopes
+from convexdml.solvers import matrix_free
 from convexdml.solvers._base import Candidate, Solver
 from convexdml.solvers._cvxpy import CVXPY
 from convexdml.solvers._incumbent import Incumbent
+from convexdml.solvers._scorer import Scorer
 from convexdml.solvers._working_set import WorkingSet
+from convexdml.solvers.factored import Factored
 
 _FIRST_IMPOSTORS = 10
 
 
 def prepare(
-    problem: Problem, solver: Solver, backend: Backend, metric: Metric | None, dual: Dual | None
-) -> tuple[Incumbent, Spectrum | None, Slopes | None, Array | None]:
+    problem: Problem,
+    solver: Solver,
+    backend: Backend,
+    tol: float,
+    metric: Metric | None,
+    dual: Dual | None,
+) -> tuple[Scorer, Spectrum | None, Slopes | None, Array | None]:
     """Return the incumbent, which has scored the warm start, and that start in its coordinates."""
+    if isinstance(solver, Factored) and matrix_free.suits(problem, backend, tol):
+        scorer = matrix_free.MatrixFreeIncumbent(problem, tol, solver.precision)
+        if metric is None:
+            return scorer, None, None, None
+        start = scorer.restrict(metric, dual)
+        scorer.offer(start)
+        return scorer, start.spectrum, start.slopes, None
     if not isinstance(problem, ImpostorProblem):
         _require_memory(problem, solver, backend)
     listed = problem = problem._on(backend)

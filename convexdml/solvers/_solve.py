@@ -30,7 +30,7 @@ def solve(
     tol: float = 1e-4,
     max_iter: int | None = None,
     max_time: float | None = None,
-    device: str = "cpu",
+    device: str | Backend = "cpu",
     random_state: Any = None,
     warm_start: Any = None,
     callback: Callable[[Record], bool | None] | None = None,
@@ -105,7 +105,9 @@ def solve(
         metric = problem._check_metric(metric)
 
     with backend.session():
-        incumbent, spectrum, slopes, matrix = prepare(problem, method, backend, metric, dual)
+        incumbent, spectrum, slopes, matrix = prepare(
+            problem, method, backend, driver.tol, metric, dual
+        )
         start = Start(spectrum, slopes, driver.tol, driver.time_left, rng, matrix)
         result = driver.run(incumbent, incumbent.steps(method._steps, start))
         is_stuck = result.status in ("stalled", "diverged") or (
@@ -121,9 +123,10 @@ def solve(
             driver.solver_name, driver.max_iter = CVXPY.name, driver.n_iter + 100
             start = Start(None, None, driver.tol, driver.time_left, rng)
             result = driver.run(incumbent, incumbent.steps(CVXPY()._steps, start))
-        program = incumbent.reduction.program
-        if result.metric.rank == 0 and (reason := describe_collapse(program, result.status)):
-            warnings.warn(reason, UserWarning, stacklevel=2)
+        if result.metric.rank == 0:
+            limit, weight = incumbent.largest_useful_weight(), problem._regularizer.weight
+            if reason := describe_collapse(limit, weight, result.status):
+                warnings.warn(reason, UserWarning, stacklevel=2)
     return result
 
 

@@ -11,7 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from convexdml._backend import Indices, to_host
+from convexdml._backend import Indices, to_dense, to_host
+from convexdml._collapse import largest_useful_weight
 from convexdml._dual import Dual, to_dual
 from convexdml._duality import DualFunction
 from convexdml._impostors import ImpostorProblem
@@ -48,6 +49,13 @@ class WorkingSet(Incumbent):
 
     def dual(self) -> Dual:
         return self._bound_dual
+
+    def largest_useful_weight(self) -> float:
+        program = self.reduction.program
+        gradient = self.problem._impostors.gradient_at_zero(to_dense(to_host(program.X)))
+        return largest_useful_weight(
+            program, self.problem.terms[-1].weight * program.backend.upload(gradient)
+        )
 
     def steps(self, solver_steps: Callable[[Program, Start], Steps], start: Start) -> Steps:
         """Run the solver on the list, and again from there whenever the list has to grow."""

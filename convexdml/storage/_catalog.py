@@ -15,6 +15,7 @@ from sklearn import model_selection
 
 from convexdml import comparisons, estimators, losses, regularizers, solvers
 from convexdml._backend import Floats
+from convexdml._class_pairs import ClassPairTerm
 from convexdml._dual import Dual
 from convexdml._impostors import Impostors
 from convexdml._metric import Metric
@@ -22,7 +23,7 @@ from convexdml._relation import Relation
 from convexdml._result import Record, Result
 from convexdml._span import Basis
 from convexdml._term import Term
-from convexdml._validation import check_indices
+from convexdml._validation import check_indices, check_number
 from convexdml.estimators._mapping import Mapping
 from convexdml.losses._mean_root import MeanRootShortfall
 from convexdml.storage._declaration import Declaration
@@ -90,6 +91,16 @@ def _impostor_fields(impostors: Impostors) -> dict[str, Any]:
     }
 
 
+def _class_pair_fields(term: ClassPairTerm) -> dict[str, Any]:
+    labels = {"groups": term.relation.groups, "label_sets": term.relation.label_sets}
+    return labels | {"loss": term.loss, "dissimilar_max": term.dissimilar_max}
+
+
+def _class_pairs(groups: Any, label_sets: Any, loss: Any, dissimilar_max: float) -> ClassPairTerm:
+    relation = Relation.from_labels(groups if label_sets is None else label_sets[groups])
+    return ClassPairTerm(relation, loss, check_number(dissimilar_max, "dissimilar_max"))
+
+
 def _sparse(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
     matrix = scipy.sparse.csr_array((data, indices, indptr), shape=shape)
     # SciPy's compiled code trusts the indices.
@@ -143,6 +154,7 @@ KINDS: dict[str, Kind] = {
     "Dual": _plain(Dual, "multipliers", "matrix"),
     "Problem": _plain(Declaration, "rows", "terms", "regularizer", "prior"),
     "Term": _plain(Term, "comparisons", "loss", "weight", "scale", "offset"),
+    "ClassPairTerm": Kind(ClassPairTerm, _class_pair_fields, _class_pairs),
     "RowDigests": _plain(RowDigests, "step", "shift", "digests", "sha256"),
     "csr": _plain(scipy.sparse.csr_array, "data", "indices", "indptr", "shape", build=_sparse),
     **{f"sklearn.{name}": _splitter(getattr(model_selection, name)) for name in _SPLITTERS.split()},

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._term import Term
 from convexdml.storage._archive import PLAIN_KINDS, Reader, UnreadableError, Writer
 from convexdml.storage._catalog import ESTIMATORS, KINDS, NAMES
 from convexdml.storage._fitted import assemble, take_apart
@@ -47,8 +46,7 @@ class Encoder:
             return self._encode_numpy(value, place)
         if ESTIMATORS.get(cls.__name__) is cls:
             return self._encode_estimator(value, place)
-        # A special term only computes its coefficients faster, so it is stored as a plain one.
-        name = NAMES.get(Term if isinstance(value, Term) else cls)
+        name = NAMES.get(cls)
         found = (name, KINDS[name].fields(value)) if name else None
         if found := found or pandas_fields(value):
             return {"type": found[0], **self._encode_fields(found[1], place)}

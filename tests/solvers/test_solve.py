@@ -118,8 +118,8 @@ def test_too_little_memory_is_said_beforehand(monkeypatch):
     monkeypatch.setattr(type(problem), "_reduce", lambda *_, **__: pytest.fail("work began"))
     with pytest.raises(MemoryError, match=r"needs about \d\.\d\d GB.*0\.10 GB is available"):
         solve(problem)
-    with pytest.raises(MemoryError, match=r"3,000 rows needs about 0\.\d\d GB"):
-        objectives.lrsml(rows, np.arange(3000) % 2)
+    with pytest.raises(MemoryError, match=r"9,000,000 comparisons needs about \d\.\d\d GB"):
+        solve(objectives.lrsml(rows, np.arange(3000) % 2))
 
 
 @pytest.mark.parametrize(

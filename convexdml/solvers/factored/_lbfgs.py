@@ -3,12 +3,11 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from convexdml._backend import Array
 from convexdml._linalg import inner
 from convexdml.solvers.factored._lagrangian import Point
-from convexdml.solvers.factored._preconditioners import Preconditioner
 
 MEMORY = 6
 # The curvature model errs on the soft side.
@@ -18,6 +17,14 @@ _CURVATURE = 0.9
 _MAX_TRIALS = 20
 
 
+class ChangeOfVariable(Protocol):
+    """A linear map, `push`, whose transpose is `rotate` followed by `pull`."""
+
+    def push(self, direction: Array) -> Array: ...
+    def rotate(self, gradient: Array) -> Array: ...
+    def pull(self, rotated_gradient: Array, /) -> Array: ...
+
+
 class _Secant(NamedTuple):
     step: Array
     change: Array
@@ -25,11 +32,11 @@ class _Secant(NamedTuple):
 
 
 def descend(
-    function: Callable[[Array], Point], point: Point, preconditioner: Preconditioner
+    function: Callable[[Array], Point], point: Point, preconditioner: ChangeOfVariable
 ) -> Iterator[tuple[Point, Array]]:
     """Yield each new point with its gradient in the frame, until none is found."""
     secants: deque[_Secant] = deque(maxlen=MEMORY)
-    gradient = preconditioner.pull(preconditioner.frame.T @ point.gradient)
+    gradient = preconditioner.pull(preconditioner.rotate(point.gradient))
     direction = -_FIRST_LENGTH * gradient
     slope = float(inner(gradient, direction))
     while slope < 0:
@@ -37,7 +44,7 @@ def descend(
         if found is None:
             return
         point, length, new_slope = found
-        rotated = preconditioner.frame.T @ point.gradient
+        rotated = preconditioner.rotate(point.gradient)
         yield point, rotated
         previous, gradient = gradient, preconditioner.pull(rotated)
         if new_slope > slope:

@@ -11,16 +11,20 @@ from dataclasses import dataclass
 
 from convexdml._backend import Array, cast, namespace
 from convexdml._linalg import Spectrum, definite_whitener, eigh, quadratic_forms
+from convexdml.regularizers import SpectralRegularizer
 from convexdml.solvers.factored._lagrangian import Lagrangian, Point
 
 
 @dataclass(frozen=True)
 class Model:
-    """In float64: ``frame' S frame = diag(slopes)`` and ``frame' scatter frame = I``."""
+    """In float64: ``frame' scatter frame = I``, and the rest of the Hessian is `stiffness` there.
+
+    `descent` holds the eigenpairs of S against the scatter, whose negative ones M lacks.
+    """
 
     loss_gradient: Array
     scatter: Array
-    slopes: Array
+    descent: Spectrum
     stiffness: Array
     frame: Array
     total_weight: float
@@ -49,12 +53,17 @@ class Model:
         bends = (regularizer.slope(1.1 * values) - regularizer.slope(values / 1.1)) / math.log(1.1)
         inside = Spectrum(regularizer.slope(values) - outside + bends, vectors).to_dense()
         gradient = loss_gradient + regularizer.weight * (inside + outside * identity)
-        slopes, rotation = eigh(whitener.T @ gradient @ whitener)
-        frame = whitener @ rotation
+        descent = _diagonalize(gradient, whitener)
+        # A quadratic regulariser also resists turning a long column, in whatever direction.
+        turning = _turning_stiffness(regularizer, values)
+        slopes, frame = (
+            _diagonalize(gradient + turning * identity, whitener) if turning else descent
+        )
         # A negative gradient must not cancel the regulariser's curvature.
         bend = regularizer.weight * ((frame.T @ vectors) ** 2 @ bends)
+        bend += turning * xp.sum(frame**2, axis=0)
         stiffness = xp.abs(slopes - bend) + bend
-        return cls(loss_gradient, scatter, slopes, stiffness, frame, program.total_weight)
+        return cls(loss_gradient, scatter, descent, stiffness, frame, program.total_weight)
 
     def sizes(self, columns: Array) -> Array:
         """Return the mean size of a comparison under ``f f'``, for each column f."""
@@ -65,3 +74,16 @@ class Model:
         xp = namespace(sizes)
         bends = 4 * curvature * (sizes + 1e-3 * xp.mean(sizes))
         return 1 / xp.sqrt(2 * self.stiffness[:, None] + bends)
+
+
+def _diagonalize(matrix: Array, whitener: Array) -> Spectrum:
+    values, rotation = eigh(whitener.T @ matrix @ whitener)
+    return Spectrum(values, whitener @ rotation)
+
+
+def _turning_stiffness(regularizer: SpectralRegularizer, values: Array) -> float:
+    if regularizer.max_slope < math.inf or values.shape[0] == 0:
+        return 0.0
+    steepest = float(namespace(values).max(regularizer.slope(values)))
+    # Near a positive rest value it is small, and not worth a second decomposition.
+    return regularizer.weight * steepest if steepest > 10 or not regularizer.rest_value else 0.0

@@ -22,6 +22,10 @@ class Preconditioner(NamedTuple):
         """Return the move of the factor for a direction in the new variable."""
         return self.frame @ (self.scales * self._correct(direction))
 
+    def rotate(self, gradient: Array) -> Array:
+        """Return the gradient in the frame."""
+        return self.frame.T @ gradient
+
     def pull(self, rotated_gradient: Array) -> Array:
         """Return the gradient in the new variable, given ``frame.T @ gradient``."""
         return self._correct(self.scales * rotated_gradient)

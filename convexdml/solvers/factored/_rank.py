@@ -20,10 +20,10 @@ def cold_start(program: Program) -> Spectrum:
     # A direction shrinks from its rest value as the linear terms outweigh the regulariser.
     pulls, vectors = eigh(program.linear)
     values = 1 / (1 / regularizer.rest_value + 3 * backend.xp.abs(pulls) / regularizer.weight)
-    embedding = program.X @ Spectrum(values, vectors).factor()
+    arguments = program.arguments(Spectrum(values, vectors).factor())
     total = sum(
-        float(term.total(backend.xp.abs(term.arguments(embedding) - term.offset)))
-        for term in program.terms
+        float(term.total(backend.xp.abs(t - term.offset)))
+        for term, t in zip(program.terms, arguments, strict=True)
     )
     # Comparisons tell most near their margin, so move their mean there.
     excess = total / (program.total_weight * program.argument_unit)
@@ -47,25 +47,26 @@ def new_columns(
     spectrum: Spectrum, model: Model, regularizer: SpectralRegularizer, curvature: float
 ) -> Array:
     """Return columns that the factor lacks, along the most negative directions of the gradient."""
-    xp = namespace(model.frame)
+    gradients, frame = model.descent
+    xp = namespace(frame)
     order, rank = spectrum.vectors.shape
     most = min(max(_LEAST_GROWTH, rank), order - rank)
-    n_negative = min(count_true(model.slopes < 0), rank + most)
+    n_negative = min(count_true(gradients < 0), rank + most)
     if most == 0 or n_negative == 0:
-        return model.frame[:, :0]
+        return frame[:, :0]
     # In the frame's coordinates, the negative directions are the first axes.
-    directions = Backend.of(model.frame).eye(order)[:, :n_negative]
+    directions = Backend.of(frame).eye(order)[:, :n_negative]
     if rank:
-        held, _ = qr(model.frame.T @ (model.scatter @ spectrum.vectors))
+        held, _ = qr(frame.T @ (model.scatter @ spectrum.vectors))
         directions = directions - held @ held[:n_negative, :].T
         overlap = eigh(directions.T @ directions)
         lengths, mix = overlap.select(overlap.values > 0.1)
         directions = directions @ (mix / xp.sqrt(lengths))
-    slopes, mix = eigh(directions.T @ (model.slopes[:, None] * directions))
+    slopes, mix = eigh(directions.T @ (gradients[:, None] * directions))
     count = min(count_true(slopes < 0), most)
     if count == 0:
-        return model.frame[:, :0]
-    slopes, columns = slopes[:count], model.frame @ (directions @ mix[:, :count])
+        return frame[:, :0]
+    slopes, columns = slopes[:count], frame @ (directions @ mix[:, :count])
 
     # The s at which M + s f f' is about best, by the curvature of the losses...
     steps = -slopes * model.total_weight / (3 * math.sqrt(count) * curvature)

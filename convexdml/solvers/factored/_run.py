@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeAlias
 
 from convexdml._backend import Array, cast
-from convexdml._linalg import Spectrum, clip, factor_spectrum, row_products
+from convexdml._linalg import Spectrum, clip, factor_spectrum, nearest_psd, row_products
 from convexdml._program import Program, Slopes
 from convexdml.solvers._base import Candidate, DivergenceError, Feedback, Start, Step, Steps
 from convexdml.solvers.factored._lagrangian import Lagrangian, Point
@@ -41,7 +41,8 @@ class Run:
     def __init__(self, program: Program, start: Start, precision: str) -> None:
         # Rounding can leave C slightly indefinite, and with no regulariser F would run away.
         # For a feature that no pulled pair differs in, C is rounding alone: the scatter sizes it.
-        size = program.linear + program.scatter if program.has_linear_part else program.linear
+        may_run_away = program.has_linear_part and not program.regularizer.rest_value
+        size = program.linear + program.scatter if may_run_away else program.linear
         ridge = 1e-14 * size * program.backend.eye(program.order)
         self.exact = replace(program, linear=program.linear + ridge)
         self.start = start
@@ -178,4 +179,10 @@ class Run:
 
 
 def _candidate(point: Point) -> Candidate:
-    return Candidate(factor_spectrum(cast(point.factor, "float64")), point.slopes)
+    factor = cast(point.factor, "float64")
+    order, rank = factor.shape
+    if rank > order or factor is point.factor or 2 * rank < order:
+        return Candidate(factor_spectrum(factor), point.slopes)
+    # A float32 factor has no digits to lose by being squared, which spares the SVD.
+    values, vectors = nearest_psd(factor @ factor.T)
+    return Candidate(Spectrum(values[order - rank :], vectors[:, order - rank :]), point.slopes)

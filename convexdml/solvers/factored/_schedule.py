@@ -11,7 +11,7 @@ from convexdml._program import Program
 from convexdml.solvers._base import Feedback
 
 _GROWTH = 3.0
-_PENALTY_RANGE = (1e-12, 1e8)
+_PENALTY_RANGE = (1e-12, 1e14)
 _FORCING_RANGE = (1e-3, 0.5)
 _STEPS_RANGE = (12.0, 100.0)
 

@@ -1,0 +1,130 @@
+"""LRSML's form with no SVD and no dense array of pairs, held against the dense form."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse
+from sklearn.preprocessing import normalize
+
+from convexdml import objectives, solve, verify
+from convexdml._linalg import Spectrum
+from convexdml.solvers import matrix_free
+from convexdml.solvers.matrix_free import _pairs
+from convexdml.solvers.matrix_free._certificate import Certifier
+from convexdml.solvers.matrix_free._pairs import ClassPairs
+from tests.problems import blobs
+
+
+def text(n_rows=60, n_features=400, seed=0):
+    """Sparse unit rows whose classes favour some words, with an empty row and a repeated one."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(4, size=n_rows)
+    words = rng.integers(n_features, size=(n_rows, 12))
+    words[:, :3] = 10 * y[:, None] + rng.integers(10, size=(n_rows, 3))
+    words[1] = words[2]
+    entries = (np.ones(words.size - 12), (np.repeat(np.arange(1, n_rows), 12), words[1:].ravel()))
+    return normalize(scipy.sparse.csr_array(entries, shape=(n_rows, n_features))), y
+
+
+@pytest.fixture
+def forced(monkeypatch):
+    """Solve with the matrix-free form whatever the size, in several blocks."""
+
+    def run(problem, **options):
+        with monkeypatch.context() as patch:
+            patch.setattr(matrix_free, "suits", lambda *_: True)
+            patch.setattr(_pairs, "_BLOCK", 1)
+            return solve(problem, **options)
+
+    return run
+
+
+@pytest.mark.parametrize("dissimilar_max", [0.1, -0.2])
+def test_the_blocked_kernel_equals_the_array_api_one(monkeypatch, dissimilar_max):
+    monkeypatch.setattr(_pairs, "_BLOCK", 1)
+    rng = np.random.default_rng(0)
+    classes, embedding = np.sort(rng.integers(5, size=75)), rng.normal(size=(75, 3)) / 2
+    problem = objectives.lrsml(embedding, classes, dissimilar_max=dissimilar_max)
+    (term,) = problem._reduce().program.terms
+    anchors = np.triu(rng.random((75, 75)) * (rng.random((75, 75)) < 0.3))
+    anchors += np.triu(anchors, 1).T
+    arguments = term.arguments(embedding)
+    values, slopes = term.loss._augmented(arguments, anchors.ravel(), 2.0)
+
+    pairs = ClassPairs(classes, dissimilar_max)
+    value, pushed, pulls = pairs.smoothed(
+        embedding, pairs.from_multipliers(anchors, np.arange(75), "float64"), 2.0
+    )
+    half = pairs.upper_half(pulls)
+    assert pairs.loss(embedding) == pytest.approx(term.total_loss(arguments), rel=1e-12)
+    assert value == pytest.approx(values.sum(), rel=1e-12)
+    np.testing.assert_allclose(pushed, term.operator.pull_back(term.gain * slopes, embedding))
+    np.testing.assert_allclose((half + half.T).toarray().ravel(), term.gain * slopes, atol=1e-12)
+    assert pairs.dual_gain(half) == pytest.approx(term.offset @ slopes, rel=1e-12)
+
+
+@pytest.mark.parametrize("rows", [text(300)[0], blobs(300, 80)[0]], ids=["wide", "tall"])
+def test_cholesky_confirms_the_eigenvalue_and_no_less(rows):
+    half = scipy.sparse.triu(
+        scipy.sparse.random_array((300, 300), density=0.05, rng=0), format="csr"
+    )
+    dense = rows.toarray() if scipy.sparse.issparse(rows) else rows
+    largest = np.linalg.eigvalsh(-dense.T @ (half + half.T) @ dense)[-1]
+    certifier = Certifier(rows, tol=1e-4)
+    assert certifier.estimate(half, 1e-8).values[0] == pytest.approx(largest, rel=1e-6)
+    verdicts = [certifier.confirms(half, share * largest) for share in (1.001, 0.999, 1.001)]
+    assert verdicts == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("X", "y"), [text(), blobs(60, 90), blobs(60, 8)], ids=["text", "wide", "tall"]
+)
+def test_reaches_the_optimum_of_the_dense_form(forced, X, y):
+    problem = objectives.lrsml(X, y, alpha=2)
+    optimum = solve(problem, tol=1e-7).objective
+    result = forced(problem, tol=1e-3)
+    assert result.status == "optimal"
+    assert result.lower_bound <= optimum <= result.objective * (1 + 1e-7)
+    assert verify(problem, result, tol=1e-3, reference=False).passed
+    assert forced(problem, tol=1e-3, warm_start=result).n_iter < result.n_iter / 2
+
+
+@pytest.mark.parametrize("max_iter", [0, 1, 20])
+def test_an_early_stop_reports_only_what_is_proven(forced, max_iter):
+    problem = objectives.lrsml(*text(), alpha=2)
+    result = forced(problem, max_iter=max_iter)
+    assert result.status == "max_iter"
+    assert result.objective == pytest.approx(problem.value(result.metric), rel=1e-12)
+    assert result.lower_bound <= problem.dual_value(result.dual) * (1 + 1e-12)
+
+
+def test_an_estimate_that_is_too_low_proves_nothing(forced, monkeypatch):
+    estimate = Certifier.estimate
+
+    def optimistic(*arguments):
+        values, vectors = estimate(*arguments)
+        return Spectrum(values / 2, vectors)
+
+    problem = objectives.lrsml(*text(), alpha=2)
+    monkeypatch.setattr(Certifier, "estimate", optimistic)
+    result = forced(problem, max_iter=40)
+    assert result.lower_bound <= problem.dual_value(result.dual) * (1 + 1e-12)
+
+
+def test_a_weight_that_gives_zero_is_reported(forced):
+    X, y = text()
+    sums = np.array([X[y == label].sum(axis=0) for label in range(4)])
+    with pytest.warns(UserWarning, match=f"useful weight is {np.linalg.norm(sums, 2) ** 2:.4g}"):
+        result = forced(objectives.lrsml(X, y, alpha=1e3))
+    assert (result.status, result.metric.rank) == ("optimal", 0)
+
+
+def test_large_text_takes_one_square_array_at_a_time():
+    X, y = text(2600, 4000)
+    tracemalloc.start()
+    result = solve(objectives.lrsml(X, y, alpha=300), max_iter=30)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.lower_bound > 0
+    assert peak < 3 * 8 * 2600**2
