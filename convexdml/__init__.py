@@ -8,11 +8,15 @@ if _TYPE_CHECKING:
         closed_forms,
         comparisons,
         evaluation,
+        export,
         losses,
         objectives,
+        plots,
         regularizers,
+        report,
         sampling,
         solvers,
+        storage,
         verification,
     )
     from convexdml._dual import Dual
@@ -36,6 +40,7 @@ if _TYPE_CHECKING:
         TripletClassifier,
     )
     from convexdml.solvers import solve
+    from convexdml.storage import load
     from convexdml.verification import verify
 
 __all__ = [
@@ -61,12 +66,17 @@ __all__ = [
     "closed_forms",
     "comparisons",
     "evaluation",
+    "export",
+    "load",
     "losses",
     "objectives",
+    "plots",
     "regularizers",
+    "report",
     "sampling",
     "solve",
     "solvers",
+    "storage",
     "verification",
     "verify",
 ]
@@ -80,6 +90,7 @@ _HOMES = {
     "Record": "_result",
     "Result": "_result",
     "Term": "_term",
+    "load": "storage",
     "solve": "solvers",
     "verify": "verification",
 }

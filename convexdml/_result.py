@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from convexdml._admm_run import AdmmRun
 from convexdml._dual import Dual
+from convexdml._html import result_table
 from convexdml._metric import Metric
 
 Status = Literal[
@@ -72,3 +73,6 @@ class Result:
             f"Result(status={self.status!r}, objective={self.objective:.8g}, gap={self.gap:.1e}, "
             f"solver={self.solver!r}, n_iter={self.n_iter}, rank={self.metric.rank})"
         )
+
+    def _repr_html_(self) -> str:
+        return result_table(self)

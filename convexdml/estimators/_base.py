@@ -1,5 +1,6 @@
 """What every fitted metric offers, and the steps that all fits share."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from convexdml._backend import Data, Floats, is_sparse, to_host
+from convexdml._backend import Backend, Data, Floats, is_sparse, to_host
 from convexdml._problem import Problem
 from convexdml._result import Result
 from convexdml._validation import check_count, check_data
@@ -89,6 +90,12 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         """Return minus `pair_distance`, so that similar pairs score high."""
         return -self.pair_distance(pairs, others)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to a file, atomically and without pickle. `load` reads it."""
+        from convexdml import storage
+
+        storage.save(self, path)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_mapping")
 
@@ -113,14 +120,23 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         return self._fitted_mapping().width
 
     @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        """Leave an earlier fit whole if this one fails."""
+    def _all_or_nothing(self, data: Any = None) -> Iterator[None]:
+        """Run a fit on the device that is asked for or that holds `data`.
+
+        An earlier fit is left whole if this one fails.
+        """
         before = dict(vars(self))
+        self._backend = self._choose_backend(data)
         try:
-            yield
+            with self._backend.session():
+                yield
         except BaseException:
             self.__dict__ = before
             raise
+        del self._backend
+
+    def _choose_backend(self, data: Any) -> Backend:
+        return Backend()
 
     def _fitted_mapping(self) -> Mapping:
         check_is_fitted(self)

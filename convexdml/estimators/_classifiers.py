@@ -106,7 +106,8 @@ class PairClassifier(_TupleClassifier):
         learner._check_n_components(rows.shape[1])
         if self.__sklearn_is_fitted__():
             learner._adopt(self)
-        learner._fit_pairs(rows, indices[signs > 0], indices[signs < 0], rng)
+        with learner._all_or_nothing(pairs if self.preprocessor is None else self.preprocessor):
+            learner._fit_pairs(rows, indices[signs > 0], indices[signs < 0], rng)
         self._start_fit(rows)
         self._adopt(learner)
         return self.calibrate_threshold(pairs, signs)
@@ -203,7 +204,8 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
             terms.append(
                 Term(Distances(indices[:, :2]), Linear(), weight=pull_weight / len(indices))
             )
-        self._solve(Problem(rows, terms, regularizer=self._make_regularizer()), scales, rng)
+        with self._all_or_nothing(triplets if self.preprocessor is None else self.preprocessor):
+            self._solve(Problem(rows, terms, regularizer=self._make_regularizer()), scales, rng)
         self._start_fit(rows)
         return self
 

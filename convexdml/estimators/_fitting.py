@@ -56,7 +56,7 @@ class LabelEstimator(MetricEstimator):
         self
         """
         rng = check_random_state(self.random_state)
-        with self._all_or_nothing():
+        with self._all_or_nothing(X):
             X = self._check_rows(X, reset=True)
             kept, labels = labeled_rows(X, y, self.unlabeled)
             if is_classifier(self) and labels.ndim == 1 and np.asarray(to_host(y)).ndim == 2:

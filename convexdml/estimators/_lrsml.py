@@ -4,13 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from sklearn.base import ClassifierMixin
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import row_norms
 from sklearn.utils.multiclass import check_classification_targets
 
 from convexdml import objectives
-from convexdml._backend import Backend, Data, Floats, Indices, blocks, to_host
+from convexdml._backend import Backend, Data, Floats, Indices, blocks, to_dense, to_host
+from convexdml._collapse import gradient_at_zero
 from convexdml._labels import encode_labels
 from convexdml._linalg import eigvalsh
 from convexdml._problem import Problem
@@ -126,7 +128,12 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
             sample_weight=weights,
         )
         if self.alpha is None:
-            problem = replace(problem, regularizer=Trace(self._relative_alpha(problem)))
+            problem = replace(
+                problem,
+                regularizer=Trace(
+                    self._relative_alpha(self._descents(problem, y[chosen], weights))
+                ),
+            )
         self._solve(problem, scales, rng)
         self.alpha_ = problem._regularizer.weight
         self._gallery = self._mapping.transform(X.astype(np.float64, copy=False))
@@ -135,17 +142,26 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
         else:
             self.classes_, self._gallery_targets = encode_labels(y)
 
-    def _relative_alpha(self, problem: Problem) -> float:
+    def _descents(self, problem: Problem, y: Any, weights: Floats | None) -> Floats:
+        """Return the loss's rates of descent at M = 0: each is useful up to that weight."""
+        if y.ndim == 1 and self.dissimilar_max >= 0:
+            # Only pairs within classes have a loss there, so the classes' sums say all.
+            members = (
+                np.ones(len(y)) if weights is None else weights,
+                (encode_labels(y)[1], np.arange(len(y))),
+            )
+            sums = scipy.sparse.csr_array(members) @ problem.X
+            return np.asarray(eigvalsh(to_dense(sums @ sums.T)))
+        program = problem._on(self._backend)._reduce().program
+        return np.asarray(to_host(eigvalsh(-gradient_at_zero(program))))
+
+    def _relative_alpha(self, descents: Floats) -> float:
         is_auto = isinstance(self.alpha_ratio, str) and self.alpha_ratio == "auto"
         ratio = (
             _SHARE_OF_MEDIAN
             if is_auto
             else check_number(self.alpha_ratio, "alpha_ratio", minimum=0, strict=True)
         )
-        # At M = 0, a direction is useful up to the weight that equals the loss's descent along it.
-        program = problem._reduce().program
-        (term,), (zeros,) = program.terms, program.zero_slopes()
-        descents = to_host(eigvalsh(-program.adjoint([term.loss.subgradient(zeros + term.offset)])))
         useful = descents[descents > _NEGLIGIBLE * np.abs(descents).max()]
         if len(useful) == 0:
             return ratio

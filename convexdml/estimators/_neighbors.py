@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from convexdml import objectives
-from convexdml._backend import Data, Floats
+from convexdml._backend import Data, Floats, is_sparse
 from convexdml._relation import Relation
 from convexdml._triplet_sampling import draw_triplets
 from convexdml._validation import check_choice, check_count
@@ -23,7 +23,7 @@ _MOST_TRIPLETS = 2_000_000
 
 @parameters
 class _RelationEstimator(LabelEstimator, ConvexEstimator):
-    def _weigh_and_scale(self, X: Data, y: Any) -> tuple[Floats | None, Data, Floats]:
+    def _weigh_and_scale(self, X: Data, y: Any) -> tuple[Floats | None, Data, Floats, is_sparse]:
         """Return the rows' weights, the scaled rows and each feature's factor."""
         relation = Relation.from_labels(y)
         weights = relation.balancing_weights() if is_balanced(self.class_weight) else None
@@ -75,7 +75,7 @@ class LMNN(_RelationEstimator, RegularizedEstimator):
             X, y = X[distinct], y[distinct]
         weights, rows, scales = self._weigh_and_scale(X, y)
         problem = objectives.lmnn(
-            rows,
+            rows if is_sparse(rows) else self._backend.upload(rows),
             y,
             n_neighbors=self.n_neighbors,
             push_weight=self.push_weight,
@@ -83,7 +83,7 @@ class LMNN(_RelationEstimator, RegularizedEstimator):
             sample_weight=weights,
         )
         regularizer = self._make_regularizer(len(problem.terms[0].comparisons))
-        self._solve(replace(problem, X=rows, regularizer=regularizer), scales, rng)
+        self._solve(replace(problem, regularizer=regularizer), scales, rng)
 
     def _count_impostors(self, n_rows: int) -> int | None:
         if not isinstance(self.n_impostors, str):

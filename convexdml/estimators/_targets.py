@@ -26,7 +26,7 @@ def labeled_rows(X: Data, y: Any, unlabeled: Any) -> tuple[Indices, Any]:
         raise ValueError(f"Every row has the label {unlabeled!r}, which marks it as unlabeled.")
     if labels.ndim == 1:
         # With the marked rows filled in, an error about a missing label names the right row.
-        encode_labels(np.where(kept, labels, labels[kept.argmax()]))
+        encode_labels(labels[np.where(kept, np.arange(len(kept)), kept.argmax())])
     return np.flatnonzero(kept), labels[kept]
 
 

@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from convexdml._html import report_table
+
 Verdict: TypeAlias = Literal["passed", "failed", "inconclusive"]
 Outcome: TypeAlias = Literal["passed", "failed", "inconclusive", "not applicable"]
 
@@ -104,6 +106,9 @@ class Report:
             rows.append((check.name, _format(check.value), _format(check.threshold), outcome))
         table = [f"{row[0]:<{width}}  {row[1]:>9}  {row[2]:>9}  {row[3]}" for row in rows]
         return "\n".join([*table, "", self._summary()])
+
+    def _repr_html_(self) -> str:
+        return report_table(self)
 
     def __repr__(self) -> str:
         return f"Report(verdict={self.verdict!r}, gap={self.gap:.1e}, tol={self.tol:g})"
