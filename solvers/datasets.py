@@ -94,6 +94,13 @@ def news_1500(folder: Path, seed: int = 0) -> Split:
     return _tfidf_split(counts, labels, train, np.flatnonzero(is_test))
 
 
+def news_full(folder: Path, seed: int = 0) -> Split:
+    """Prepare 20 Newsgroups in its standard split, as sparse unit tf-idf rows, 11,314 x 31,053."""
+    counts, labels, arrays = _read_counts(folder / "news20.npz", "is_test")
+    is_test = arrays["is_test"].astype(bool)
+    return _tfidf_split(counts, labels, np.flatnonzero(~is_test), np.flatnonzero(is_test))
+
+
 def har(folder: Path, seed: int = 0) -> Split:
     """Prepare Human Activity Recognition, 7,352 x 561, in its standard split by subject."""
     return _standard_split(folder / "har.npz")
@@ -115,6 +122,7 @@ WORKLOADS: dict[str, Callable[[Path, int], Split]] = {
     "har": har,
     "reuters-28": reuters_28,
     "news-1500": news_1500,
+    "news-full": news_full,
     "fashion": fashion,
     "letter": letter,
 }

@@ -55,5 +55,6 @@ WORKLOADS = {
     "reuters-28": Workload(datasets.reuters_28, None, weight=10, tol=1e-3),
     "reuters-28-mdml": Workload(datasets.reuters_28, 50_000, weight=1e-3, tol=1e-3),
     "news-1500": Workload(datasets.news_1500, None, weight=10, tol=1e-2),
+    "news-full": Workload(datasets.news_full, None, weight=10, tol=5e-2),
     "fashion": Workload(datasets.fashion, 500_000, weight=1e-3, tol=1e-3),
 }

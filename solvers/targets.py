@@ -1,0 +1,205 @@
+"""The speed targets. Each is a ratio of times taken in one run, set-up and certificate included."""
+
+import tracemalloc
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+from sklearn.preprocessing import normalize
+
+from convexdml import LMNN, Problem, Result, objectives, regularizers, solve
+from convexdml.evaluation import knn_accuracy
+from convexdml.sampling import sample_pairs
+from solvers import datasets
+from solvers.measure import eigh_unit, peak_gigabytes, timed
+from solvers.peers import Peer
+from solvers.workloads import WORKLOADS
+
+_REGULARIZERS = ("CSFN", "CVND", "CLDD")
+_SCS_SECONDS = 60
+_LETTER_ACCURACY = 0.968
+
+
+class Figure(NamedTuple):
+    """One line of the report."""
+
+    name: str
+    measured: str
+    target: str
+    is_met: bool
+
+
+def small(folder: Path, repeats: int) -> Iterator[Figure]:
+    """Against CVXPY with SCS at its defaults, which is stopped after a minute."""
+    for name in _REGULARIZERS:
+        problem = _declare("small", folder, name)
+        seconds, _ = _solve(problem, WORKLOADS["small"].tol, 3 * repeats)
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore", UserWarning)
+            peer, _ = timed(partial(_scs, problem))
+        more = "over " if peer >= _SCS_SECONDS else ""
+        measured = f"{more}{peer / seconds:.0f} times ({seconds:.3f} s, SCS {peer:.1f} s)"
+        yield Figure(f"small, {name}", measured, "100 times", peer / seconds >= 100)
+
+
+def in_eigh_units(
+    workload: str, most_units: float, names: tuple[str, ...], folder: Path, repeats: int
+) -> Iterator[Figure]:
+    """Against one float64 eigendecomposition of order 1,000."""
+    split, unit = WORKLOADS[workload].load(folder, 0), eigh_unit()
+    for name in names:
+        problem = WORKLOADS[workload].declare(split, name)
+        seconds, result = _solve(problem, WORKLOADS[workload].tol, repeats)
+        measured = f"{seconds / unit:.0f} eigh units ({seconds:.1f} s, {result.n_iter} iterations)"
+        label = f"{workload}, {type(problem.regularizer).__name__}"
+        yield Figure(label, measured, f"{most_units:g} units", seconds / unit <= most_units)
+
+
+def against_admm(folder: Path, repeats: int) -> Iterator[Figure]:
+    """To the objective that linearized ADMM has after 1,000 iterations."""
+    problem = _declare("reuters-28", folder)
+    slow, admm = timed(partial(solve, problem, "linearized_admm", tol=0, max_iter=1000))
+    run = partial(solve, problem, tol=1e-3, callback=lambda now: now.objective <= admm.objective)
+    seconds, result = timed(run, repeats)
+    measured = (
+        f"{slow / seconds:.0f} times ({seconds:.2f} s, ADMM {slow:.0f} s to {admm.objective:.0f})"
+    )
+    is_met = slow / seconds >= 100 and result.objective <= admm.objective
+    yield Figure("reuters-28, against ADMM", measured, "100 times", is_met)
+
+
+def fashion(folder: Path, repeats: int) -> Iterator[Figure]:
+    """Against one float64 product of the rows with a square matrix."""
+    problem = _declare("fashion", folder)
+    square = np.random.default_rng(0).normal(size=(784, 784))
+    unit, _ = timed(lambda: (problem.X @ square).shape, 5)
+    seconds, result = _solve(problem, WORKLOADS["fashion"].tol, repeats)
+    measured = f"{seconds / unit:.0f} X @ M units ({seconds:.0f} s, {result.n_iter} iterations)"
+    yield Figure("fashion, time", measured, "40 units", seconds / unit <= 40)
+    yield Figure("fashion, memory", f"{peak_gigabytes():.2f} GB", "1.5 GB", peak_gigabytes() <= 1.5)
+
+
+def letter(folder: Path, repeats: int) -> Iterator[Figure]:
+    """Against the fewest L-BFGS iterations with which mlpack's LMNN is as accurate as required."""
+    X, y, test, test_labels = vars(datasets.letter(folder)).values()
+
+    def accuracy(components: datasets.Rows) -> float:
+        return knn_accuracy(test @ components.T, test_labels, X @ components.T, y)
+
+    seconds, model = timed(lambda: LMNN().fit(X, y), repeats)
+    ours = accuracy(model.components_)
+    for n_iter in (2, 3, 5, 7, 10, 15):
+        peer = _mlpack(n_iter).fit(X, y)
+        if (theirs := accuracy(peer.components)) >= _LETTER_ACCURACY:
+            break
+    measured = (
+        f"{peer.seconds / seconds:.1f} times ({ours:.4f} in {seconds:.1f} s, mlpack {theirs:.4f} "
+        f"in {peer.seconds:.1f} s with {n_iter} iterations)"
+    )
+    is_met = ours >= _LETTER_ACCURACY and peer.seconds / seconds >= 5
+    yield Figure("letter, LMNN", measured, f"5 times, at 3-NN {_LETTER_ACCURACY}", is_met)
+
+
+def news_full(folder: Path, repeats: int) -> Iterator[Figure]:
+    """All 11,314 training posts, once."""
+    seconds, result = _solve(_declare("news-full", folder), WORKLOADS["news-full"].tol, 1)
+    measured = f"{peak_gigabytes():.2f} GB ({seconds:.0f} s, {result.n_iter} iterations)"
+    yield Figure("news-full", measured, "4 GB", peak_gigabytes() < 4)
+
+
+def scaling(folder: Path, repeats: int) -> Iterator[Figure]:
+    """Ten times the rows and pairs of dense data, and ten times the features of sparse data."""
+    for name, generate, size, most in (
+        ("rows and pairs", _gaussian, 10_000, 12),
+        ("sparse features", _wide, 10_000, 10),
+    ):
+        costs = [_time_and_memory(generate(times * size), repeats) for times in (1, 10)]
+        time, memory = np.divide(costs[1], costs[0])
+        measured = f"{time:.1f} times the time, {memory:.1f} times the memory"
+        yield Figure(f"10 times the {name}", measured, f"{most} times", max(time, memory) <= most)
+
+
+def path(folder: Path, repeats: int) -> Iterator[Figure]:
+    """Ten weights from 1e-2 down to 1e-4, each from the last answer, against a mean cold fit."""
+    base = _declare("small", folder)
+    weights = np.geomspace(1e-2, 1e-4, 10)
+    problems = [replace(base, regularizer=regularizers.CVND(weight)) for weight in weights]
+
+    def follow() -> None:
+        result = None
+        for problem in problems:
+            result = _certified(solve(problem, warm_start=result))
+
+    single = float(np.mean([_solve(problem, 1e-4, repeats)[0] for problem in problems]))
+    fits = timed(follow, repeats)[0] / single
+    yield Figure("10-weight path on small", f"{fits:.1f} single fits", "4 fits", fits <= 4)
+
+
+TARGETS: dict[str, Callable[[Path, int], Iterator[Figure]]] = {
+    "small": small,
+    "reuters-1000": partial(in_eigh_units, "reuters-1000", 80, _REGULARIZERS),
+    "reuters-28": against_admm,
+    "news-1500": partial(in_eigh_units, "news-1500", 40, ("Trace",)),
+    "fashion": fashion,
+    "letter": letter,
+    "news-full": news_full,
+    "scaling": scaling,
+    "path": path,
+}
+
+
+def _declare(workload: str, folder: Path, regularizer: str = "CVND") -> Problem:
+    return WORKLOADS[workload].declare(WORKLOADS[workload].load(folder, 0), regularizer)
+
+
+def _certified(result: Result) -> Result:
+    if result.status != "optimal":
+        raise RuntimeError(result.message)
+    return result
+
+
+def _solve(problem: Problem, tol: float, repeats: int) -> tuple[float, Result]:
+    return timed(lambda: _certified(solve(problem, tol=tol)), repeats)
+
+
+def _mlpack(n_iter: int) -> Peer:
+    options = f"k=3, optimizer='lbfgs', max_iterations={n_iter}"
+    fit = f"mlpack.lmnn(input_=X.copy(), labels=y.astype(int), {options})['transformed_data']"
+    return Peer("mlpack", ("mlpack>=4.6,<5",), "import mlpack", f"np.linalg.lstsq(X, {fit})[0].T")
+
+
+def _scs(problem: Problem) -> None:
+    problem.to_cvxpy()[0].solve(solver="SCS", time_limit_secs=_SCS_SECONDS)
+
+
+def _time_and_memory(problem: Problem, repeats: int) -> tuple[float, float]:
+    seconds, _ = _solve(problem, 1e-4, repeats)
+    tracemalloc.start()
+    solve(problem)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return seconds, peak
+
+
+def _mdml(X: datasets.Rows, labels: datasets.Rows, n_pairs: int) -> Problem:
+    pairs = sample_pairs(labels, n_pairs, n_pairs, random_state=0)
+    return objectives.mdml(X, *pairs, regularizer=regularizers.CVND(1e-3))
+
+
+def _gaussian(n_rows: int) -> Problem:
+    rng, labels = np.random.default_rng(0), np.arange(n_rows) % 20
+    centres = 0.5 * rng.normal(size=(20, 100))
+    return _mdml((centres[labels] + rng.normal(size=(n_rows, 100))) / 10, labels, 5 * n_rows)
+
+
+def _wide(n_features: int) -> Problem:
+    """Return 500 unit rows in which a hundredth of the entries is set, and one for the class."""
+    labels = np.arange(500) % 10
+    noise = normalize(scipy.sparse.random_array((500, n_features), density=0.01, rng=0).tocsr())
+    marks = scipy.sparse.csr_array((np.full(500, 0.3), (np.arange(500), labels)), noise.shape)
+    return _mdml(noise + marks, labels, 5000)
