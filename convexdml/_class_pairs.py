@@ -33,11 +33,11 @@ class ClassPairTerm(Term):
         )
 
     @cached_property
-    def scale(self) -> Floats:  # type: ignore[override]
+    def scale(self) -> Floats:
         return self._by_class(-1.0, 1.0)
 
     @cached_property
-    def offset(self) -> Floats:  # type: ignore[override]
+    def offset(self) -> Floats:
         return self._by_class(1.0, -self.dissimilar_max)
 
     def __repr__(self) -> str:

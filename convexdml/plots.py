@@ -1,4 +1,4 @@
-"""Pictures of a fit. They need matplotlib: ``pip install "convexdml[plot]"``.
+"""Pictures of a fit. They need matplotlib, which the extra ``plot`` installs.
 
 Each function draws on the `figure` or subfigure that it is given, or else on a new pyplot figure,
 and returns it.
@@ -190,7 +190,7 @@ def _matplotlib(module: str) -> Any:
     try:
         return import_module(f"matplotlib.{module}")
     except ImportError as error:
-        raise ImportError('Pictures need matplotlib: pip install "convexdml[plot]"') from error
+        raise ImportError("Pictures need matplotlib. Install it, or the extra 'plot'.") from error
 
 
 def _fitted(estimator: Any) -> MetricEstimator:

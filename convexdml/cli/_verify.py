@@ -47,7 +47,7 @@ def check_report(page: Path, taken: Iterable[Path]) -> None:
     """Raise now if the page could not be written at the end."""
     check_destination(page, taken)
     if find_spec("matplotlib") is None:
-        raise InputError('--report needs matplotlib: pip install "convexdml[plot]"')
+        raise InputError("--report needs matplotlib. Install it, or the extra 'plot'.")
 
 
 def write_page(

@@ -1,6 +1,7 @@
 """Differences of two squared distances."""
 
 import math
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -27,8 +28,16 @@ class _Differences(Comparisons):
         check_indices(self.indices, self._name, self.indices.shape[1], n_rows)
 
     def _operator(self, backend: Backend, n_rows: int) -> Operator:
-        near, far = (self.indices[:, columns] for columns in self._near_and_far)
-        return _DifferenceOperator(backend, near, far, n_rows)
+        return _DifferenceOperator(backend, *self._distinct_pairs, n_rows)
+
+    @cached_property
+    def _distinct_pairs(self) -> tuple[Indices, Indices]:
+        """The distinct pairs, and the place among them of each near pair, then each far one."""
+        first, second = np.concatenate([self.indices[:, ends] for ends in self._near_and_far]).T
+        base = self.indices.max() + 1
+        keys = np.minimum(first, second) * base + np.maximum(first, second)
+        distinct, places = np.unique(keys, return_inverse=True)
+        return np.column_stack(np.divmod(distinct, base)), places
 
 
 class Triplets(_Differences):
@@ -60,12 +69,8 @@ class Quadruplets(_Differences):
 class _DifferenceOperator(Operator):
     """Measures each distinct pair once, however many comparisons it is part of."""
 
-    def __init__(self, backend: Backend, near: Indices, far: Indices, n_rows: int) -> None:
-        size = len(near)
-        first, second = np.concatenate([near, far]).T
-        keys = np.minimum(first, second) * n_rows + np.maximum(first, second)
-        distinct, places = np.unique(keys, return_inverse=True)
-        pairs = np.column_stack(np.divmod(distinct, n_rows))
+    def __init__(self, backend: Backend, pairs: Indices, places: Indices, n_rows: int) -> None:
+        size = len(places) // 2
         self._xp = backend.xp
         self._distances = DistanceOperator(backend, pairs, n_rows)
         self._near, self._far = backend.upload(places[:size]), backend.upload(places[size:])

@@ -6,31 +6,32 @@ from typing import Any
 import numpy as np
 
 from convexdml import objectives
-from convexdml._backend import Data, Floats, is_sparse
+from convexdml._backend import Data, Floats, Indices, is_sparse
+from convexdml._impostors import Impostors
+from convexdml._problem import Problem
 from convexdml._relation import Relation
 from convexdml._triplet_sampling import draw_triplets
 from convexdml._validation import check_choice, check_count
+from convexdml.comparisons import Triplets
 from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._fitting import LabelEstimator
+from convexdml.estimators._mapping import scale_features
+from convexdml.estimators._scaling import feature_scales, unit_factor
 from convexdml.estimators._targets import distinct_rows, is_balanced
 
 _PAIRS_FOR_SCALE = 4096
-# A fit takes about 250 bytes for each.
-_MOST_TRIPLETS = 2_000_000
+# With many rows, the nearest few impostors say as much as twenty do with few.
+_MOST_TRIPLETS = 300_000
+_LEAST_IMPOSTORS, _MOST_IMPOSTORS = 5, 20
 
 
 @parameters
 class _RelationEstimator(LabelEstimator, ConvexEstimator):
-    def _weigh_and_scale(self, X: Data, y: Any) -> tuple[Floats | None, Data, Floats, is_sparse]:
-        """Return the rows' weights, the scaled rows and each feature's factor."""
-        relation = Relation.from_labels(y)
-        weights = relation.balancing_weights() if is_balanced(self.class_weight) else None
-        # The unit is a property of the data, so it must not change with the seed.
-        rng = np.random.default_rng(0)
-        triplets = draw_triplets(relation, relation.anchor_shares(), _PAIRS_FOR_SCALE, rng)
-        return weights, *self._scale(X, triplets[:, [0, 2]], self._rest_value())
+    def _row_weights(self, y: Any) -> Floats | None:
+        balanced = is_balanced(self.class_weight)
+        return Relation.from_labels(y).balancing_weights() if balanced else None
 
 
 @shared_docs
@@ -49,7 +50,7 @@ class LMNN(_RelationEstimator, RegularizedEstimator):
         The share of the loss that goes to pushing impostors out.
     n_impostors : int, "auto" or None, default="auto"
         How many of each row's nearest other-class rows can be impostors. "auto" is 20, or as few
-        as 5 to stay within two million triplets. None is all of them, as in the paper, at a cost
+        as 5 to stay within 300,000 triplets. None is all of them, as in the paper, at a cost
         in time that grows with n^2.
     $regularizer
     $labels
@@ -73,24 +74,30 @@ class LMNN(_RelationEstimator, RegularizedEstimator):
         # If copies are the only similar rows there are, they have to stay.
         if len(distinct) < len(groups) and np.bincount(groups[distinct]).max() > 1:
             X, y = X[distinct], y[distinct]
-        weights, rows, scales = self._weigh_and_scale(X, y)
+        scales = feature_scales(X, self.scale)
+        rows = scale_features(X, scales)
         problem = objectives.lmnn(
             rows if is_sparse(rows) else self._backend.upload(rows),
             y,
             n_neighbors=self.n_neighbors,
             push_weight=self.push_weight,
             n_impostors=self._count_impostors(len(y)),
-            sample_weight=weights,
+            sample_weight=self._row_weights(y),
         )
+        # The margin is to matter among neighbours, so the nearest impostors set the unit.
+        factor = 1.0
+        if self.scale is not None:
+            factor = unit_factor(rows, _impostor_pairs(problem), self._rest_value())
         regularizer = self._make_regularizer(len(problem.terms[0].comparisons))
-        self._solve(replace(problem, regularizer=regularizer), scales, rng)
+        problem = replace(problem, X=factor * problem.X, regularizer=regularizer)
+        self._solve(problem, factor * scales, rng)
 
     def _count_impostors(self, n_rows: int) -> int | None:
         if not isinstance(self.n_impostors, str):
             return self.n_impostors
         check_choice(self.n_impostors, "n_impostors", ("auto",))
         n_targets = n_rows * check_count(self.n_neighbors, "n_neighbors")
-        return min(max(_MOST_TRIPLETS // n_targets, 5), 20)
+        return min(max(_MOST_TRIPLETS // n_targets, _LEAST_IMPOSTORS), _MOST_IMPOSTORS)
 
 
 @shared_docs
@@ -117,7 +124,12 @@ class MLR(_RelationEstimator):
     n_triplets: int | None = 50_000
 
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
-        weights, rows, scales = self._weigh_and_scale(X, y)
+        relation, weights = Relation.from_labels(y), self._row_weights(y)
+        # The unit is a property of the data, so it must not change with the seed.
+        sample = draw_triplets(
+            relation, relation.anchor_shares(), _PAIRS_FOR_SCALE, np.random.default_rng(0)
+        )
+        rows, scales = self._scale(X, sample[:, [0, 2]], self._rest_value())
         problem = objectives.mlr(
             rows, y, C=self.C, n_triplets=self.n_triplets, sample_weight=weights, random_state=rng
         )
@@ -125,3 +137,12 @@ class MLR(_RelationEstimator):
 
     def _advice(self, factor: float) -> str:
         return f"C={self.C:g} is too small. The smallest useful C is {self.C / factor:.4g}."
+
+
+def _impostor_pairs(problem: Problem) -> Indices:
+    """Return each anchor of an LMNN problem with each of its nearest impostors."""
+    triplets = problem.terms[-1].comparisons
+    if isinstance(triplets, Impostors):
+        triplets, _ = triplets.triplets(triplets.nearest_positions(problem.X, _MOST_IMPOSTORS))
+    assert isinstance(triplets, Triplets)
+    return triplets.indices[:, [0, 2]]

@@ -27,7 +27,7 @@ def feature_scales(X: Data, scale: str | None) -> Floats:
 
 def unit_factor(X: Data, far_pairs: Indices, rest_value: float) -> float:
     """Return the factor that puts the pairs at mean squared distance 1 under the rest metric."""
-    # A few thousand pairs, evenly spaced, fix a scale well enough.
-    sample = far_pairs[:: max(len(far_pairs) // 4096, 1)]
+    # A few thousand pairs fix a scale well enough. A fixed stride could fall in step with them.
+    sample = far_pairs[np.linspace(0, len(far_pairs) - 1, min(len(far_pairs), 4093), dtype=int)]
     mean = squared_distances(X, sample).mean() or squared_distances(X, far_pairs).mean()
     return float((mean * (rest_value or 1.0)) ** -0.5) if mean > 0 else 1.0

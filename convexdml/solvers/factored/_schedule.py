@@ -26,7 +26,7 @@ class Schedule:
         self._forcing = _FORCING_RANGE[1]
         self._gap_scale = 0.0
         self._converged = self._grew = True
-        self.penalty = (10.0 if is_warm else 3.0) / self._unit
+        self.penalty = (30.0 if is_warm else 3.0) / self._unit
         self.max_steps = _STEPS_RANGE[0]
         self.complementarity = math.inf
         self.relative_gap = 1.0

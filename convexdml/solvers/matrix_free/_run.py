@@ -38,7 +38,8 @@ class Deflation(NamedTuple):
         moved *= self.scale
         return moved
 
-    pull = push
+    def pull(self, rotated_gradient: Array) -> Array:
+        return self.push(rotated_gradient)
 
 
 class Run:
