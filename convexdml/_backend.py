@@ -20,7 +20,7 @@ Data: TypeAlias = Any
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
 
-_CACHE_BLOCK = 2**15
+_CACHE_BLOCK = 2**16
 _MEMORY_BLOCK = 2**22
 _LARGEST_DEVICE_BLOCK = 2**27
 

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from convexdml._backend import Array, Backend, namespace
 
@@ -51,8 +50,6 @@ def eigh(matrix: Array) -> Spectrum:
     """Return the eigenpairs of a symmetric matrix, in ascending order."""
     if matrix.shape[0] == 0:
         return Spectrum(namespace(matrix).sum(matrix, axis=0), matrix)
-    if _gains_from_scipy(matrix):
-        return Spectrum(*scipy.linalg.eigh(matrix, driver="evd", check_finite=False))
     values, vectors = namespace(matrix).linalg.eigh(matrix)
     _check_spectrum(matrix, values, vectors)
     return Spectrum(values, vectors)
@@ -63,13 +60,6 @@ def eigvalsh(matrix: Array) -> Array:
     values = namespace(matrix).linalg.eigvalsh(matrix)
     _check_spectrum(matrix, values)
     return values
-
-
-def _gains_from_scipy(matrix: Array) -> bool:
-    # NumPy computes in float64 whatever it is given. SciPy does not, but it has a thread pool of
-    # its own, and changing pools costs more than a small decomposition.
-    is_large = isinstance(matrix, np.ndarray) and matrix.dtype == np.float32 and len(matrix) >= 400
-    return is_large and bool(np.isfinite(matrix).all())
 
 
 def _check_spectrum(matrix: Array, values: Array, vectors: Array | None = None) -> None:

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from convexdml._backend import Array, Backend, Data, blocks, cast, is_sparse, namespace, to_dense
-from convexdml._linalg import Spectrum, inner, symmetrize
+from convexdml._linalg import Spectrum, inner, qr, symmetrize
 from convexdml._term import Term
 from convexdml.comparisons._base import Operator
 from convexdml.losses import Loss
 from convexdml.regularizers import Regularizer
+
+_LEAST_WIDTH = 128
 
 Slopes = Sequence[Array]
 """For each term that is not linear, each comparison's multiplier over its weight."""
@@ -146,21 +148,27 @@ class Program:
     def zero_slopes(self) -> list[Array]:
         return [self.backend.zeros(term.size, dtype=self.dtype) for term in self.terms]
 
-    def arguments(self, factor: Array) -> list[Array]:
+    def arguments(self, factor: Array, embedding: Array | None = None) -> list[Array]:
         """Return what each term's loss is applied to at ``M = F F'``."""
-        # Comparisons add over columns, so a large embedding is never held whole.
-        width = max(2 * self.backend.memory_block // self.X.shape[0], 128)
-        if factor.shape[1] <= width:
-            embedding = self.X @ factor
+        if not self.is_worth_blocks(factor):
+            embedding = self.X @ factor if embedding is None else embedding
             return [term.arguments(embedding) for term in self.terms]
+        # Comparisons add over columns, so the embedding is never held whole. A triangular factor
+        # of the same matrix spares nearly half of the product.
+        triangle = qr(factor.T)[1].T
         totals = [self.backend.zeros(term.size, dtype=self.dtype) for term in self.terms]
-        for columns in blocks(factor.shape[1], width):
-            embedding = self.X @ factor[:, columns]
+        for columns in blocks(triangle.shape[1], _block_width(self.X)):
+            embedding = self.X[:, columns.start :] @ triangle[columns.start :, columns]
             for term, total in zip(self.terms, totals, strict=True):
                 total += term.operator.measure(embedding)
         return [
             term.offset + term.scale * total for term, total in zip(self.terms, totals, strict=True)
         ]
+
+    def is_worth_blocks(self, factor: Array) -> bool:
+        """Return whether the rows are so many, and the rank so high, that triangles pay."""
+        is_tall = self.X.shape[0] >= 12 * self.order and not is_sparse(self.X)
+        return is_tall and factor.shape[1] > max(0.6 * self.order, 2 * _LEAST_WIDTH)
 
     def adjoint(self, slopes: Slopes) -> Array:
         """Return the gradient in M of the terms, if their losses had these slopes."""
@@ -168,6 +176,16 @@ class Program:
         for term, term_slopes in zip(self.terms, slopes, strict=True):
             gradient += _sandwich(self.X, term.operator.pull_back, term.gain * term_slopes)
         return gradient
+
+    def pull_back(self, slopes: Slopes, factor: Array, embedding: Array | None = None) -> Array:
+        """Return ``adjoint(slopes) @ factor``, the cheaper way. `embedding` is ``X @ factor``."""
+        if self.is_worth_blocks(factor):
+            return self.adjoint(slopes) @ factor
+        embedding = self.X @ factor if embedding is None else embedding
+        product = self.backend.xp.zeros_like(factor)
+        for term, term_slopes in zip(self.terms, slopes, strict=True):
+            product += self.X.T @ term.operator.pull_back(term.gain * term_slopes, embedding)
+        return product
 
     def spread(self, shares: Slopes) -> Array:
         """Return `scatter` with each comparison's part multiplied by its share."""
@@ -199,13 +217,17 @@ class Program:
         return total if not math.isnan(total) else math.inf
 
 
+def _block_width(X: Data) -> int:
+    n_rows, order = X.shape
+    return int(max(min(Backend.of(X).memory_block // n_rows, -(-order // 4)), _LEAST_WIDTH))
+
+
 def _sandwich(X: Data, apply: Callable[[Array, Array], Array], coefficients: Array) -> Array:
     """Return the symmetric ``X' apply(coefficients, X)``, by blocks of columns of one triangle."""
     backend = Backend.of(X)
-    n_rows, order = X.shape
+    order = X.shape[1]
     product = backend.xp.zeros((order, order), dtype=X.dtype, device=backend.device)
-    width = max(min(backend.memory_block // n_rows, -(-order // 4)), 128)
-    for columns in blocks(order, width):
+    for columns in blocks(order, _block_width(X)):
         applied = apply(coefficients, to_dense(X[:, columns]))
         below = slice(columns.start, order)
         part = (X.T @ applied)[below, :] if is_sparse(X) else X[:, below].T @ applied

@@ -7,7 +7,10 @@ import numpy as np
 import scipy.sparse
 
 from convexdml import _cuda
-from convexdml._backend import Array, Backend, Indices
+from convexdml._backend import Array, Backend, Indices, blocks
+from convexdml._threads import run_blocks
+
+_PRODUCT_BLOCK = 2**18
 
 
 class SparsePattern(ABC):
@@ -21,8 +24,8 @@ class SparsePattern(ABC):
         return kind(backend, rows, columns, sources, shape)
 
     @abstractmethod
-    def multiply(self, values: Array, *operands: Array) -> list[Array]:
-        """Return the matrix times each of the two-dimensional `operands`."""
+    def multiply(self, values: Array, operand: Array) -> Array:
+        """Return the matrix times a two-dimensional `operand`."""
 
 
 class BinSums:
@@ -51,12 +54,28 @@ class _HostPattern(SparsePattern):
         self._columns: Array = columns[order].astype(index_type)
         self._starts: Array = starts.astype(index_type)
 
-    def multiply(self, values: Array, *operands: Array) -> list[Array]:
-        parts = (np.take(values, self._sources), self._columns.copy(), self._starts.copy())
-        matrix = scipy.sparse.csr_array(parts, shape=self._shape)
-        # Most hinges are inactive, and a stored zero costs as much as any other entry.
-        matrix.eliminate_zeros()
-        return [matrix @ operand for operand in operands]
+    def multiply(self, values: Array, operand: Array) -> Array:
+        operand = np.ascontiguousarray(operand)
+        n_rows, width = self._shape[0], operand.shape[1]
+        product = np.empty((n_rows, width), dtype=np.result_type(values, operand))
+
+        def fill(rows: slice) -> None:
+            starts = self._starts[rows.start : rows.stop + 1]
+            entries = slice(starts[0], starts[-1])
+            parts = (
+                values[self._sources[entries]],
+                self._columns[entries].copy(),
+                starts - starts[0],
+            )
+            matrix = scipy.sparse.csr_array(parts, shape=(len(starts) - 1, self._shape[1]))
+            # Most hinges are inactive, and a stored zero costs as much as any other entry.
+            matrix.eliminate_zeros()
+            product[rows] = matrix @ operand
+
+        run_blocks(
+            fill, blocks(n_rows, _PRODUCT_BLOCK // max(width, 64)), len(self._sources) * width
+        )
+        return product
 
 
 class _DevicePattern(SparsePattern):
@@ -81,10 +100,10 @@ class _DevicePattern(SparsePattern):
             sources = in_order
         self._sources = backend.upload(sources)
 
-    def multiply(self, values: Array, *operands: Array) -> list[Array]:
+    def multiply(self, values: Array, operand: Array) -> Array:
         entries = self._xp.take(values, self._sources)
         entries = entries if self._merge is None else self._merge(entries)
-        return [self._matrix.multiply(entries, operand) for operand in operands]
+        return self._matrix.multiply(entries, operand)
 
 
 class _DeviceRows:

@@ -5,7 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from convexdml import Term, comparisons, losses, regularizers
+from convexdml import (
+    Problem,
+    Term,
+    _backend,
+    _program,
+    _sparse,
+    _threads,
+    comparisons,
+    losses,
+    regularizers,
+)
 from convexdml._program import Program
 
 
@@ -52,3 +62,23 @@ def test_distances_keep_their_own_copy_of_the_pairs():
     chosen = comparisons.Distances(pairs)
     pairs[0, 1] = 5
     assert chosen.pairs.tolist() == [[0, 1]]
+
+
+def test_threads_and_triangles_equal_the_plain_products(monkeypatch):
+    rng = np.random.default_rng(0)
+    X, pairs = rng.normal(size=(700, 12)), rng.integers(700, size=(900, 2))
+    factor, slopes = rng.normal(size=(12, 11)), rng.random(900)
+    differences = X[pairs[:, 0]] - X[pairs[:, 1]]
+    monkeypatch.setattr(_program, "_LEAST_WIDTH", 2)
+    monkeypatch.setattr(_sparse, "_PRODUCT_BLOCK", 64 * 50)
+    monkeypatch.setattr(_backend, "_CACHE_BLOCK", 100)
+    monkeypatch.setattr(_threads, "_WORTH_THREADS", 0)
+    program = Problem(X, Term(comparisons.Distances(pairs), losses.Hinge()))._reduce().program
+    assert program.is_worth_blocks(factor)
+    answers = []
+    for n_threads in (1, 3):
+        monkeypatch.setattr(_threads, "_count_threads", lambda count=n_threads: count)
+        answers.append((program.arguments(factor)[0], program.pull_back([slopes], factor)))
+    np.testing.assert_equal(*answers)
+    np.testing.assert_allclose(answers[0][0], np.sum((differences @ factor) ** 2, axis=1))
+    np.testing.assert_allclose(answers[0][1], (differences.T * slopes) @ differences @ factor)

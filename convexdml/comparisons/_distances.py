@@ -44,11 +44,7 @@ class DistanceOperator(PairOperator):
         return row_products(first, first)
 
     def pull_back(self, coefficients: Array, embedding: Array) -> Array:
-        ones = self._ones(embedding)
-        degrees, neighbours = self._adjacency.multiply(coefficients, ones, embedding)
-        product = degrees * embedding
-        product -= neighbours
-        return product
+        return self._multiply(-coefficients, self._degrees(coefficients), embedding)
 
     def sides(self, rows: Data, positions: Array) -> tuple[Data, Data]:
         first, second = self._ends(rows, positions)

@@ -97,10 +97,13 @@ class _ProductOperator(PairOperator):
         return row_products(first, second)
 
     def pull_back(self, coefficients: Array, embedding: Array) -> Array:
-        return self._adjacency.multiply(coefficients / 2, embedding)[0]
+        zeros = self._backend.xp.zeros(
+            self._n_rows, dtype=coefficients.dtype, device=self._backend.device
+        )
+        return self._multiply(coefficients / 2, zeros, embedding)
 
     def spread(self, coefficients: Array, embedding: Array) -> Array:
-        return self._adjacency.multiply(coefficients / 2, self._ones(embedding))[0] * embedding
+        return self._degrees(coefficients / 2)[:, None] * embedding
 
     def sides(self, rows: Data, positions: Array) -> tuple[Data, Data]:
         return self._ends(rows, positions)

@@ -53,15 +53,13 @@ class Lagrangian:
             size = inner(factor, seen)
             parts.append(-self.barrier * xp.log(size))
             half_gradient -= (self.barrier / size) * seen
-        embedding = program.X @ factor
-        arguments, slopes = [], []
-        for term, anchor in zip(program.terms, self.anchors, strict=True):
-            arguments.append(term.arguments(embedding))
-            values, term_slopes = term.loss._augmented(arguments[-1], anchor, self.penalty)
+        embedding = None if program.is_worth_blocks(factor) else program.X @ factor
+        arguments, slopes = program.arguments(factor, embedding), []
+        for term, t, anchor in zip(program.terms, arguments, self.anchors, strict=True):
+            values, term_slopes = term.loss._augmented(t, anchor, self.penalty)
             slopes.append(term_slopes)
             parts.append(term.total(values))
-            pushed = term.operator.pull_back(term.gain * term_slopes, embedding)
-            half_gradient += program.X.T @ pushed
+        half_gradient += program.pull_back(slopes, factor, embedding)
         values = [float(part) for part in parts]
         rounding = 32 * float(xp.finfo(factor.dtype).eps) * sum(map(abs, values))
         return Point(factor, sum(values), rounding, 2 * half_gradient, arguments, slopes)

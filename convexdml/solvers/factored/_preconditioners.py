@@ -45,12 +45,10 @@ def kronecker(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) 
     xp = program.backend.xp
     scales = cast(model.scales(sizes, lagrangian.mean_curvature(point)), program.dtype)
     frame = cast(model.frame, program.dtype)
-    embedding = program.X @ point.factor
-    pushed, mass = xp.zeros_like(embedding), 1e-30
-    for term, curvatures in zip(program.terms, lagrangian.curvatures(point), strict=True):
-        pushed += term.operator.pull_back(term.gain * curvatures, embedding)
-        mass += float(term.total(curvatures))
-    mean_row = (2 / math.sqrt(mass)) * scales * (frame.T @ (program.X.T @ pushed))
+    curvatures = lagrangian.curvatures(point)
+    mass = 1e-30 + sum(float(t.total(c)) for t, c in zip(program.terms, curvatures, strict=True))
+    pushed = program.pull_back(curvatures, point.factor)
+    mean_row = (2 / math.sqrt(mass)) * scales * (frame.T @ pushed)
     jacobian = xp.reshape(cast(mean_row, "float64"), (1, -1))
     return Preconditioner(frame, scales, cast(_correction(jacobian), program.dtype))
 

@@ -2,7 +2,7 @@
 
 import math
 
-from convexdml._backend import Array, Backend, namespace
+from convexdml._backend import Array, Backend, cast, namespace
 from convexdml._linalg import Spectrum, count_true, eigh, qr, quadratic_forms, row_products
 from convexdml._program import Program
 from convexdml.regularizers import SpectralRegularizer
@@ -12,18 +12,21 @@ from convexdml.solvers.factored._model import Model
 _LEAST_GROWTH = 32
 
 
-def cold_start(program: Program) -> Spectrum:
-    """Return M = 0 to grow from, or a matrix of full rank where the regulariser keeps one."""
+def cold_start(program: Program, rough: Program) -> Spectrum:
+    """Return M = 0 to grow from, or a matrix of full rank where the regulariser keeps one.
+
+    `rough` is the program in the precision of the steps, which is enough to set a scale.
+    """
     backend, regularizer = program.backend, program.regularizer
     if not regularizer.rest_value:
         return Spectrum(backend.zeros(0), backend.zeros(program.order, 0))
     # A direction shrinks from its rest value as the linear terms outweigh the regulariser.
     pulls, vectors = eigh(program.linear)
     values = 1 / (1 / regularizer.rest_value + 3 * backend.xp.abs(pulls) / regularizer.weight)
-    arguments = program.arguments(Spectrum(values, vectors).factor())
+    arguments = rough.arguments(cast(Spectrum(values, vectors).factor(), rough.dtype))
     total = sum(
         float(term.total(backend.xp.abs(t - term.offset)))
-        for term, t in zip(program.terms, arguments, strict=True)
+        for term, t in zip(rough.terms, arguments, strict=True)
     )
     # Comparisons tell most near their margin, so move their mean there.
     excess = total / (program.total_weight * program.argument_unit)

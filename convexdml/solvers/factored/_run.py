@@ -59,7 +59,7 @@ class Run:
     def steps(self) -> Steps:
         spectrum = self.start.spectrum
         if spectrum is None or not math.isfinite(self.exact.regularizer._value_at(spectrum)):
-            spectrum = cold_start(self.exact)
+            spectrum = cold_start(self.exact, self.program)
         guesses = self.start.slopes or self.exact.zero_slopes()
         anchors = [
             clip(guess, *term.loss.slope_range)

@@ -1,0 +1,44 @@
+"""Threads for the CPU's pair kernels, which BLAS does not run."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+# Below this many numbers, threads cost more than they save. Memory, not cores, limits the gain.
+_WORTH_THREADS = 2**22
+_MOST_THREADS = 8
+
+
+def run_blocks(job: Callable[[slice], None], parts: Iterable[slice], n_numbers: int) -> None:
+    """Call `job` on each part, on as many threads as BLAS is allowed.
+
+    The parts are the same for any number of threads, and so is the result.
+    """
+    n_threads = _count_threads() if n_numbers >= _WORTH_THREADS else 1
+    if n_threads == 1:
+        for part in parts:
+            job(part)
+        return
+    queue, errors = iter(list(parts)), np.geterr()
+
+    def work(_: int) -> None:
+        with np.errstate(**errors):
+            for part in queue:
+                job(part)
+
+    with ThreadPoolExecutor(n_threads) as pool:
+        list(pool.map(work, range(n_threads)))
+
+
+def _count_threads() -> int:
+    allowed = [library["num_threads"] or 1 for library in _blas().info()]
+    return int(min([*(allowed or [1]), _MOST_THREADS]))
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
