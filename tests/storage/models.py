@@ -33,6 +33,7 @@ ESTIMATORS = {
     "lmnn_all_impostors": cd.LMNN(n_impostors=None, class_weight="balanced", **_OPTIONS),
     "mlr": cd.MLR(n_triplets=200, **_OPTIONS),
     "lrsml": cd.LRSML(max_rows=32, scale="features", solver=solvers.LinearizedADMM(), **_OPTIONS),
+    "lrsml_balanced": cd.LRSML(class_weight="balanced", **_OPTIONS),
     "gmml": cd.GMML(n_pairs=60, random_state=0),
     "kissme": cd.KISSME(n_pairs=60, random_state=0),
     "cv": cd.MetricLearnerCV(cv=StratifiedKFold(2), **_OPTIONS),
