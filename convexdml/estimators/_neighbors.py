@@ -8,6 +8,7 @@ import numpy as np
 from convexdml import objectives
 from convexdml._backend import Data, Floats, Indices, is_sparse
 from convexdml._impostors import Impostors
+from convexdml._pair_distances import squared_distances
 from convexdml._problem import Problem
 from convexdml._relation import Relation
 from convexdml._triplet_sampling import draw_triplets
@@ -87,7 +88,7 @@ class LMNN(_RelationEstimator, RegularizedEstimator):
         # The margin is to matter among neighbours, so the nearest impostors set the unit.
         factor = 1.0
         if self.scale is not None:
-            factor = unit_factor(rows, _impostor_pairs(problem), self._rest_value())
+            factor = unit_factor(rows, _unit_pairs(problem, rows), self._rest_value())
         regularizer = self._make_regularizer(len(problem.terms[0].comparisons))
         problem = replace(problem, X=factor * problem.X, regularizer=regularizer)
         self._solve(problem, factor * scales, rng)
@@ -139,10 +140,14 @@ class MLR(_RelationEstimator):
         return f"C={self.C:g} is too small. The smallest useful C is {self.C / factor:.4g}."
 
 
-def _impostor_pairs(problem: Problem) -> Indices:
+def _unit_pairs(problem: Problem, rows: Data) -> Indices:
     """Return each anchor of an LMNN problem with each of its nearest impostors."""
     triplets = problem.terms[-1].comparisons
     if isinstance(triplets, Impostors):
         triplets, _ = triplets.triplets(triplets.nearest_positions(problem.X, _MOST_IMPOSTORS))
     assert isinstance(triplets, Triplets)
-    return triplets.indices[:, [0, 2]]
+    pairs = triplets.indices[:, [0, 2]]
+    # If all are copies of their anchors, only the targets are left to give a unit.
+    step = 1 + len(pairs) // _PAIRS_FOR_SCALE
+    is_apart = any(squared_distances(rows, part).any() for part in (pairs[::step], pairs))
+    return pairs if is_apart else triplets.indices[:, :2]

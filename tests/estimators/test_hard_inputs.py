@@ -304,3 +304,9 @@ def test_a_zero_matrix_warns_with_the_limit_in_the_parameters_own_units(name, pa
 def test_a_zero_matrix_within_the_tolerance_blames_the_tolerance():
     with pytest.warns(UserWarning, match="M = 0.*Lower tol"):
         make("LRSML", alpha_ratio=0.99, tol=0.5).fit(X, Y)
+
+
+def test_lmnn_has_no_unit_when_every_impostor_is_a_copy():
+    rows, labels = np.vstack([X, X]), np.concatenate([Y, Y + 10])
+    first, second = (make("LMNN", n_impostors=1).fit(unit * rows, labels) for unit in (1, 1024))
+    assert first.scale_ == pytest.approx(1024 * second.scale_)
