@@ -174,7 +174,8 @@ def evaluate(model: Path, gallery: Path | None, as_json: bool, **source: Any) ->
 def verify(model: Path, report: Path | None, as_json: bool, **source: Any) -> None:
     """Check a model's certificate on its training data.
 
-    The exit code is 0 only if the model is proved optimal within its tolerance.
+    The exit code is 0 only if the model is proved optimal within its tolerance. A closed form, or
+    the Euclidean metric that a search kept, has no certificate: it is usable, but ends with 1.
 
     \b
     Examples:

@@ -12,7 +12,7 @@ from convexdml.cli._inputs import (
     read_source_tuples,
 )
 from convexdml.cli._options import Source
-from convexdml.cli._scores import label_scores, show_scores, tuple_scores
+from convexdml.cli._scores import label_scores, show_scores, tuple_scores, with_classes
 from convexdml.cli._terminal import Printer, working
 from convexdml.cli.readers import InputError
 
@@ -28,7 +28,10 @@ def run_evaluate(model_path: Path, source: Source, gallery: Path | None, printer
     dataset = read_for_model(model, source, with_labels=not has_tuples)
     tuples = read_source_tuples(source, dataset)
     describe(printer, dataset, tuples)
-    rows, n_rows = model.rows(dataset.X), dataset.X.shape[0]
+    rows, y = model.rows(dataset.X), dataset.y
+    if tuples is None:
+        rows, y = with_classes(model.estimator, rows, y)
+    n_rows = rows.shape[0]
     searched = None
     if gallery:
         searched = read_for_model(model, replace(source, data=gallery), with_labels=True)
@@ -38,12 +41,11 @@ def run_evaluate(model_path: Path, source: Source, gallery: Path | None, printer
             scores = tuple_scores(model.estimator, rows, tuples.indices, tuples.signs)
             scored_on = f"{len(tuples.indices):,} {tuples.kind}"
         elif searched is not None:
-            scores = label_scores(
-                model.estimator, rows, dataset.y, model.rows(searched.X), searched.y
-            )
+            known = with_classes(model.estimator, model.rows(searched.X), searched.y)
+            scores = label_scores(model.estimator, rows, y, *known)
             scored_on = f"{n_rows:,} rows, each searching {gallery}"
         else:
-            scores = label_scores(model.estimator, rows, dataset.y)
+            scores = label_scores(model.estimator, rows, y)
             scored_on = f"{n_rows:,} rows, each searching the others"
     show_scores(printer, scores, scored_on)
     is_training_data = digest_of(dataset.X) == model.digest

@@ -44,7 +44,7 @@ def run_fit(source: Source, request: FitRequest, printer: Printer) -> Exit:
     from convexdml import storage
     from convexdml._backend import Backend
     from convexdml.cli._held_out import held_out_scores
-    from convexdml.cli._methods import make_estimator, tolerance_of
+    from convexdml.cli._methods import make_estimator, match_unlabeled, tolerance_of
     from convexdml.cli._outputs import check_destination
     from convexdml.cli._scores import show_scores
     from convexdml.cli._verify import check_report, write_page
@@ -59,6 +59,7 @@ def run_fit(source: Source, request: FitRequest, printer: Printer) -> Exit:
         source, request.method, request.settings, request.seed, request.device
     )
     dataset, tuples = _read(source, request, printer)
+    match_unlabeled(estimator, dataset.y)
     Backend.choose(request.device, dataset.X)
     rows = with_names(dataset.X, dataset.schema.features if dataset.schema.has_header else None)
     seconds = _fit(estimator, rows, dataset, tuples)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from convexdml.cli._scores import Scores, label_scores, take_rows, tuple_scores
+from convexdml.cli._scores import Scores, label_scores, take_rows, tuple_scores, with_classes
 from convexdml.cli.readers import Tuples
 from convexdml.estimators import MetricLearnerCV
 
@@ -34,6 +34,7 @@ def held_out_scores(
         y = tuples.signs
         groups = np.zeros(len(tuples.indices)) if y is None else y
     else:
+        rows, y = with_classes(fitted, rows, y)
         groups = y
     train, test = _split(groups, seed)
     kind = "rows" if tuples is None else tuples.kind

@@ -6,6 +6,7 @@ from typing import Any
 
 from convexdml import estimators
 from convexdml.cli._options import Source
+from convexdml.cli._terminal import complain
 from convexdml.cli.readers import InputError
 
 _PAIR_METHODS = ("mdml", "itml", "ldml", "mmc", "onlinereg", "gmml", "kissme")
@@ -33,6 +34,18 @@ def make_estimator(
             )
         learner.set_params(**{name: _value_of(text.strip())})
     return estimators.PairClassifier(estimator=learner) if source.pairs else learner
+
+
+def match_unlabeled(estimator: Any, y: Any) -> None:
+    """Give `unlabeled` the type of the labels, among which -1 may be text."""
+    marker = getattr(estimator, "unlabeled", None)
+    if marker is None or y is None:
+        return
+    found = [label for label in set(y.tolist()) if label in (marker, str(marker))]
+    if found:
+        estimator.set_params(unlabeled=found[0])
+    else:
+        complain(f"Warning: No row has the label {marker!r}, so none is unlabeled.")
 
 
 def tolerance_of(estimator: Any) -> float:

@@ -85,3 +85,14 @@ def show_scores(printer: Printer, scores: Scores, scored_on: str) -> None:
             for name, values in scores.items()
         ),
     )
+
+
+def with_classes(estimator: Any, rows: Any, y: Any) -> tuple[Any, Any]:
+    """Return the rows and labels, without those that the estimator takes as unlabeled."""
+    marker = getattr(estimator, "unlabeled", None)
+    if marker is None:
+        return rows, y
+    kept = np.flatnonzero([label != marker and str(label) != str(marker) for label in y.tolist()])
+    if len(kept) == 0:
+        raise ValueError(f"Every row has the label {marker!r}, which marks it as unlabeled.")
+    return take_rows(rows, kept), y[kept]

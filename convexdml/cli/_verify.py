@@ -26,9 +26,15 @@ def run_verify(model_path: Path, source: Source, page: Path | None, printer: Pri
     describe(printer, dataset)
     estimator, report = model.estimator, None
     if estimator.result_ is None or estimator.result_.status == "closed_form":
-        printer.record(verification={"passed": False, "verdict": "no certificate"})
-        kind = "Euclidean" if estimator.result_ is None else "a formula"
-        printer.say(f"Verdict: no certificate. This metric is {kind}, so nothing was solved.")
+        reason = _why_uncertified(estimator)
+        printer.record(
+            verification={"passed": False, "verdict": "no certificate", "reason": reason}
+        )
+        printer.say(
+            f"Verdict: no certificate. {reason}",
+            "That is no fault of the model, but only a proof gives exit code 0. "
+            "`convexdml evaluate` scores it.",
+        )
     else:
         with working("Verifying"):
             try:
@@ -61,6 +67,14 @@ def write_page(
         write_report(page, estimator, rows, dataset.y, verification=report, title=title)
     printer.record(report=str(page))
     printer.say(f"Wrote {page}")
+
+
+def _why_uncertified(estimator: Any) -> str:
+    if estimator.result_ is not None:
+        return "This metric is a formula, so nothing was solved."
+    is_standardised = getattr(estimator, "best_params_", {}).get("scale") == "features"
+    rows = " on standardised features" if is_standardised else ""
+    return f"The search kept the Euclidean metric{rows}, so the model solves no problem."
 
 
 def _read(model: Model, source: Source, *, with_labels: bool) -> Dataset:

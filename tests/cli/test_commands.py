@@ -126,6 +126,21 @@ def test_a_closed_form_has_no_certificate(plants, run):
     assert "no certificate" in run("verify m plants.csv", 1)
 
 
+@pytest.mark.parametrize("noise", [1, 1000])
+def test_a_kept_euclidean_metric_is_told_from_a_failure(plants, run, noise):
+    classes = np.arange(48) % 3
+    plants[FEATURES] = np.column_stack(
+        [classes + 0.5, 0.5 - classes, np.linspace(0, noise / 9, 48)]
+    )
+    plants.to_csv("plants.csv", index=False)
+    chosen = run("fit plants.csv --label species --set cv=2 -o m --json")["fit"]["chosen"]
+    assert chosen["objective"] == "euclidean"
+    found = run("verify m plants.csv --json", 1)["verification"]
+    assert found["verdict"] == "no certificate"
+    assert ("standardised" in found["reason"]) == (noise > 1)
+    assert "no fault of the model" in run("verify m plants.csv", 1)
+
+
 @pytest.mark.parametrize("with_names", [True, False])
 def test_a_model_from_python_works(plants, run, with_names):
     plants.to_csv("plants.csv", index=False)
@@ -181,3 +196,22 @@ def test_triplets_keep_their_rows_when_others_are_dropped(plants, run):
     scores = run("evaluate m plants.csv --triplets t.txt --json")["scores"]
     assert scores["triplet_accuracy"]["learned"] > 0.95
     run("verify m plants.csv")
+
+
+def test_a_number_marks_unlabeled_rows_among_text_labels(plants, run):
+    plants.loc[:11, "species"] = "-1"
+    plants.to_csv("plants.csv", index=False)
+    fit = "fit plants.csv --label species --method gmml -o m --set unlabeled="
+    assert "No row has the label 'albo'" in run(f"{fit}albo")
+    assert run(f"{fit}-1 --json")["scored_on"].startswith("9 rows")
+    assert load("m").unlabeled == "-1"
+    for gallery in ("", "--gallery plants.csv"):
+        assert run(f"evaluate m plants.csv {gallery} --json")["scored_on"].startswith("36 rows")
+
+
+def test_a_feature_whose_name_is_repeated_is_not_guessed(plants, fitted, run):
+    plants.insert(0, "mass", 1.5, allow_duplicates=True)
+    plants.to_csv("new.csv", index=False)
+    assert "more than one column named 'mass'" in run("transform m new.csv -o out.csv", 2)
+    run("fit new.csv --label species --method gmml -o twice")
+    run("transform twice new.csv -o out.csv")

@@ -12,6 +12,18 @@ from convexdml.solvers._incumbent import Incumbent
 
 FIT = "fit plants.csv --label species --method lmnn"
 TEXTS = ["=1+1", "@SUM(A1)", "+cmd", "-5", "007", "two\rlines", "http://localhost/"]
+STALLS_WHILE_WRITING = """
+import sys
+import numpy as np
+from convexdml.cli import main
+
+def stall(*args, **kwargs):
+    print("writing", flush=True)
+    sys.stdin.read()
+
+np.lib.format.write_array = stall
+main()
+"""
 
 
 def python(code, **options):
@@ -74,6 +86,17 @@ def test_ctrl_c_inside_the_solver_keeps_the_earlier_model(fitted, run, monkeypat
     finally:
         signal.signal(signal.SIGINT, previous)
     assert Path("m").read_bytes() == before
+
+
+def test_killing_fit_while_it_writes_leaves_the_earlier_model_whole(fitted, run):
+    before = Path("m").read_bytes()
+    command = [sys.executable, "-c", STALLS_WHILE_WRITING, *f"{FIT} -o m --json".split()]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline().strip() == b"writing"
+        process.kill()
+    assert len(list(Path().glob(".m.*.tmp"))) == 1
+    assert Path("m").read_bytes() == before
+    assert "Verdict: passed" in run("verify m plants.csv")
 
 
 def test_an_unexpected_error_is_one_message(fitted, run, monkeypatch):

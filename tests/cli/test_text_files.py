@@ -223,3 +223,9 @@ def test_the_size_limit_counts_unpacked_bytes(monkeypatch, pack):
     monkeypatch.setattr("convexdml.cli.readers._table.MAX_TEXT_BYTES", 10**6)
     with pytest.raises(InputError, match="more than 1 MB"):
         read(pack(b"1,a\n" * 300_000))
+
+
+@pytest.mark.parametrize("start", ["<0.1,<0.2,0.4,x", "<0.1,0.2,0.4,x", "a,b,c,k\n<0.1,<0.1,>9,x"])
+def test_a_first_row_of_bounds_is_neither_names_nor_units(start):
+    with pytest.raises(InputError, match=r"'<0\.1' is not a finite number"):
+        read(f"{start}\n" + "0.5,0.25,1.5,x\n0.7,0.35,2.5,y\n" * 5)

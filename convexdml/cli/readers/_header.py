@@ -12,6 +12,8 @@ from convexdml.cli.readers._numbers import MISSING_MARKS, looks_numeric
 _COLUMNS_LOOKED_AT = 200
 _HEAD_RECORDS = 100
 _LONGEST_COMMENT = 1000
+# A reading below a detection limit, such as <0.1, belongs to a row of data.
+_BOUND = re.compile("^[<>\u2264\u2265]=?")
 
 
 class Record(NamedTuple):
@@ -52,8 +54,9 @@ def usual_width(rows: list[list[str]]) -> int:
 
 
 def is_word(cell: str) -> bool:
-    """Tell whether a cell holds something that is neither a number nor a mark for a gap."""
-    return cell.strip().lower() not in MISSING_MARKS and not looks_numeric(cell)
+    """Tell whether a cell holds something that is not a number, a bound on one, or a gap."""
+    cell = cell.strip()
+    return cell.lower() not in MISSING_MARKS and not looks_numeric(_BOUND.sub("", cell))
 
 
 def find_start(head: list[Record], header_row: int | None) -> Start:

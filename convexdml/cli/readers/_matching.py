@@ -19,6 +19,7 @@ def match_columns(table: Table, schema: Schema, label: str | None) -> list[str]:
                 f"{table.path} lacks the model's column(s) {listing(absent)}. {table.choices()}"
             )
         features = [name for name in found if name]
+        _refuse_repeats(table, schema, features)
     else:
         features = _match_by_place(table, schema, label)
         table.notes.append("The columns were matched by position, for want of names.")
@@ -47,6 +48,17 @@ def match_matrix(table: Table, schema: Schema) -> Any:
             f"{table.path} has {X.shape[1]:,} features, but the model has {n_features:,}."
         )
     return X
+
+
+def _refuse_repeats(table: Table, schema: Schema, features: list[str]) -> None:
+    """Raise if a feature's name heads a second column that the training file did not have."""
+    wanted, known = set(features), {*features, *(schema.columns or ())}
+    for place, name in enumerate(table.names, 1):
+        if name not in known and (given := name.removesuffix(f" ({place})")) in wanted:
+            raise InputError(
+                f"{table.path} has more than one column named {given!r}, which is a feature of "
+                "the model. Rename or remove all but one."
+            )
 
 
 def _match_by_place(table: Table, schema: Schema, label: str | None) -> list[str]:
