@@ -8,9 +8,10 @@ import scipy.sparse
 from sklearn.preprocessing import normalize
 
 from convexdml import objectives, solve, verify
+from convexdml._backend import Backend
 from convexdml._linalg import Spectrum
-from convexdml.solvers import matrix_free
-from convexdml.solvers.matrix_free import _pairs
+from convexdml.solvers import Factored, matrix_free
+from convexdml.solvers.matrix_free import _incumbent, _pairs
 from convexdml.solvers.matrix_free._certificate import Certifier
 from convexdml.solvers.matrix_free._pairs import ClassPairs
 from tests.problems import blobs
@@ -118,6 +119,30 @@ def test_a_weight_that_gives_zero_is_reported(forced):
     with pytest.warns(UserWarning, match=f"useful weight is {np.linalg.norm(sums, 2) ** 2:.4g}"):
         result = forced(objectives.lrsml(X, y, alpha=1e3))
     assert (result.status, result.metric.rank) == ("optimal", 0)
+
+
+@pytest.mark.parametrize(
+    "units",
+    [0, 1e-25, 1e12, np.r_[1e4, 1e3, np.ones(6)]],
+    ids=["zero", "tiny", "huge", "uneven"],
+)
+@pytest.mark.filterwarnings("ignore:.*M = 0")
+def test_badly_scaled_rows_go_to_the_dense_form(monkeypatch, units):
+    monkeypatch.setattr(_incumbent, "_ROWS_OF_ANYTHING", 1)
+    X, y = blobs(60, 8)
+    assert matrix_free.suits(objectives.lrsml(X, y), Backend(), 1e-2)
+    problem = objectives.lrsml(X * units, y, alpha=max(np.min(units) ** 2, 1))
+    assert not matrix_free.suits(problem, Backend(), 1e-2)
+    assert solve(problem, "factored", tol=1e-2).status == "optimal"
+
+
+def test_a_tight_gap_is_sought_in_float64(forced):
+    problem = objectives.lrsml(*blobs(60, 8), alpha=2)
+    automatic, double = (
+        forced(problem, solver=Factored(precision=precision), tol=1e-6, max_iter=30)
+        for precision in ("auto", "float64")
+    )
+    assert automatic.objective == double.objective
 
 
 def test_large_text_takes_one_square_array_at_a_time():

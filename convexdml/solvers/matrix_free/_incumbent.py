@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from convexdml._backend import Backend, cast, is_sparse, to_host
+from convexdml._backend import Backend, Data, cast, is_sparse, to_host
 from convexdml._class_pairs import ClassPairTerm
 from convexdml._dual import Dual
 from convexdml._linalg import Spectrum, factor_spectrum
@@ -29,6 +29,10 @@ _LOOSE_TOLERANCE = 1e-3
 _ROWS_OF_TEXT = {"loose": 500, "tight": 2500}
 _ROWS_OF_ANYTHING = 6000
 _MOST_UNCONFIRMED = 20
+_FLOAT32_TOLERANCE = 1e-5
+# Fourth powers of the norm of X must fit in float32.
+_LARGEST_SIZE = 1e7
+_MOST_UNEVEN = 100
 
 
 def suits(problem: Problem, backend: Backend, tol: float) -> bool:
@@ -46,7 +50,21 @@ def suits(problem: Problem, backend: Backend, tol: float) -> bool:
     least_rows = _ROWS_OF_ANYTHING
     if is_sparse(problem.X) and n_features > n_rows:
         least_rows = _ROWS_OF_TEXT["loose" if tol >= _LOOSE_TOLERANCE else "tight"]
-    return is_lrsml and backend.is_host and n_rows >= least_rows
+    is_large = is_lrsml and backend.is_host and n_rows >= least_rows
+    return is_large and _is_well_scaled(to_host(problem.X))
+
+
+def _is_well_scaled(X: Data) -> bool:
+    """Return whether the rows do without whitening, which only the dense form has."""
+    if is_sparse(X):
+        # Words differ widely in frequency, and the preconditioner is made for that.
+        squares = np.square(X.data, dtype=np.float64).sum(keepdims=True)
+    else:
+        squares = np.einsum("ij,ij->j", X, X, dtype=np.float64)
+    return bool(
+        1 / _LARGEST_SIZE <= math.sqrt(squares.sum()) <= _LARGEST_SIZE
+        and squares.max() <= _MOST_UNEVEN**2 * np.median(squares[squares > 0])
+    )
 
 
 class _Claim(NamedTuple):
@@ -67,7 +85,8 @@ class MatrixFreeIncumbent(Scorer):
         job = f"LRSML's certificate on {n_rows:,} rows"
         require_memory(2 * n_rows**2, job, "Use fewer rows.")
         self.problem, self.alpha = problem, problem._regularizer.weight
-        self._tol, self._dtype = tol, "float64" if precision == "float64" else "float32"
+        automatic = "float32" if tol >= _FLOAT32_TOLERANCE else "float64"
+        self._tol, self._dtype = tol, automatic if precision == "auto" else precision
         self._order = np.argsort(term.relation.groups, kind="stable")
         rows = cast(to_host(problem.X), "float64")[self._order]
         self._features = np.arange(rows.shape[1])
