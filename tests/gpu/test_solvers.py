@@ -89,7 +89,8 @@ def test_float32_stays_float32(device, monkeypatch, solver, name):
     step = next(steps)
     monkeypatch.undo()
     dtypes |= {slopes.dtype for slopes in step.candidate().slopes if solver.name != "prox_ssd"}
-    assert dtypes == {device.xp.float32}
+    # A CuPy dtype equals its scalar type, but hashes differently.
+    assert list(dtypes) == [device.xp.float32]
 
 
 FAULTS = {
