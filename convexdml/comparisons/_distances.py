@@ -1,15 +1,13 @@
 """Squared distances of listed pairs."""
 
-from numpy.typing import ArrayLike
 
 from convexdml._backend import Array, Backend, Data
 from convexdml._linalg import row_products
-from convexdml._validation import check_indices
-from convexdml.comparisons._base import Comparisons, Operator
-from convexdml.comparisons._pairs import PairOperator
+from convexdml.comparisons._base import Operator
+from convexdml.comparisons._pairs import ListedPairs, PairOperator
 
 
-class Distances(Comparisons):
+class Distances(ListedPairs):
     """Squared distances ``(x_i - x_j)' M (x_i - x_j)``.
 
     Parameters
@@ -19,15 +17,6 @@ class Distances(Comparisons):
     """
 
     _nonnegative = True
-
-    def __init__(self, pairs: ArrayLike) -> None:
-        self.pairs = check_indices(pairs, "pairs", 2)
-
-    def __len__(self) -> int:
-        return len(self.pairs)
-
-    def _check_rows(self, n_rows: int) -> None:
-        check_indices(self.pairs, "pairs", 2, n_rows)
 
     def _operator(self, backend: Backend, n_rows: int) -> Operator:
         return DistanceOperator(backend, self.pairs, n_rows)

@@ -1,15 +1,30 @@
-"""What the operators on listed pairs share."""
+"""What the comparisons of listed pairs share."""
 
 from abc import abstractmethod
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from convexdml._backend import Array, Backend, Data, Indices, blocks, take_rows
 from convexdml._sparse import BinSums, SparsePattern
 from convexdml._threads import run_blocks
-from convexdml.comparisons._base import Operator
+from convexdml._validation import check_indices
+from convexdml.comparisons._base import Comparisons, Operator
+
+
+class ListedPairs(Comparisons):
+    """One comparison for each row of an (m, 2) array of row indices."""
+
+    def __init__(self, pairs: ArrayLike) -> None:
+        self.pairs = check_indices(pairs, "pairs", 2)
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def _check_rows(self, n_rows: int) -> None:
+        check_indices(self.pairs, "pairs", 2, n_rows)
 
 
 class PairOperator(Operator):

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from numpy.typing import ArrayLike
-
 from convexdml._backend import Array, Backend, Data, namespace, take_rows, to_dense
 from convexdml._linalg import row_products
-from convexdml._validation import check_count, check_indices
+from convexdml._validation import check_count
 from convexdml.comparisons._base import Comparisons, Operator
-from convexdml.comparisons._pairs import PairOperator
+from convexdml.comparisons._pairs import ListedPairs, PairOperator
 
 
 class AllSimilarities(Comparisons):
@@ -68,7 +66,7 @@ def _as_square(coefficients: Array, embedding: Array) -> Array:
     return namespace(embedding).reshape(coefficients, (n_rows, n_rows))
 
 
-class Similarities(Comparisons):
+class Similarities(ListedPairs):
     """Similarities ``x_i' M x_j`` of listed pairs.
 
     Parameters
@@ -78,15 +76,6 @@ class Similarities(Comparisons):
     """
 
     _translation_invariant = False
-
-    def __init__(self, pairs: ArrayLike) -> None:
-        self.pairs = check_indices(pairs, "pairs", 2)
-
-    def __len__(self) -> int:
-        return len(self.pairs)
-
-    def _check_rows(self, n_rows: int) -> None:
-        check_indices(self.pairs, "pairs", 2, n_rows)
 
     def _operator(self, backend: Backend, n_rows: int) -> Operator:
         return _ProductOperator(backend, self.pairs, n_rows)

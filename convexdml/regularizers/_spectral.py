@@ -107,12 +107,20 @@ class SpectralRegularizer(Regularizer):
         return Spectrum(positive_part(values), vectors)
 
     def _factored(self, factor: Array) -> tuple[Array, Array]:
-        """Return R at ``F F'``, up to a constant, and ``R'(F F') F``: half its gradient in F."""
+        """Return R at ``F F'``, less any finite R(0), and ``R'(F F') F``: half its gradient in F."""
         values, vectors = nearest_psd(factor.T @ factor)
+        return self._total_above_zero(values), factor @ Spectrum(
+            self.weight * self.slope(values), vectors
+        ).to_dense()
+
+    def _factored_orthogonal(self, factor: Array, values: Array) -> tuple[Array, Array]:
+        """Return `_factored`, for orthogonal columns whose squared norms are `values`."""
+        return self._total_above_zero(values), factor * (self.weight * self.slope(values))
+
+    def _total_above_zero(self, values: Array) -> Array:
         # With f(0) taken off, a column of zeros changes nothing.
         at_zero = self._at_zero[0] if math.isfinite(self._at_zero[0]) else 0.0
-        total = self.weight * namespace(factor).sum(self.penalty(values) - at_zero)
-        return total, factor @ Spectrum(self.weight * self.slope(values), vectors).to_dense()
+        return self.weight * namespace(values).sum(self.penalty(values) - at_zero)
 
     def _value_at(self, spectrum: Spectrum) -> float:
         order, rank = spectrum.vectors.shape

@@ -153,3 +153,19 @@ def test_rows_of_zeros_leave_the_metric_at_rest(n_features, layout):
 def test_an_unknown_precision_is_refused():
     with pytest.raises(ValueError, match="precision must be one of"):
         Factored(precision="half")
+
+
+@pytest.mark.parametrize("name", SPECTRAL)
+def test_each_shortcut_for_the_factor_equals_the_general_formula(name):
+    penalty = regularizer(name) or regularizers.Trace(0.0)
+    factor = np.random.default_rng(0).normal(size=(5, 5))
+    values, vectors = np.linalg.eigh(factor @ factor.T)
+    orthogonal = vectors * np.sqrt(values)
+    for point, (value, half_gradient) in (
+        (factor, penalty._factored(factor)),
+        (orthogonal, penalty._factored_orthogonal(orthogonal, values)),
+    ):
+        at_zero = 0.0 if name == "LogDet" else penalty.value(np.zeros((5, 5)))
+        assert value == pytest.approx(penalty.value(point @ point.T) - at_zero)
+        expected = penalty.subgradient(point @ point.T) @ point
+        np.testing.assert_allclose(half_gradient, expected, atol=1e-10)

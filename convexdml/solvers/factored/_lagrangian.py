@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from convexdml._backend import Array
-from convexdml._linalg import inner
+from convexdml._backend import Array, cast
+from convexdml._linalg import Spectrum, inner
 from convexdml._program import Program, Slopes
 from convexdml.regularizers import SpectralRegularizer
 
@@ -40,9 +40,19 @@ class Lagrangian:
         return self.program.regularizer
 
     def __call__(self, factor: Array) -> Point:
+        return self._evaluate(factor, *self.regularizer._factored(factor))
+
+    def at(self, spectrum: Spectrum) -> Point:
+        """Evaluate at known eigenpairs, which spares the regulariser a decomposition."""
+        factor, values = (
+            cast(part, self.program.dtype) for part in (spectrum.factor(), spectrum.values)
+        )
+        return self._evaluate(factor, *self.regularizer._factored_orthogonal(factor, values))
+
+    def _evaluate(self, factor: Array, value: Array, half_gradient: Array) -> Point:
+        """Add the other parts to the regulariser's value and half gradient."""
         program = self.program
         xp = program.backend.xp
-        value, half_gradient = self.regularizer._factored(factor)
         parts = [value]
         if program.has_linear_part:
             pulled = program.linear @ factor

@@ -75,7 +75,7 @@ class Run:
 
     def _cycle(self, spectrum: Spectrum, anchors: Slopes) -> _StepsToPoint:
         lagrangian = self._lagrangian(anchors)
-        point = lagrangian(cast(spectrum.factor(), self.program.dtype))
+        point = lagrangian.at(spectrum)
         if not math.isfinite(point.value):
             raise DivergenceError("the objective overflowed")
         model = Model.fit(lagrangian, point, spectrum)
@@ -147,7 +147,7 @@ class Run:
         spectrum = live_columns(spectrum, model, lagrangian.regularizer, negligible)
         rank = spectrum.values.shape[0]
         if rank < point.factor.shape[1]:
-            point = lagrangian(cast(spectrum.factor(), dtype))
+            point = lagrangian.at(spectrum)
         curvature = lagrangian.mean_curvature(point) if rank else lagrangian.penalty
         columns = cast(new_columns(spectrum, model, lagrangian.regularizer, curvature), dtype)
         for exponent in range(8 if columns.shape[1] else 0):
