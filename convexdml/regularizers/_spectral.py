@@ -107,7 +107,7 @@ class SpectralRegularizer(Regularizer):
         return Spectrum(positive_part(values), vectors)
 
     def _factored(self, factor: Array) -> tuple[Array, Array]:
-        """Return R at ``F F'``, less any finite R(0), and ``R'(F F') F``: half its gradient in F."""
+        """Return R at ``F F'``, less any finite R(0), and half its gradient, ``R'(F F') F``."""
         values, vectors = nearest_psd(factor.T @ factor)
         return self._total_above_zero(values), factor @ Spectrum(
             self.weight * self.slope(values), vectors
