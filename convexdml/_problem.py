@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -137,6 +137,10 @@ class Problem:
             center(to_host(self.X), self.terms), self.terms, self._regularizer, self._prior
         )
         return form.problem, form.matrix
+
+    def __getstate__(self) -> dict[str, Any]:
+        # What was cached can be found again, and a backend holds a module, which has no pickle.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __repr__(self) -> str:
         terms = ", ".join(f"{term.loss} of {term.comparisons}" for term in self.terms)

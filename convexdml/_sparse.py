@@ -119,6 +119,10 @@ class _DeviceRows:
 
     def multiply(self, entries: Array, operand: Array) -> Array:
         xp = self._backend.xp
+        if 0 in (entries.shape[0], operand.shape[1]):
+            # cuSPARSE need not take an empty operand.
+            shape = (self._shape[0], operand.shape[1])
+            return xp.zeros(shape, dtype=operand.dtype, device=self._backend.device)
         if self._backend.is_cuda:
             if self._native is None:
                 self._native = _cuda.csr_matrix(entries, self._columns, self._starts, self._shape)

@@ -1,3 +1,5 @@
+import pickle
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -134,3 +136,10 @@ def test_a_comparison_of_zero_weight_is_as_good_as_absent(solver):
     result = solve(Problem(X, [pull, push], regularizer=regularizer("Trace")), solver, tol=1e-6)
     assert result.status == "optimal"
     assert result.objective == pytest.approx(MDML_OPTIMA["Trace"], rel=2e-6)
+
+
+@pytest.mark.parametrize("declare", [objectives.lrsml, objectives.lmnn])
+def test_a_problem_that_was_used_can_be_pickled(declare):
+    problem = declare(*wine_rows())
+    value = problem.value(np.eye(6))
+    assert pickle.loads(pickle.dumps(problem)).value(np.eye(6)) == value

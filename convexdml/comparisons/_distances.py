@@ -1,6 +1,5 @@
 """Squared distances of listed pairs."""
 
-
 from convexdml._backend import Array, Backend, Data
 from convexdml._linalg import row_products
 from convexdml.comparisons._base import Operator

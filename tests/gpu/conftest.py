@@ -55,6 +55,7 @@ def simulated_cuda(strict, monkeypatch):
         def __matmul__(self, operand):
             matrix = scipy.sparse.csr_array((fetch(self.data), *self.pattern), shape=self.shape)
             assert matrix.has_canonical_format
+            assert operand.shape[1] > 0
             assert matrix.dtype == fetch(operand).dtype
             return strict.upload(np.asfortranarray(matrix @ fetch(operand)))
 
