@@ -1,7 +1,9 @@
-"""Saying beforehand that a job will not fit."""
+"""The process's memory: saying beforehand that a job will not fit, and reusing what is freed."""
 
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from convexdml import _cuda
@@ -43,3 +45,14 @@ def require_memory(n_floats: float, job: str, advice: str, backend: Backend | No
             f"{job} needs about {needed / 1e9:,.2f} GB of {kind}, "
             f"but {available / 1e9:,.2f} GB is available. {advice}"
         )
+
+
+@cache
+def reuse_temporaries() -> None:
+    """Make the allocator keep freed arrays of some megabytes, and not fault them in anew.
+
+    glibc returns any block to the system that is larger than the largest it has seen freed, up
+    to 32 MB. On a small problem the page faults then take half of the time. Freeing one large
+    block, which is never touched, lifts that limit. Other allocators ignore it.
+    """
+    np.empty(30 * 2**20, dtype=np.uint8)

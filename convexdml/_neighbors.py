@@ -19,6 +19,7 @@ from convexdml._backend import (
 )
 from convexdml._linalg import row_products
 from convexdml._relation import Relation
+from convexdml._threads import run_blocks
 
 _FAR = 1e300
 _BUNDLE = 32
@@ -57,40 +58,44 @@ class NeighborSearch:
         distances = np.full((n_rows, count), np.inf)
         # A slight tilt decides ties by position, and not by rounding, which changes with the unit.
         tilt = 1 + _TILT * np.arange(n_rows) / n_rows
-        for anchors, first, block in self._blocks(np.arange(n_rows), tilt, similar=similar):
+        gallery = self._rows
+        if not is_sparse(gallery):
+            gallery = gallery * self._backend.upload(tilt)[:, None]
+
+        def fill(chunk: slice) -> None:
+            places = np.arange(chunk.start, chunk.stop)
+            first, block = self._block(places, gallery, tilt, similar=similar)
             columns, values = map(to_host, _smallest(self._backend, block, count))
-            values = np.where(values < _FAR, values / tilt[first + columns], np.inf)
-            indices[anchors, : columns.shape[1]] = self._order[first + columns]
-            distances[anchors, : columns.shape[1]] = values
+            found = self._order[places], slice(0, columns.shape[1])
+            indices[found] = self._order[first + columns]
+            distances[found] = np.where(values < _FAR, values / tilt[first + columns], np.inf)
+
+        run_blocks(fill, self._chunks(n_rows), n_rows**2 if self._backend.is_host else 0)
         return indices, np.maximum(distances, 0)
 
     def dissimilar_blocks(self, anchors: Indices) -> Iterator[tuple[Indices, Array]]:
         """Yield some of `anchors` with their distances to all rows. Similar rows are far off."""
-        places = np.sort(np.argsort(self._order)[anchors])
-        for some, _, block in self._blocks(places, np.ones(len(self._order)), similar=False):
-            yield some, block
+        places, level = np.sort(np.argsort(self._order)[anchors]), np.ones(len(self._order))
+        for chunk in self._chunks(len(places)):
+            _, block = self._block(places[chunk], self._rows, level, similar=False)
+            yield self._order[places[chunk]], block
 
-    def _blocks(
-        self, places: Indices, tilt: Floats, *, similar: bool
-    ) -> Iterator[tuple[Indices, int, Array]]:
-        n_rows, xp = len(self._order), self._backend.xp
-        gallery = (
-            self._rows
-            if is_sparse(self._rows)
-            else self._rows * self._backend.upload(tilt)[:, None]
-        )
-        for chunk in blocks(len(places), min(self._backend.memory_block // (2 * n_rows), 512) or 1):
-            some = places[chunk]
-            kin = self._range_of_similar(some)
-            columns = kin if similar else slice(0, n_rows)
-            block = self._distances(some, gallery[columns, :], columns, tilt)
-            related = self._relation.related(self._order[some], self._order[kin])
-            if similar:
-                related[np.arange(len(some)), some - kin.start] = False
-                block = xp.where(self._backend.upload(related), block, _FAR)
-            else:
-                block[:, kin] = xp.where(self._backend.upload(related), _FAR, block[:, kin])
-            yield self._order[some], columns.start, block
+    def _chunks(self, length: int) -> Iterator[slice]:
+        return blocks(length, min(self._backend.memory_block // (2 * len(self._order)), 512))
+
+    def _block(
+        self, places: Indices, gallery: Data, tilt: Floats, *, similar: bool
+    ) -> tuple[int, Array]:
+        """Return the first column, and the distances with the other kind of row far off."""
+        xp, kin = self._backend.xp, self._range_of_similar(places)
+        columns = kin if similar else slice(0, len(self._order))
+        block = self._distances(places, gallery[columns, :], columns, tilt)
+        related = self._relation.related(self._order[places], self._order[kin])
+        if similar:
+            related[np.arange(len(places)), places - kin.start] = False
+            return kin.start, xp.where(self._backend.upload(related), block, _FAR)
+        block[:, kin] = xp.where(self._backend.upload(related), _FAR, block[:, kin])
+        return 0, block
 
     def _range_of_similar(self, places: Indices) -> slice:
         if self._relation.label_sets is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
 
@@ -30,8 +31,14 @@ def run_blocks(job: Callable[[slice], None], parts: Iterable[slice], n_numbers: 
             for part in queue:
                 job(part)
 
-    with ThreadPoolExecutor(n_threads) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(n_threads) as pool:
         list(pool.map(work, range(n_threads)))
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Return a context for work in which BLAS's threads would only get in the way."""
+    limit: AbstractContextManager[Any] = _blas().limit(limits=1)
+    return limit
 
 
 def _count_threads() -> int:

@@ -6,7 +6,7 @@ from convexdml._backend import Array, Backend, Indices, is_sparse
 from convexdml._dual import Dual, from_dual, has_shape_of
 from convexdml._impostors import ImpostorProblem
 from convexdml._linalg import Spectrum
-from convexdml._memory import require_memory
+from convexdml._memory import require_memory, reuse_temporaries
 from convexdml._metric import Metric
 from convexdml._problem import Problem
 from convexdml._program import Slopes
@@ -30,6 +30,7 @@ def prepare(
     dual: Dual | None,
 ) -> tuple[Scorer, Spectrum | None, Slopes | None, Array | None]:
     """Return the incumbent, which has scored the warm start, and that start in its coordinates."""
+    reuse_temporaries()
     if isinstance(solver, Factored) and matrix_free.suits(problem, backend, tol):
         scorer = matrix_free.MatrixFreeIncumbent(problem, tol, solver.precision)
         if metric is None:

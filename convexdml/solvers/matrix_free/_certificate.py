@@ -14,6 +14,7 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from convexdml._backend import Backend, Data, Floats, blocks, to_dense
 from convexdml._linalg import Spectrum, eigh
+from convexdml._threads import one_blas_thread
 from convexdml.solvers._base import DivergenceError
 
 
@@ -45,7 +46,10 @@ class Certifier:
 
         operator = LinearOperator((order, order), multiply, dtype=np.float64)
         try:
-            return Spectrum(*eigsh(operator, 1, which="LA", v0=self._start, tol=accuracy, ncv=24))
+            # SciPy and NumPy each bring a pool of threads, and the two would fight for the cores.
+            with one_blas_thread():
+                pair = eigsh(operator, 1, which="LA", v0=self._start, tol=accuracy, ncv=24)
+            return Spectrum(*pair)
         except ArpackError as error:
             raise DivergenceError(f"Lanczos failed: {error}") from error
 

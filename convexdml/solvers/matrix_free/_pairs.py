@@ -46,7 +46,7 @@ class ClassPairs:
         self.classes, self.dissimilar_max = classes, dissimilar_max
         self.n_rows = n_rows = len(classes)
         self._blocks = []
-        for rows in blocks(n_rows, min(max(_BLOCK // n_rows, 32), 128)):
+        for rows in blocks(n_rows, min(max(_BLOCK // n_rows, 32), 256)):
             end = np.searchsorted(classes, classes[rows.stop - 1], side="right")
             same = classes[rows, None] == classes[rows.start : end]
             self._blocks.append(Block(rows, same, ~np.tri(len(same), k=-1, dtype=bool)))
