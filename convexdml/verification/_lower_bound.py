@@ -15,7 +15,7 @@ import numpy as np
 from convexdml._backend import Floats, to_host
 from convexdml._dual import Dual
 from convexdml._linalg import symmetrize, whitener
-from convexdml.regularizers import SpectralRegularizer
+from convexdml.regularizers import SpectralRegularizer, Trace
 from convexdml.verification._objective import Objective
 from convexdml.verification._terms import PerTerm, subtract
 
@@ -94,11 +94,12 @@ def _spectral_repair(objective: Objective, base: Floats, move: Floats) -> tuple[
     if regularizer.max_slope == math.inf:
         return 1.0, conjugate(1.0)
     edge = _largest_step(objective, base, regularizer.weight * regularizer.max_slope, move)
-    if math.isfinite(value := conjugate(edge)):
+    # On the edge itself, rounding decides whether a barrier's conjugate is infinite or just huge.
+    if math.isfinite(value := conjugate(edge)) and (edge == 1 or isinstance(regularizer, Trace)):
         return edge, value
     # A step back costs the losses' side about that share of the loss at M = 0.
     trials = [(float(theta), conjugate(theta)) for theta in edge * (1 - _RETREATS)]
-    return max(trials, key=lambda trial: trial[0] * objective.loss_at_zero - trial[1])
+    return max([(edge, value), *trials], key=lambda trial: trial[0] * objective.loss_at_zero - trial[1])
 
 
 def _norm_repair(

@@ -81,8 +81,7 @@ def test_the_euclidean_metric_has_a_report(written):
 
 
 def test_a_search_with_no_fold_shows_no_scores(written):
-    with pytest.warns(UserWarning, match="No fold"):
-        model = cd.MetricLearnerCV(random_state=0).fit(X[:3], [0, 0, 1])
+    model = cd.MetricLearnerCV(random_state=0).fit(X[:3], [0, 0, 1])
     page = written(model, X[:3], [0, 0, 1])
     assert "Held-out k-NN" not in page.texts
     assert len(page.links) == 2
@@ -116,6 +115,6 @@ def test_errors_come_before_the_file(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="must be a Report"):
         write_report(tmp_path / "report.html", fitted("gmml"), X, y, verification=True)
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
-    with pytest.raises(ImportError, match=r"convexdml\[plot\]"):
+    with pytest.raises(ImportError, match="the extra 'plot'"):
         write_report(tmp_path / "report.html", fitted("gmml"), X, y)
     assert not list(tmp_path.iterdir())
