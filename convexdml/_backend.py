@@ -30,6 +30,20 @@ def is_sparse(data: Data) -> bool:
     return bool(scipy.sparse.issparse(data)) or _cuda.is_sparse(data)
 
 
+def is_dask(data: Any) -> bool:
+    """Return whether `data` is a Dask collection, without importing Dask."""
+    return hasattr(type(data), "__dask_graph__")
+
+
+def refuse_dask(data: Any) -> None:
+    """Raise where a Dask collection would be loaded whole."""
+    if is_dask(data):
+        raise ValueError(
+            "A Dask collection cannot be used here. MDML and LMNN fit on one, and every estimator "
+            "transforms one. For anything else, pass a sample of its rows after .compute()."
+        )
+
+
 def is_on_host(data: Data) -> bool:
     """Return whether NumPy can read `data` without a transfer."""
     if isinstance(data, np.ndarray | np.generic):
@@ -44,6 +58,7 @@ def namespace(data: Data) -> Any:
 
 def to_host(data: Data) -> Any:
     """Return `data` as a NumPy array or a SciPy sparse matrix."""
+    refuse_dask(data)
     if is_on_host(data):
         return data
     if _cuda.owns(data):
@@ -100,6 +115,9 @@ class Backend:
         named = re.fullmatch(r"cpu|cuda(?::(\d+))?", device) if isinstance(device, str) else None
         if named is None:
             raise ValueError(f"device must be 'cpu', 'cuda' or such as 'cuda:1', not {device!r}.")
+        if is_dask(data):
+            # Each worker chooses for its own blocks, and the client needs no device.
+            return cls()
         home = cls.of(data)
         if device == "cpu" or (device == "cuda" and home.is_cuda):
             return home

@@ -2,23 +2,24 @@
 
 import math
 
+from convexdml._any_program import AnyProgram
 from convexdml._backend import Array
+from convexdml._bound_term import BoundTerm
 from convexdml._linalg import eigvalsh
-from convexdml._program import Program
 from convexdml._result import Status
 from convexdml.regularizers import SpectralRegularizer
 
 
-def gradient_at_zero(program: Program) -> Array:
+def gradient_at_zero(program: AnyProgram) -> Array:
     """Return that of the terms that are not linear."""
-    slopes = [
-        term.loss.subgradient(zeros + term.offset)
-        for term, zeros in zip(program.terms, program.zero_slopes(), strict=True)
-    ]
-    return program.adjoint(slopes)
+    return program.adjoint(program.each(_slopes_at_zero, program.zero_slopes()))
 
 
-def largest_useful_weight(program: Program, gradient: Array | None = None) -> float:
+def _slopes_at_zero(term: BoundTerm, zeros: Array) -> Array:
+    return term.loss.subgradient(zeros + term.offset)
+
+
+def largest_useful_weight(program: AnyProgram, gradient: Array | None = None) -> float:
     """Return a weight from which on M = 0 is optimal, or infinity if there is none.
 
     Zero is optimal once the regulariser's slope there outweighs the steepest descent of the

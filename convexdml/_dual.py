@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convexdml._any_program import AnyProgram, Slopes
 from convexdml._backend import Array, Floats, to_host
 from convexdml._duality import Bound
-from convexdml._program import Program
-from convexdml._validation import check_coefficients, check_data
+from convexdml._validation import check_data
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,8 @@ class Dual:
     ----------
     multipliers : tuple of ndarray
         For each term of the problem, one number for each comparison: its weight times a slope
-        of its loss. For the hinge it lies between 0 and the weight.
+        of its loss. For the hinge it lies between 0 and the weight. After a fit on a cluster
+        they are Dask arrays, which stay on the workers.
     matrix : ndarray of shape (d, d), or None
         For `L1` and `L21`, the multiplier of the regulariser.
     """
@@ -27,36 +28,27 @@ class Dual:
     matrix: Floats | None = None
 
 
-def to_dual(program: Program, bound: Bound) -> Dual:
+def to_dual(program: AnyProgram, bound: Bound) -> Dual:
     """Return the dual point of a bound, on the host."""
-    slopes = iter(bound.slopes)
-    multipliers = tuple(
-        term.weight * (np.ones(len(term.comparisons)) if term._is_linear else to_host(next(slopes)))
-        for term in program.declared_terms
-    )
+    multipliers = program.to_multipliers(bound.slopes)
     return Dual(multipliers, None if bound.matrix is None else to_host(bound.matrix))
 
 
-def from_dual(program: Program, dual: Dual) -> tuple[list[Array], Array | None]:
+def from_dual(program: AnyProgram, dual: Dual) -> tuple[Slopes, Array | None]:
     """Return the slopes and the matrix of a dual point, on the program's device."""
     if not isinstance(dual, Dual):
         raise ValueError(f"dual must be a Dual, such as result.dual, not {type(dual).__name__}.")
     if not has_shape_of(program, dual):
         raise ValueError("dual belongs to another problem: its shapes do not match the terms.")
-    slopes = []
-    for term, multipliers in zip(program.declared_terms, dual.multipliers, strict=True):
-        if not term._is_linear:
-            checked = check_coefficients(multipliers, "multipliers", len(term.comparisons))
-            divisors = np.where(term.weight > 0, term.weight, np.inf)
-            slopes.append(program.backend.upload(checked / divisors))
+    slopes = program.to_slopes(dual.multipliers)
     if dual.matrix is None:
         return slopes, None
     return slopes, program.backend.upload(check_data(dual.matrix, "dual.matrix"))
 
 
-def has_shape_of(program: Program, dual: Dual) -> bool:
+def has_shape_of(program: AnyProgram, dual: Dual) -> bool:
     """Return whether `dual` could be a dual point of the program."""
-    shapes = [(len(term.comparisons),) for term in program.declared_terms]
+    shapes = [(term.size,) for term in program.outlines]
     return [np.shape(multipliers) for multipliers in dual.multipliers] == shapes and (
         dual.matrix is None or np.shape(dual.matrix) == (program.order, program.order)
     )

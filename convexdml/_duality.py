@@ -9,14 +9,15 @@ slopes by some theta < 1 moves G towards the semidefinite C and repairs that.
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from convexdml._any_program import AnyProgram, Slopes
 from convexdml._backend import Array, cast
-from convexdml._linalg import EPSILON, clip, eigvalsh, equilibrated_eigh, symmetrize, whitener
-from convexdml._program import Program, Slopes
+from convexdml._bound_term import BoundTerm
+from convexdml._linalg import EPSILON, eigvalsh, equilibrated_eigh, symmetrize, whitener
 from convexdml.regularizers import SpectralRegularizer, Trace
 from convexdml.regularizers._norms import GroupNorm
 
@@ -32,7 +33,7 @@ class Bound(NamedTuple):
 class DualFunction:
     """Repairs dual points of one float64 program and evaluates them."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: AnyProgram) -> None:
         self._program = program
 
     @cached_property
@@ -53,10 +54,7 @@ class DualFunction:
         `matrix` is the multiplier of a norm of entries. `largest_eigenvalue` estimates that of
         the optimum; it only steers the repair, and any value gives a valid bound.
         """
-        slopes = [
-            clip(cast(term_slopes, "float64"), *term.loss.slope_range)
-            for term, term_slopes in zip(self._program.terms, slopes, strict=True)
-        ]
+        slopes = self._program.each(partial(BoundTerm.nearest_slopes, dtype="float64"), slopes)
         adjoint = self._program.adjoint(slopes)
         if self._is_conic:
             return self._conic_bound(slopes, adjoint, matrix)
@@ -123,12 +121,17 @@ class DualFunction:
     def _scaled(self, slopes: Slopes, theta: float) -> Bound:
         """Return the losses' share of the dual value at ``theta * slopes``."""
         if theta != 1:
-            slopes = [theta * term_slopes for term_slopes in slopes]
-        value = sum(
-            float(term.total(term.offset * term_slopes - term.loss.conjugate(term_slopes)))
-            for term, term_slopes in zip(self._program.terms, slopes, strict=True)
-        )
+            slopes = self._program.each(partial(_times, theta), slopes)
+        value = self._program.total(_dual_share, slopes)
         return Bound(-math.inf if math.isnan(value) else value, slopes)
+
+
+def _times(theta: float, _: BoundTerm, slopes: Array) -> Array:
+    return theta * slopes
+
+
+def _dual_share(term: BoundTerm, slopes: Array) -> Array:
+    return term.total(term.offset * slopes - term.loss.conjugate(slopes))
 
 
 def _largest_scale(frame: Array, direction: Array) -> float:

@@ -18,7 +18,7 @@ from convexdml._dual import Dual
 from convexdml._linalg import positive_part
 from convexdml._memory import require_memory
 from convexdml._metric import Metric
-from convexdml._neighbors import NeighborSearch
+from convexdml._neighbors import NeighborSearch, nearest_rows
 from convexdml._problem import Problem
 from convexdml._relation import Relation
 from convexdml._term import Term
@@ -65,7 +65,7 @@ class Impostors(Comparisons):
 
     def nearest_positions(self, rows: Any, depth: int) -> Indices:
         """Return the triplets of each anchor's `depth` nearest dissimilar rows."""
-        impostors, distances = NeighborSearch(rows, self.relation).nearest(depth, similar=False)
+        impostors, distances = nearest_rows(rows, self.relation, depth, similar=False)
         return self._positions(impostors, np.isfinite(distances[self._anchors]))
 
     def scan(self, embedding: Array, margin: float, depth: int = _FIRST_DEPTH) -> Scan:

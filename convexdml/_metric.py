@@ -11,7 +11,8 @@ from convexdml._backend import Array, Backend, Data, Floats, blocks, cast, to_de
 from convexdml._linalg import eigh, inner, symmetrize
 from convexdml._memory import require_memory
 from convexdml._span import Basis
-from convexdml._validation import check_data, check_number
+from convexdml._stored import loaded, rows_at_a_time
+from convexdml._validation import check_data, check_number, check_rows
 
 # Conic solvers at their default accuracy return eigenvalues about this far below zero.
 _PSD_TOLERANCE = 1e-4
@@ -118,7 +119,7 @@ class Metric:
         width = self.n_features if self.rest_value else max(len(self.eigenvalues), 1)
         require_memory(X.shape[0] * width, "The transformed data", "Take fewer rows at a time.")
         mapped = np.zeros((X.shape[0], width), dtype=X.dtype)
-        for rows in blocks(X.shape[0], max(Backend().memory_block // self.n_features, 2048)):
+        for rows in blocks(X.shape[0], max(rows_at_a_time(self.n_features), 2048)):
             block = cast(X[rows], "float64")
             coordinates = self._basis.project(block)
             if not self.rest_value:
@@ -156,6 +157,10 @@ class Metric:
     def __getstate__(self) -> dict[str, Any]:
         # An implicit basis holds the training rows, which a stored metric must not.
         return self.__dict__ | {"_basis": Basis(self.basis)}
+
+    def _factor(self) -> Floats:
+        """Return an F with ``F F' = M``."""
+        return self._power(0.5) if self.rest_value else self.basis * np.sqrt(self.eigenvalues)
 
     def _power(self, exponent: float) -> Floats:
         require_memory(
@@ -200,7 +205,7 @@ class Metric:
         return blocks(self.n_features, Backend().memory_block // longest)
 
     def _check_rows(self, X: Any, name: str) -> Data:
-        X = check_data(to_host(X), name)
+        X = check_rows(to_host(X), name)
         if X.shape[1] != self.n_features:
             raise ValueError(
                 f"{name} has {X.shape[1]} features, but the metric has {self.n_features}."
@@ -208,8 +213,8 @@ class Metric:
         return X
 
     def _check_pairs(self, A: Any, B: Any) -> tuple[Data, Data]:
-        first = cast(self._check_rows(A, "A"), "float64")
-        second = first if B is A else cast(self._check_rows(B, "B"), "float64")
+        first = cast(loaded(self._check_rows(A, "A")), "float64")
+        second = first if B is A else cast(loaded(self._check_rows(B, "B")), "float64")
         if first.shape != second.shape:
             raise ValueError(f"A has {first.shape[0]} rows and B has {second.shape[0]}.")
         return first, second

@@ -13,17 +13,72 @@ from convexdml._backend import (
     blocks,
     cast,
     is_sparse,
+    namespace,
     take_rows,
     to_dense,
     to_host,
 )
 from convexdml._linalg import row_products
 from convexdml._relation import Relation
+from convexdml._stored import StoredRows
 from convexdml._threads import run_blocks
 
 _FAR = 1e300
 _BUNDLE = 32
 _TILT = 1e-9
+_TILE = 1024
+
+
+def nearest_rows(
+    rows: Data, relation: Relation, count: int, *, similar: bool
+) -> tuple[Indices, Floats]:
+    """Do as `NeighborSearch.nearest`, for rows that may be stored."""
+    if not isinstance(rows, StoredRows):
+        return NeighborSearch(rows, relation).nearest(count, similar=similar)
+    order = np.argsort(relation.groups, kind="stable")
+    tiles = list(blocks(len(order), _TILE))
+    indices = np.zeros((len(order), count), dtype=np.int64)
+    distances = np.full((len(order), count), np.inf)
+    tilt = _tilt(len(order))
+    for tile in tiles:
+        queries = order[tile]
+        block = rows[queries]
+        origin = block.mean(axis=0, dtype=np.float64)
+        left = _augment(block - origin, as_queries=True)
+        columns, values = indices[queries], distances[queries]
+        for other in tiles:
+            ends = relation.groups[order[[tile.start, other.start, tile.stop - 1, other.stop - 1]]]
+            may_meet = relation.label_sets is not None or ends[:2].max() <= ends[2:].min()
+            if similar and not may_meet:
+                continue
+            found = left @ (_augment(rows[order[other]] - origin) * tilt[other, None]).T
+            if may_meet:
+                found[relation.related(queries, order[other]) != similar] = np.inf
+            if other == tile:
+                np.fill_diagonal(found, np.inf)
+            # Once a row has seen a few tiles, most others have nothing nearer for it.
+            some = np.flatnonzero(found.min(axis=1) < values[:, -1])
+            if len(some):
+                near, near_values = _smallest(Backend(), found[some], count)
+                merged = np.hstack([values[some], near_values])
+                best = np.argsort(merged, axis=1, stable=True)[:, :count]
+                candidates = np.hstack([columns[some], other.start + near])
+                columns[some] = np.take_along_axis(candidates, best, axis=1)
+                values[some] = np.take_along_axis(merged, best, axis=1)
+        indices[queries], distances[queries] = order[columns], values / tilt[columns]
+    return indices, np.maximum(distances, 0)
+
+
+def _tilt(n_rows: int) -> Floats:
+    """Return factors that decide ties by position, since rounding changes with the unit."""
+    return 1 + _TILT * np.arange(n_rows) / n_rows
+
+
+def _augment(rows: Array, *, as_queries: bool = False) -> Array:
+    """Add the two columns with which one matrix product gives the squared distances."""
+    xp, norms = namespace(rows), row_products(rows, rows)[:, None]
+    ones = xp.ones_like(norms)
+    return xp.concat([-2 * rows, ones, norms] if as_queries else [rows, norms, ones], axis=1)
 
 
 class NeighborSearch:
@@ -42,10 +97,7 @@ class NeighborSearch:
         if is_sparse(rows):
             self._norms = rows.multiply(rows).sum(axis=1).ravel()
         else:
-            rows = rows - backend.xp.mean(rows, axis=0)
-            norms = row_products(rows, rows)[:, None]
-            # With these two columns, one matrix product gives the distances.
-            rows = backend.xp.concat([rows, norms, backend.xp.ones_like(norms)], axis=1)
+            rows = _augment(rows - backend.xp.mean(rows, axis=0))
         self._rows = rows
 
     def nearest(self, count: int, *, similar: bool) -> tuple[Indices, Floats]:
@@ -56,8 +108,7 @@ class NeighborSearch:
         n_rows = len(self._order)
         indices = np.zeros((n_rows, count), dtype=np.int64)
         distances = np.full((n_rows, count), np.inf)
-        # A slight tilt decides ties by position, and not by rounding, which changes with the unit.
-        tilt = 1 + _TILT * np.arange(n_rows) / n_rows
+        tilt = _tilt(n_rows)
         gallery = self._rows
         if not is_sparse(gallery):
             gallery = gallery * self._backend.upload(tilt)[:, None]

@@ -56,6 +56,5 @@ class Prior:
 
 
 def _congruence(root: Floats, metric: Metric) -> Metric:
-    factor = metric._power(0.5) if metric.rest_value else metric.basis * metric.eigenvalues**0.5
-    values, vectors = factor_spectrum(root @ factor)
+    values, vectors = factor_spectrum(root @ metric._factor())
     return Metric(Basis(vectors), values)

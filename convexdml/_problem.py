@@ -3,23 +3,28 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from convexdml._backend import Array, Backend, Data, is_sparse, to_host
+from convexdml._bound_term import BoundTerm
 from convexdml._cvxpy_form import cvxpy_form
 from convexdml._dual import Dual, from_dual
 from convexdml._duality import DualFunction
+from convexdml._fingerprint import fingerprint
 from convexdml._memory import require_memory
 from convexdml._metric import Metric, NotSemidefiniteError
 from convexdml._prior import Prior, check_prior
-from convexdml._program import BoundTerm
 from convexdml._reduction import Reduction, center, is_reducible
+from convexdml._shard import Shard, Shards
+from convexdml._sharded_program import ShardedProgram, declared_loss
+from convexdml._stored import LARGEST_LOADED, StoredRows, loaded, select_rows
 from convexdml._term import Term
-from convexdml._validation import check_data
+from convexdml._validation import check_rows
+from convexdml.comparisons._base import Listed
 from convexdml.regularizers import Regularizer, SpectralRegularizer, Trace
 
 # Separable data has its optimum on the floor, so the gap needs a second scale.
@@ -33,7 +38,8 @@ class Problem:
     Parameters
     ----------
     X : array-like or sparse matrix of shape (n, d)
-        The rows that the terms compare. A float array is referred to, not copied.
+        The rows that the terms compare. A float array is referred to, not copied. A large memory
+        map is read in blocks, and the attribute is then a view that `numpy.asarray` loads.
     terms : sequence of Term
         The losses.
     regularizer : Regularizer, optional
@@ -53,8 +59,11 @@ class Problem:
     regularizer: Regularizer | None = None
     prior: Any = None
 
+    # What a certificate has to add about the comparisons that it covers.
+    _scope = ""
+
     def __post_init__(self) -> None:
-        object.__setattr__(self, "X", check_data(self.X))
+        object.__setattr__(self, "X", check_rows(self.X))
         terms = (self.terms,) if isinstance(self.terms, Term) else tuple(self.terms)
         object.__setattr__(self, "terms", terms)
         if not terms or not all(isinstance(term, Term) for term in terms):
@@ -94,7 +103,9 @@ class Problem:
         except NotSemidefiniteError:
             return math.inf
         with self._backend.session():
-            return self._loss(metric) + self._penalty(metric)
+            if self._shards is not None:
+                return declared_loss(self._shards, metric._factor()) + self._penalty(metric)
+            return self._in_memory()._loss(metric) + self._penalty(metric)
 
     def dual_value(self, dual: Dual) -> float:
         """Return the lower bound on the optimum that `dual` proves, in float64.
@@ -133,9 +144,9 @@ class Problem:
         n_features = self.X.shape[1]
         n_coefficients = (self._n_nonlinear + 1) * n_features**2
         require_memory(4 * n_coefficients, "The CVXPY form", "solve() needs far less.")
-        form = cvxpy_form(
-            center(to_host(self.X), self.terms), self.terms, self._regularizer, self._prior
-        )
+        held = self._in_memory()
+        rows = center(to_host(held.X), held.terms)
+        form = cvxpy_form(rows, held.terms, self._regularizer, self._prior)
         return form.problem, form.matrix
 
     def __getstate__(self) -> dict[str, Any]:
@@ -177,16 +188,66 @@ class Problem:
     def _backend(self) -> Backend:
         return Backend.of(self.X)
 
+    def _fingerprint(self) -> str:
+        return fingerprint(self.X, self.terms, self._regularizer, self.prior)
+
+    @cached_property
+    def _shards(self) -> Shards | None:
+        """The comparisons in blocks, if the rows are stored and that spares loading them."""
+        listed = self._listed_comparisons
+        if not isinstance(self.X, StoredRows) or not listed or not self._n_nonlinear:
+            return None
+        n_named = sum(comparisons._indices.size for comparisons in listed)
+        is_separable = all(term.loss._is_separable for term in self.terms)
+        if not is_separable or n_named * self.X.shape[1] <= LARGEST_LOADED // 4:
+            return None
+        return Shard(self.X, self.terms, self._backend)
+
+    @property
+    def _listed_comparisons(self) -> list[Listed]:
+        """Those of each term, or none unless all terms list theirs."""
+        listed = [term.comparisons for term in self.terms if isinstance(term.comparisons, Listed)]
+        return listed if len(listed) == len(self.terms) else []
+
+    def _on_named_rows(self) -> "Problem":
+        """Return the same problem without the stored rows that no comparison names."""
+        listed = self._listed_comparisons
+        if not isinstance(self.X, StoredRows) or not listed:
+            return self
+        is_named = np.zeros(len(self.X), dtype=bool)
+        for comparisons in listed:
+            is_named[comparisons._indices] = True
+        numbers = np.cumsum(is_named) - 1
+        terms = [term._renumbered(numbers) for term in self.terms]
+        return replace(self, X=select_rows(self.X, np.flatnonzero(is_named)), terms=terms)
+
+    def _in_memory(self, *, all_rows: bool = False) -> "Problem":
+        """Return the same problem, having loaded the stored rows that it needs."""
+        if not isinstance(self.X, StoredRows):
+            return self
+        held = copy.copy(self if all_rows else self._on_named_rows())
+        vars(held).update(X=loaded(held.X), _backend=self._backend)
+        return held
+
     def _on(self, backend: Backend) -> Self:
         """Return the same problem, to be computed on `backend`. Dense rows go there, once."""
         moved = copy.copy(self)
+        if isinstance(self.X, StoredRows):
+            vars(moved).update(_backend=backend)
+            return moved
         rows = to_host(self.X) if is_sparse(self.X) else backend.upload(self.X)
         vars(moved).update(X=center(rows, self.terms), _backend=backend)
         return moved
 
     def _reduce(self, *, reduce: bool = True) -> Reduction:
+        regularizer, prior, n_features = self._regularizer, self._prior, self.X.shape[1]
+        if self._shards is not None:
+            root = None if prior is None else prior.root
+            program = ShardedProgram.build(self._shards, n_features, regularizer, root)
+            return Reduction(program, None, n_features, prior)
+        held = self._in_memory()
         return Reduction.build(
-            self.X, self.terms, self._regularizer, self._prior, reduce=reduce, backend=self._backend
+            held.X, held.terms, regularizer, prior, reduce=reduce, backend=self._backend
         )
 
     def _check_metric(self, M: Any) -> Metric:

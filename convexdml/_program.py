@@ -1,98 +1,27 @@
-"""A problem as numbers on one device: the form that solvers and bounds work on."""
+"""A problem as numbers on one device, with all its rows in memory."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
-
-from convexdml._backend import Array, Backend, Data, blocks, cast, is_sparse, namespace, to_dense
-from convexdml._linalg import Spectrum, inner, qr, symmetrize
+from convexdml._any_program import AnyProgram, Curved, Outline, Slopes, Smoothed
+from convexdml._backend import Array, Backend, Data, Floats, blocks, cast, is_sparse, to_dense
+from convexdml._bound_term import BoundTerm, multipliers_of, slopes_of
+from convexdml._linalg import qr, symmetrize, true_positions
 from convexdml._term import Term
-from convexdml.comparisons._base import Operator
-from convexdml.losses import Loss
 from convexdml.regularizers import Regularizer
 
 _LEAST_WIDTH = 128
 
-Slopes = Sequence[Array]
-"""For each term that is not linear, each comparison's multiplier over its weight."""
-
 
 @dataclass(frozen=True, eq=False)
-class BoundTerm:
-    """A `Term` on a device. Each coefficient is a float or an array."""
-
-    declared: Term
-    operator: Operator
-    weight: Any
-    scale: Any
-    offset: Any
-
-    @classmethod
-    def bind(cls, term: Term, backend: Backend, n_rows: int) -> "BoundTerm":
-        operator = term.comparisons._operator(backend, n_rows)
-        on_host = cls(term, operator, term.weight, term.scale, term.offset)
-        return on_host._map_arrays(backend.upload)
-
-    @property
-    def loss(self) -> Loss:
-        return self.declared.loss
-
-    @property
-    def size(self) -> int:
-        return len(self.declared.comparisons)
-
-    @cached_property
-    def total_weight(self) -> float:
-        return float(np.mean(self.declared.weight)) * self.size
-
-    @cached_property
-    def gain(self) -> Any:
-        """The factor between a slope and its comparison's share of the gradient."""
-        is_one = isinstance(self.weight, float) and self.weight == 1
-        return self.scale if is_one else self.weight * self.scale
-
-    def astype(self, dtype: str) -> "BoundTerm":
-        return self._map_arrays(lambda array: cast(array, dtype))
-
-    def arguments(self, embedding: Array) -> Array:
-        """Return what the loss is applied to."""
-        values = self.operator.measure(embedding)
-        values *= self.scale
-        values += self.offset
-        return values
-
-    def total(self, values: Array) -> Array:
-        """Return the weighted sum of one value for each comparison."""
-        if isinstance(self.weight, float):
-            return self.weight * namespace(values).sum(values)
-        return inner(self.weight, values)
-
-    def total_loss(self, arguments: Array) -> float:
-        return float(self.total(self.loss.value(arguments)))
-
-    def _map_arrays(self, convert: Callable[[Array], Array]) -> "BoundTerm":
-        coefficients = {name: getattr(self, name) for name in ("weight", "scale", "offset")}
-        arrays = {name: c for name, c in coefficients.items() if not isinstance(c, float)}
-        return replace(self, **{name: convert(array) for name, array in arrays.items()})
-
-
-@dataclass(frozen=True, eq=False)
-class Program:
-    """``<C, M> + sum over terms of their losses + R(M)``, on the rows X.
-
-    The declared linear terms are folded into the matrix C, so `terms` holds the others.
-    """
+class Program(AnyProgram):
+    """A program on rows X that are all in memory. `terms` are those that are not linear."""
 
     X: Data
     declared_terms: tuple[Term, ...]
     terms: tuple[BoundTerm, ...]
-    linear: Array
-    regularizer: Regularizer
-    dtype: str = "float64"
 
     @classmethod
     def build(cls, X: Data, terms: Sequence[Term], regularizer: Regularizer) -> "Program":
@@ -105,51 +34,70 @@ class Program:
                 linear += _sandwich(X, term.operator.pull_back, gains)
             else:
                 kept.append(term)
-        return cls(X, tuple(terms), tuple(kept), linear, regularizer)
-
-    @cached_property
-    def backend(self) -> Backend:
-        return Backend.of(self.X)
+        return cls(X, tuple(terms), tuple(kept), linear=linear, regularizer=regularizer)
 
     @property
     def order(self) -> int:
         return int(self.X.shape[1])
 
     @property
-    def has_linear_part(self) -> bool:
-        return len(self.terms) < len(self.declared_terms)
+    def n_rows(self) -> int:
+        return int(self.X.shape[0])
 
     @cached_property
-    def floor(self) -> float:
-        return self.regularizer._least_value(self.order)
+    def backend(self) -> Backend:
+        return Backend.of(self.X)
 
     @cached_property
-    def total_weight(self) -> float:
-        return sum(term.total_weight for term in self.terms) or 1.0
+    def outlines(self) -> Sequence[Outline]:
+        return [Outline.of(term) for term in self.declared_terms]
 
-    @cached_property
-    def scatter(self) -> Array:
-        """A semidefinite matrix that says how strongly the terms see each direction."""
-        return self.spread([zeros + 1.0 for zeros in self.zero_slopes()])
-
-    @cached_property
-    def argument_unit(self) -> float:
-        """The typical size of what the losses are applied to, such as the margin."""
-        largest = max((float(np.abs(term.declared.offset).max()) for term in self.terms), default=0)
-        return largest or 1.0
-
-    def astype(self, dtype: str) -> "Program":
+    def astype(self, dtype: str) -> Self:
         if dtype == self.dtype:
             return self
         terms = tuple(term.astype(dtype) for term in self.terms)
         X, linear = cast(self.X, dtype), cast(self.linear, dtype)
         return replace(self, X=X, terms=terms, linear=linear, dtype=dtype)
 
+    def each(self, function: Callable[..., Array], *values: Slopes) -> list[Array]:
+        return [function(*parts) for parts in zip(self.terms, *values, strict=True)]
+
+    def total(self, function: Callable[..., Any], *values: Slopes) -> float:
+        return sum(map(float, self.each(function, *values)))
+
     def zero_slopes(self) -> list[Array]:
         return [self.backend.zeros(term.size, dtype=self.dtype) for term in self.terms]
 
+    def smoothed(self, factor: Array, anchors: Slopes, penalty: float) -> Smoothed:
+        embedding = None if self.is_worth_blocks(factor) else self.X @ factor
+        arguments, totals, slopes = self.arguments(factor, embedding), [], []
+        for term, t, anchor in zip(self.terms, arguments, anchors, strict=True):
+            values, term_slopes = term.loss._augmented(t, anchor, penalty)
+            slopes.append(term_slopes)
+            totals.append(term.total(values))
+        return Smoothed(totals, self.pull_back(slopes, factor, embedding), arguments, slopes)
+
+    def curved(self, curvatures: Slopes) -> list[Curved]:
+        found = []
+        for term, bends in zip(self.terms, curvatures, strict=True):
+            positions = true_positions(bends > 0)
+            left, right = map(to_dense, term.operator.sides(self.X, positions))
+            weights = self.backend.xp.take(bends * (term.gain * term.scale), positions)
+            found.append(Curved(*(cast(part, "float64") for part in (left, right, weights))))
+        return found
+
+    def to_multipliers(self, slopes: Slopes) -> tuple[Floats, ...]:
+        rest = iter(slopes)
+        return tuple(
+            multipliers_of(term, None if term._is_linear else next(rest))
+            for term in self.declared_terms
+        )
+
+    def to_slopes(self, multipliers: Sequence[Any]) -> list[Array]:
+        pairs = zip(self.declared_terms, multipliers, strict=True)
+        return [self.backend.upload(slopes_of(t, part)) for t, part in pairs if not t._is_linear]
+
     def arguments(self, factor: Array, embedding: Array | None = None) -> list[Array]:
-        """Return what each term's loss is applied to at ``M = F F'``."""
         if not self.is_worth_blocks(factor):
             embedding = self.X @ factor if embedding is None else embedding
             return [term.arguments(embedding) for term in self.terms]
@@ -171,14 +119,12 @@ class Program:
         return is_tall and factor.shape[1] > max(0.6 * self.order, 2 * _LEAST_WIDTH)
 
     def adjoint(self, slopes: Slopes) -> Array:
-        """Return the gradient in M of the terms, if their losses had these slopes."""
         gradient = self.backend.zeros(self.order, self.order, dtype=self.dtype)
         for term, term_slopes in zip(self.terms, slopes, strict=True):
             gradient += _sandwich(self.X, term.operator.pull_back, term.gain * term_slopes)
         return gradient
 
     def pull_back(self, slopes: Slopes, factor: Array, embedding: Array | None = None) -> Array:
-        """Return ``adjoint(slopes) @ factor``, the cheaper way. `embedding` is ``X @ factor``."""
         if self.is_worth_blocks(factor):
             return self.adjoint(slopes) @ factor
         embedding = self.X @ factor if embedding is None else embedding
@@ -188,14 +134,12 @@ class Program:
         return product
 
     def spread(self, shares: Slopes) -> Array:
-        """Return `scatter` with each comparison's part multiplied by its share."""
         scatter = self.backend.zeros(self.order, self.order, dtype=self.dtype)
         for term, term_shares in zip(self.terms, shares, strict=True):
             scatter += _sandwich(self.X, term.operator.spread, abs(term.gain) * term_shares)
         return scatter
 
     def response(self, directions: Array) -> float:
-        """Return how strongly the terms see some directions, to first order in their extent."""
         embedding, xp = self.X @ directions, self.backend.xp
         bound = (
             BoundTerm.bind(term, self.backend, self.X.shape[0]) for term in self.declared_terms
@@ -206,15 +150,8 @@ class Program:
             for sizes in [self.backend.zeros(term.size)]
         )
 
-    def value(self, spectrum: Spectrum) -> float:
-        """Return the objective."""
-        factor = spectrum.factor()
-        total = self.regularizer._value_at(spectrum)
-        if self.has_linear_part:
-            total += float(inner(factor, self.linear @ factor))
-        for term, arguments in zip(self.terms, self.arguments(factor), strict=True):
-            total += term.total_loss(arguments)
-        return total if not math.isnan(total) else math.inf
+    def loss(self, factor: Array) -> float:
+        return self.total(BoundTerm.total_loss, self.arguments(factor))
 
 
 def _block_width(X: Data) -> int:

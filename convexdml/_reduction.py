@@ -9,12 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convexdml._any_program import AnyProgram
 from convexdml._backend import Backend, Data, cast, is_sparse, namespace, to_host
 from convexdml._linalg import Spectrum, complete_basis, nearest_psd
 from convexdml._metric import Metric
 from convexdml._prior import Prior
 from convexdml._program import Program
 from convexdml._span import Basis, find_span
+from convexdml._stored import loaded
 from convexdml._term import Term
 from convexdml.regularizers import Regularizer, SpectralRegularizer
 
@@ -29,7 +31,7 @@ def center(X: Data, terms: Sequence[Term]) -> Data:
 
     An offset cancels in every distance, and takes the digits of the differences with it.
     """
-    X = cast(to_host(X) if is_sparse(X) else X, "float64")
+    X = cast(to_host(X) if is_sparse(X) else loaded(X), "float64")
     if not all(term.comparisons._translation_invariant for term in terms):
         return X
     xp = namespace(X)
@@ -57,7 +59,7 @@ class Reduction:
     function of W, so that the same reduction then applies to the rows ``X root``.
     """
 
-    program: Program
+    program: AnyProgram
     basis: Basis | None
     n_features: int
     prior: Prior | None = None
@@ -82,6 +84,12 @@ class Reduction:
         return cls(
             Program.build(backend.upload(rows), terms, regularizer), basis, X.shape[1], prior
         )
+
+    @property
+    def whole(self) -> Program:
+        """The program, for code that needs its rows in memory."""
+        assert isinstance(self.program, Program)
+        return self.program
 
     @property
     def constant(self) -> float:

@@ -1,12 +1,14 @@
 """One sum of losses in an objective."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from convexdml._backend import Indices
 from convexdml._validation import check_coefficients
 from convexdml.comparisons import Comparisons
+from convexdml.comparisons._base import Listed
 from convexdml.losses import Linear, Loss
 
 
@@ -68,6 +70,12 @@ class Term:
     @property
     def _is_linear(self) -> bool:
         return isinstance(self.loss, Linear)
+
+    def _renumbered(self, numbers: Indices) -> "Term":
+        """Return the same listed comparisons, where row i has become row ``numbers[i]``."""
+        listed = self.comparisons
+        assert isinstance(listed, Listed)
+        return replace(self, comparisons=type(listed)(numbers[listed._indices]))
 
     def _loss_at_zero(self) -> float:
         """Return the term at M = 0, counting an infinite loss as one: it only sets a scale."""

@@ -18,8 +18,10 @@ from convexdml._backend import (
     is_on_host,
     is_sparse,
     namespace,
+    refuse_dask,
     to_host,
 )
+from convexdml._stored import StoredRows, is_worth_storing, loaded
 
 _ROWS_AT_A_TIME = 2**14
 # Sums of squares of larger numbers overflow.
@@ -55,8 +57,18 @@ def check_choice(value: Any, name: str, choices: tuple[Any, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
+def check_rows(X: Any, name: str = "X") -> Data:
+    """Do as `check_data`, but return a large memory map as `StoredRows`."""
+    if is_worth_storing(X) and not np.ma.is_masked(X):
+        X = StoredRows(np.asarray(X))
+        _check_finite(X, name)
+    return X if isinstance(X, StoredRows) else check_data(X, name)
+
+
 def check_data(X: Any, name: str = "X") -> Data:
     """Return a finite float32 or float64 matrix, dense or CSR, copying only if it must."""
+    refuse_dask(X)
+    X = loaded(X)
     if is_sparse(X) and not is_on_host(X):
         # It stays as it is, to say where the work should run.
         check_data(to_host(X), name)
@@ -171,7 +183,7 @@ def _to_canonical_csr(X: Data) -> Data:
 def _check_finite(X: Data, name: str) -> None:
     xp = namespace(X)
     limit = min(_LARGEST, float(xp.finfo(X.dtype).max))
-    for rows in blocks(X.shape[0], _ROWS_AT_A_TIME):
+    for rows in X.blocks() if isinstance(X, StoredRows) else blocks(X.shape[0], _ROWS_AT_A_TIME):
         block = X[rows, :]
         values = block.data if is_sparse(block) else block
         if bool(xp.all((values >= -limit) & (values <= limit))):

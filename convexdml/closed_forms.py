@@ -11,6 +11,7 @@ from convexdml._dual import Dual
 from convexdml._linalg import EPSILON, Spectrum, eigh, factor_spectrum, nearest_psd, svd
 from convexdml._memory import require_memory
 from convexdml._metric import Metric
+from convexdml._problem import Problem
 from convexdml._program import Program
 from convexdml._reduction import Reduction
 from convexdml._result import Result
@@ -103,8 +104,10 @@ def _scatters(
     ridge = check_number(ridge, "ridge", minimum=0)
     require_memory(12 * min(X.shape) ** 2, "The closed form", "Use fewer rows or features.")
     near, far = (Term(kind, Linear(), weight=1 / len(kind) if mean else 1.0) for kind in pairs)
-    reduction = Reduction.build(to_host(X), [near], Trace(0.0), None)
-    program = reduction.program
+    held = Problem(X, [near, far])._in_memory()
+    near, far = held.terms
+    reduction = Reduction.build(to_host(held.X), [near], Trace(0.0), None)
+    program = reduction.whole
     shift = ridge * program.backend.eye(program.order)
     far_scatter = Program.build(program.X, [far], program.regularizer).linear
     return reduction.basis, program.linear + shift, far_scatter + shift

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 
 import pandas as pd
 
+from convexdml._atomic import replacing
 from convexdml.cli.readers import InputError
-from convexdml.storage._atomic import replacing
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
 _FORMULA = r"\s*[=+\-@]"

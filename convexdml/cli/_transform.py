@@ -5,13 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from convexdml._atomic import replacing
 from convexdml.cli._exits import Exit
 from convexdml.cli._inputs import describe, open_model, read_for_model
 from convexdml.cli._options import Source
 from convexdml.cli._outputs import check_destination, write_table
 from convexdml.cli._terminal import Printer, working
 from convexdml.cli.readers import listing
-from convexdml.storage._atomic import replacing
 
 
 def run_transform(model_path: Path, source: Source, output: Path, printer: Printer) -> Exit:

@@ -1,11 +1,11 @@
 """What every kind of comparison provides."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from convexdml._backend import Array, Backend, Data, to_dense
+from convexdml._backend import Array, Backend, Data, Indices, to_dense
 
 
 class Operator(ABC):
@@ -67,3 +67,37 @@ class Comparisons(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(<{len(self)} comparisons>)"
+
+
+class Reading(NamedTuple):
+    """Comparisons of the vectors ``X[first] - X[second]``, or with no second, ``X[first]``."""
+
+    first: Indices
+    second: Indices | None
+    comparisons: Comparisons
+
+
+class Listed(Comparisons):
+    """One comparison for each row of an array of row indices, so that they can be shared out."""
+
+    @abstractmethod
+    def __init__(self, indices: Any, /) -> None: ...
+
+    @property
+    @abstractmethod
+    def _indices(self) -> Indices:
+        """The (m, k) row indices."""
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def _reading(self, positions: slice) -> Reading:
+        """Return the cheapest way to some of the comparisons, if few of them share a row."""
+        return self._reading_of_rows(positions)
+
+    def _reading_of_rows(self, positions: slice) -> Reading:
+        """Return some of the comparisons, on the rows that they name."""
+        rows, places = np.unique(self._indices[positions], return_inverse=True)
+        # Any one row serves as the origin, and takes a common offset out.
+        origin = rows[[len(rows) // 2]] if self._translation_invariant else None
+        return Reading(rows, origin, type(self)(places))

@@ -10,25 +10,33 @@ from numpy.typing import ArrayLike
 from convexdml._backend import Array, Backend, Data, Indices, take_rows
 from convexdml._sparse import BinSums
 from convexdml._validation import check_indices
-from convexdml.comparisons._base import Comparisons, Operator
+from convexdml.comparisons._base import Comparisons, Listed, Operator, Reading
 from convexdml.comparisons._distances import DistanceOperator
+from convexdml.comparisons._norms import NormOperator
 
 
-class _Differences(Comparisons):
+class _Differences(Listed):
     _name: ClassVar[str]
     _near_and_far: ClassVar[tuple[list[int], list[int]]]
 
     def __init__(self, indices: ArrayLike) -> None:
         self.indices = check_indices(indices, self._name, self._near_and_far[1][1] + 1)
 
-    def __len__(self) -> int:
-        return len(self.indices)
+    @property
+    def _indices(self) -> Indices:
+        return self.indices
 
     def _check_rows(self, n_rows: int) -> None:
         check_indices(self.indices, self._name, self.indices.shape[1], n_rows)
 
     def _operator(self, backend: Backend, n_rows: int) -> Operator:
-        return _DifferenceOperator(backend, *self._distinct_pairs, n_rows)
+        pairs, places = self._distinct_pairs
+        distances = DistanceOperator(backend, pairs, n_rows)
+        return _DifferenceOperator(backend, distances, len(pairs), places)
+
+    def _reading(self, positions: slice) -> Reading:
+        pairs, places = type(self)(self.indices[positions])._distinct_pairs
+        return Reading(pairs[:, 0], pairs[:, 1], _NormDifferences(places))
 
     @cached_property
     def _distinct_pairs(self) -> tuple[Indices, Indices]:
@@ -66,16 +74,36 @@ class Quadruplets(_Differences):
     _near_and_far = ([0, 1], [2, 3])
 
 
+class _NormDifferences(Comparisons):
+    """Squared norms of the rows in the first half of `places`, less those in the second."""
+
+    _translation_invariant = False
+
+    def __init__(self, places: Indices) -> None:
+        self.places = places
+
+    def __len__(self) -> int:
+        return len(self.places) // 2
+
+    def _check_rows(self, n_rows: int) -> None:
+        assert self.places.max() < n_rows
+
+    def _operator(self, backend: Backend, n_rows: int) -> Operator:
+        return _DifferenceOperator(backend, NormOperator(), n_rows, self.places)
+
+
 class _DifferenceOperator(Operator):
     """Measures each distinct pair once, however many comparisons it is part of."""
 
-    def __init__(self, backend: Backend, pairs: Indices, places: Indices, n_rows: int) -> None:
+    def __init__(
+        self, backend: Backend, distances: Operator, n_pairs: int, places: Indices
+    ) -> None:
         size = len(places) // 2
         self._xp = backend.xp
-        self._distances = DistanceOperator(backend, pairs, n_rows)
+        self._distances = distances
         self._near, self._far = backend.upload(places[:size]), backend.upload(places[size:])
-        self._near_sums = BinSums(backend, places[:size], len(pairs))
-        self._far_sums = BinSums(backend, places[size:], len(pairs))
+        self._near_sums = BinSums(backend, places[:size], n_pairs)
+        self._far_sums = BinSums(backend, places[size:], n_pairs)
 
     def measure(self, embedding: Array) -> Array:
         distances = self._distances.measure(embedding)

@@ -2,7 +2,8 @@
 
 from convexdml._backend import Array, Backend, Data
 from convexdml._linalg import row_products
-from convexdml.comparisons._base import Operator
+from convexdml.comparisons._base import Operator, Reading
+from convexdml.comparisons._norms import SquaredNorms
 from convexdml.comparisons._pairs import ListedPairs, PairOperator
 
 
@@ -19,6 +20,10 @@ class Distances(ListedPairs):
 
     def _operator(self, backend: Backend, n_rows: int) -> Operator:
         return DistanceOperator(backend, self.pairs, n_rows)
+
+    def _reading(self, positions: slice) -> Reading:
+        first, second = self.pairs[positions].T
+        return Reading(first, second, SquaredNorms(len(first)))
 
 
 class DistanceOperator(PairOperator):

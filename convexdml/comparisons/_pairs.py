@@ -11,17 +11,18 @@ from convexdml._backend import Array, Backend, Data, Indices, blocks, take_rows
 from convexdml._sparse import BinSums, SparsePattern
 from convexdml._threads import run_blocks
 from convexdml._validation import check_indices
-from convexdml.comparisons._base import Comparisons, Operator
+from convexdml.comparisons._base import Listed, Operator
 
 
-class ListedPairs(Comparisons):
+class ListedPairs(Listed):
     """One comparison for each row of an (m, 2) array of row indices."""
 
     def __init__(self, pairs: ArrayLike) -> None:
         self.pairs = check_indices(pairs, "pairs", 2)
 
-    def __len__(self) -> int:
-        return len(self.pairs)
+    @property
+    def _indices(self) -> Indices:
+        return self.pairs
 
     def _check_rows(self, n_rows: int) -> None:
         check_indices(self.pairs, "pairs", 2, n_rows)

@@ -10,10 +10,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from convexdml._backend import Backend, Data, Floats, is_sparse, to_host
+from convexdml._backend import Backend, Data, Floats, is_dask, is_sparse, to_host
+from convexdml._cluster import ClusterProblem, as_array, map_rows
+from convexdml._dual import Dual
 from convexdml._problem import Problem
 from convexdml._result import Result
-from convexdml._validation import check_count, check_data
+from convexdml._stored import StoredRows, is_worth_storing
+from convexdml._validation import check_count, check_data, check_rows
 from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._tuples import tuple_array
 
@@ -30,6 +33,12 @@ def parameters(cls: _Class) -> _Class:
     return dataclass(kw_only=True, repr=False, eq=False)(cls)  # type: ignore[return-value]
 
 
+def without_remote_parts(result: Result) -> Result:
+    """Return the result without multipliers that last only as long as their cluster."""
+    is_remote = any(map(is_dask, result.dual.multipliers))
+    return replace(result, dual=Dual(())) if is_remote else result
+
+
 class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """A transformer whose output space has the learned metric as its Euclidean one."""
 
@@ -44,15 +53,19 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n, d)
+        X : array-like, sparse matrix, or Dask array or DataFrame of shape (n, d)
             The rows.
 
         Returns
         -------
         ndarray of shape (n, k)
-            ``X @ components_.T``, in float32 if X is.
+            ``X @ components_.T``, in float32 if X is. A Dask collection gives a lazy Dask array.
         """
-        return self._fitted_mapping().transform(self._check_rows(X, reset=False))
+        mapping = self._fitted_mapping()
+        if is_dask(X):
+            rows = self._check_collection(X, reset=False)
+            return map_rows(mapping.transform_block, rows, mapping.width)
+        return mapping.transform(self._check_rows(X, reset=False))
 
     @property
     def components_(self) -> Floats:
@@ -112,7 +125,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         if "problem_" in state:
             state["problem_"] = None
         if state.get("result_") is not None:
-            state["result_"] = replace(state["result_"], admm=None)
+            state["result_"] = without_remote_parts(replace(state["result_"], admm=None))
         return state
 
     @property
@@ -144,6 +157,9 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     def _check_rows(self, X: Any, *, reset: bool) -> Data:
         X = to_host(X)
+        if isinstance(X, StoredRows) or is_worth_storing(X):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            return check_rows(X)
         if np.ma.is_masked(X):
             # scikit-learn would drop the mask. Our own check names the place.
             check_data(X)
@@ -162,6 +178,13 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
                 check_data(X)
             raise
         return check_data(rows)
+
+    def _check_collection(self, X: Any, *, reset: bool) -> Any:
+        """Return a Dask collection as an array of whole rows. A fit has them counted."""
+        rows = as_array(X, sized=reset)
+        layout = X._meta if hasattr(X, "columns") else np.empty((1, rows.shape[1]))
+        validate_data(self, layout, reset=reset, skip_check_array=True)
+        return rows
 
     def _check_pairs(self, pairs: Any, others: Any) -> tuple[Data, Data]:
         if others is not None:
@@ -187,6 +210,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         mapping = Mapping.of(scales, result.metric)
         cost = 0.0
         if self.n_components is not None:
+            rows = problem.moments() if isinstance(problem, ClusterProblem) else rows
             mapping = mapping.truncate(rows, self.n_components, center=self._learns_distances)
         if mapping.metric is not result.metric:
             cost = problem.value(mapping.metric) - result.objective if problem else np.nan

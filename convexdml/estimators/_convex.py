@@ -10,7 +10,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from convexdml import regularizers
-from convexdml._backend import Backend, Floats, is_on_host, to_host
+from convexdml._atomic import FilePath
+from convexdml._backend import Backend, Floats, is_dask, is_on_host, to_host
 from convexdml._collapse import describe_collapse, largest_useful_weight
 from convexdml._impostors import ImpostorProblem
 from convexdml._metric import Metric
@@ -41,6 +42,7 @@ class ConvexEstimator(ScalingEstimator):
     warm_start: bool = False
     device: str = "cpu"
     verbose: bool = False
+    checkpoint: FilePath | None = None
 
     def _choose_backend(self, data: Any) -> Backend:
         return Backend.choose(self.device, data)
@@ -63,13 +65,14 @@ class ConvexEstimator(ScalingEstimator):
                 random_state=rng,
                 warm_start=self._earlier_answer(scales),
                 progress=bool(self.verbose),
+                checkpoint=self.checkpoint,
             )
         if result.metric.rank == 0 and (reason := self._describe_collapse(problem, result)):
             warnings.warn(reason, UserWarning, stacklevel=4)
         if result.status != "optimal":
             message = f"{type(self).__name__} did not converge. {result.message}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
-        if not is_on_host(problem.X):
+        if not (is_on_host(problem.X) or is_dask(problem.X)):
             problem = replace(problem, X=to_host(problem.X))
         self._store(problem.X, scales, problem, result)
 

@@ -10,12 +10,14 @@ from sklearn.exceptions import ConvergenceWarning
 from convexdml._backend import Backend, Data, Floats, Indices, is_on_host, to_host
 from convexdml._labels import encode_labels
 from convexdml._relation import Relation
+from convexdml._stored import select_rows
 from convexdml._validation import check_choice, check_number, check_random_state
 from convexdml.estimators._base import MetricEstimator, parameters
 from convexdml.estimators._cv_candidates import Declarer, euclidean_mapping, with_weight
 from convexdml.estimators._cv_folds import (
     dealt_folds,
     given_splits,
+    rows_to_load,
     subset,
     usable_folds,
     without_copies,
@@ -41,7 +43,8 @@ class MetricLearnerCV(MetricEstimator):
     Each candidate is a convex problem: a hinge on triplets drawn from the labels, a pull on their
     similar pairs, and `CVND`. The best one is solved again on all rows, with a certificate. If
     none beats the Euclidean metric, that one is kept. Copies of a row with the same label count
-    once, and on large data the folds are thinned to at most 3,000 training rows.
+    once, and on large data the folds are thinned to at most 3,000 training rows. From a large
+    memory map, the last fit takes a sample too.
 
     Parameters
     ----------
@@ -137,7 +140,7 @@ class MetricLearnerCV(MetricEstimator):
             relation = Relation.from_labels(labels)
             groups = None if groups is None else _group_codes(groups, X.shape[0])
             splits = given_splits(self.cv, X, to_host(y), groups, labeled)
-            X = X if len(labeled) == X.shape[0] else X[labeled]
+            X = X if len(labeled) == X.shape[0] else select_rows(X, labeled)
             distinct = without_copies(X, relation)
             if splits is None:
                 groups = None if groups is None else groups[labeled]
@@ -151,7 +154,8 @@ class MetricLearnerCV(MetricEstimator):
             elif splits is not None or groups is not None:
                 warnings.warn(_NO_FOLD, UserWarning, stacklevel=2)
             self._report(scores, best)
-            self._refit(X[distinct], subset(relation, distinct), best, declarer)
+            used = rows_to_load(X, relation, distinct, declarer.balanced, rng)
+            self._refit(X[used], subset(relation, used), best, declarer)
         return self
 
     def _check_options(self) -> None:

@@ -19,6 +19,7 @@ from convexdml._problem import Problem
 from convexdml._relation import Relation
 from convexdml._result import Result
 from convexdml._span import find_span
+from convexdml._stored import StoredRows
 from convexdml._term import Term
 from convexdml._triplet_sampling import draw_triplets
 from convexdml.comparisons import Distances, Triplets
@@ -106,7 +107,8 @@ def useful_scalings(X: Data) -> tuple[str, ...]:
     scales = feature_scales(X, "features")
     is_standardized = np.ptp(scales) < 0.01 * scales.max()
     # In counts of terms, standardising would let the rarest ones dominate.
-    is_like_text = X.shape[1] > 1000 and (X != 0).sum() < 0.05 * X.shape[0] * X.shape[1]
+    seen = X[:: 1 + len(X) // 2000] if isinstance(X, StoredRows) else X
+    is_like_text = X.shape[1] > 1000 and (seen != 0).sum() < 0.05 * seen.shape[0] * X.shape[1]
     return ("global",) if is_standardized or is_like_text else ("global", "features")
 
 

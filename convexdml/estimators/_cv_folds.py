@@ -9,6 +9,7 @@ from sklearn.model_selection import check_cv
 
 from convexdml._backend import Data, Indices
 from convexdml._relation import Relation
+from convexdml._stored import LARGEST_LOADED, StoredRows, select_rows
 from convexdml._validation import check_count
 from convexdml.estimators._targets import distinct_rows
 
@@ -16,6 +17,7 @@ Split = tuple[Indices, Indices]
 
 _MOST_TRAINING_ROWS = 3000
 _MOST_QUERIES = 2000
+_LEAST_LOADED_ROWS = 16_000
 # A solver's step costs n d^2, where d is at most n.
 _MOST_WORK = 5e8
 _CLASSMATES_KEPT_TOGETHER = 4
@@ -36,6 +38,16 @@ def without_copies(X: Data, relation: Relation) -> Indices:
     """Return the distinct (row, label)s, or all rows if copies are the only similar ones."""
     distinct = distinct_rows(X, relation.groups)
     return distinct if _can_learn(subset(relation, distinct)) else np.arange(len(relation))
+
+
+def rows_to_load(
+    X: Data, relation: Relation, rows: Indices, balanced: bool, rng: np.random.Generator
+) -> Indices:
+    """Return the rows of the last fit: all of `rows`, or a sample if they are stored."""
+    if not isinstance(X, StoredRows):
+        return rows
+    most = max(LARGEST_LOADED // X.shape[1], _LEAST_LOADED_ROWS)
+    return _thin(rows, relation, most, balanced, rng)
 
 
 def subset(relation: Relation, rows: Indices) -> Relation:
@@ -108,7 +120,7 @@ def usable_folds(
             continue
         # A held-out copy of a training row would find itself under any metric.
         both = np.concatenate([train, test])
-        distinct = distinct_rows(X[both], relation.groups[both])
+        distinct = distinct_rows(select_rows(X, both), relation.groups[both])
         train, test = np.split(both[distinct], [np.searchsorted(distinct, len(train))])
         train = _thin(train, relation, most, balanced, rng)
         if len(test) == 0 or not _can_learn(subset(relation, train)):

@@ -38,7 +38,10 @@ _PARTS = {
     device : str, default="cpu"
         Where to solve. The fitted model holds NumPy arrays in any case.
     verbose : bool, default=False
-        Show a progress bar.""",
+        Show a progress bar.
+    checkpoint : str or path-like, optional
+        A file that lets a fit go on after it was killed. See `solve`. It needs a fixed
+        `random_state`.""",
     "attributes": """components_ : ndarray of shape (k, d)
         The linear map, in the input's units.
     scale_ : ndarray of shape (d,)

@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import column_or_1d
 
-from convexdml._backend import Data, Floats, Indices, to_host
+from convexdml._backend import Data, Floats, Indices, is_dask, refuse_dask, to_host
+from convexdml._stored import select_rows
 from convexdml._validation import check_random_state
 from convexdml.estimators._base import MetricEstimator, parameters
 from convexdml.estimators._mapping import scale_features
@@ -47,7 +48,8 @@ class LabelEstimator(MetricEstimator):
         Parameters
         ----------
         X : array-like, DataFrame or sparse matrix of shape (n, d)
-            The rows.
+            The rows. `MDML` and `LMNN` also take a Dask array or DataFrame, and then fit on the
+            cluster of the current `distributed.Client`.
         y : array-like of shape (n,), or 0/1 matrix of shape (n, n_labels)
             The class of each row. With several labels a row, rows that share one are similar.
 
@@ -57,14 +59,20 @@ class LabelEstimator(MetricEstimator):
         """
         rng = check_random_state(self.random_state)
         with self._all_or_nothing(X):
+            if is_dask(X):
+                self._fit_cluster(X, y, rng)
+                return self
             X = self._check_rows(X, reset=True)
             kept, labels = labeled_rows(X, y, self.unlabeled)
             if is_classifier(self) and labels.ndim == 1 and np.asarray(to_host(y)).ndim == 2:
                 # Classifiers are expected to warn of a column of labels.
                 column_or_1d(labels[:, None], warn=True)
             self._check_n_components(X.shape[1])
-            self._fit_labels(X if len(kept) == X.shape[0] else X[kept], labels, rng)
+            self._fit_labels(X if len(kept) == X.shape[0] else select_rows(X, kept), labels, rng)
         return self
 
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         raise NotImplementedError
+
+    def _fit_cluster(self, X: Any, y: Any, rng: np.random.Generator) -> None:
+        refuse_dask(X)

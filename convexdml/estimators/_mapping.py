@@ -7,19 +7,23 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from convexdml._backend import Data, Floats, blocks, cast, is_sparse, to_dense
+from convexdml._backend import Data, Floats, blocks, cast, is_sparse, to_dense, to_host
 from convexdml._linalg import eigh, factor_spectrum
 from convexdml._memory import require_memory
 from convexdml._metric import Metric
+from convexdml._moments import Moments
 from convexdml._span import Basis, find_span
+from convexdml._stored import StoredRows, rows_at_a_time
+from convexdml._validation import check_data
 
 # A dense matrix of this order takes half a gigabyte.
 _MAX_DENSE_ORDER = 8192
-_NUMBERS_AT_A_TIME = 2**24
 
 
 def scale_features(X: Data, scales: Floats) -> Data:
-    """Return the float64 rows ``X diag(scales)``, sparse if X is."""
+    """Return the float64 rows ``X diag(scales)``, sparse or stored if X is."""
+    if isinstance(X, StoredRows):
+        return X * scales
     if is_sparse(X):
         return scipy.sparse.csr_array(X, dtype=np.float64) @ scipy.sparse.diags_array(scales)
     return np.multiply(X, scales, order="C")
@@ -58,10 +62,14 @@ class Mapping:
     def transform(self, X: Data) -> Any:
         require_memory(X.shape[0] * self.width, "The transformed data", "Set n_components.")
         mapped = np.zeros((X.shape[0], self.width), dtype=X.dtype)
-        for rows in blocks(X.shape[0], max(_NUMBERS_AT_A_TIME // X.shape[1], 2048)):
+        for rows in blocks(X.shape[0], max(rows_at_a_time(X.shape[1]), 2048)):
             block = self.metric.transform(scale_features(X[rows], self.scales))
             mapped[rows, : block.shape[1]] = block
         return mapped
+
+    def transform_block(self, block: Any) -> Any:
+        """Check and map one block of a Dask array."""
+        return self.transform(check_data(to_host(block), "A block of X"))
 
     def distance(self, A: Data, B: Data) -> Floats:
         return self.metric.distance(scale_features(A, self.scales), scale_features(B, self.scales))
@@ -83,7 +91,7 @@ class Mapping:
         self._guard_dense("The Mahalanobis matrix")
         return self.metric.to_dense() * np.outer(self.scales, self.scales)
 
-    def truncate(self, rows: Data, n_components: int, *, center: bool) -> "Mapping":
+    def truncate(self, rows: Data | Moments, n_components: int, *, center: bool) -> "Mapping":
         """Keep the directions in which the mapped training rows vary most.
 
         The largest eigenvalues of M would be the wrong choice: they belong to directions in
@@ -92,6 +100,10 @@ class Mapping:
         metric = self.metric
         if n_components >= metric.rank:
             return replace(self, width=n_components)
+        if isinstance(rows, StoredRows):
+            rows = Moments.of(rows, full=True)
+        if isinstance(rows, Moments):
+            rows, center = rows.stand_in(center=center), False
         rows = cast(rows, "float64")
         basis, roots = metric._basis, np.sqrt(metric.eigenvalues)
         if len(roots) == 0:

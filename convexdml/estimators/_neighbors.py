@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 
 from convexdml import objectives
-from convexdml._backend import Data, Floats, Indices, is_sparse
-from convexdml._impostors import Impostors
-from convexdml._pair_distances import squared_distances
-from convexdml._problem import Problem
+from convexdml._backend import Data, Floats, is_sparse
 from convexdml._relation import Relation
+from convexdml._stored import StoredRows, select_rows
 from convexdml._triplet_sampling import draw_triplets
 from convexdml._validation import check_choice, check_count
-from convexdml.comparisons import Triplets
 from convexdml.estimators._base import parameters
-from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
+from convexdml.estimators._convex import ConvexEstimator
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._fitting import LabelEstimator
 from convexdml.estimators._mapping import scale_features
-from convexdml.estimators._scaling import feature_scales, unit_factor
-from convexdml.estimators._targets import distinct_rows, is_balanced
+from convexdml.estimators._on_cluster import ClusterEstimator, Dealt
+from convexdml.estimators._scaling import feature_scales, nearest_impostor_pairs, unit_factor
+from convexdml.estimators._shard_drawing import TripletDrawing
+from convexdml.estimators._targets import is_balanced, rows_without_copies
 
 _PAIRS_FOR_SCALE = 4096
 # With many rows, the nearest few impostors say as much as twenty do with few.
@@ -37,11 +36,12 @@ class _RelationEstimator(LabelEstimator, ConvexEstimator):
 
 @shared_docs
 @parameters
-class LMNN(_RelationEstimator, RegularizedEstimator):
+class LMNN(_RelationEstimator, ClusterEstimator):
     """Large-margin nearest neighbours, for k-NN classification.
 
     It solves `objectives.lmnn` with a regulariser, whose weight is for each target pair. Copies
     of a row with the same label count once, so that they do not become each other's targets.
+    On a Dask collection, a row's targets and impostors are its nearest within its shard.
 
     Parameters
     ----------
@@ -68,30 +68,55 @@ class LMNN(_RelationEstimator, RegularizedEstimator):
     n_impostors: int | str | None = "auto"
 
     _auto_weight = 1e-2
+    _has_mean_terms = False
+    # The search for neighbours takes the square of this.
+    _most_shard_rows = 50_000
 
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
-        groups = Relation.from_labels(y).groups
-        distinct = distinct_rows(X, groups)
-        # If copies are the only similar rows there are, they have to stay.
-        if len(distinct) < len(groups) and np.bincount(groups[distinct]).max() > 1:
-            X, y = X[distinct], y[distinct]
+        distinct = rows_without_copies(X, Relation.from_labels(y).groups)
+        if len(distinct) < len(y):
+            X, y = select_rows(X, distinct), y[distinct]
         scales = feature_scales(X, self.scale)
         rows = scale_features(X, scales)
         problem = objectives.lmnn(
-            rows if is_sparse(rows) else self._backend.upload(rows),
+            rows if is_sparse(rows) or isinstance(rows, StoredRows) else self._backend.upload(rows),
             y,
-            n_neighbors=self.n_neighbors,
-            push_weight=self.push_weight,
-            n_impostors=self._count_impostors(len(y)),
             sample_weight=self._row_weights(y),
+            **self._triplet_options(len(y)),
         )
         # The margin is to matter among neighbours, so the nearest impostors set the unit.
         factor = 1.0
         if self.scale is not None:
-            factor = unit_factor(rows, _unit_pairs(problem, rows), self._rest_value())
+            factor = unit_factor(rows, nearest_impostor_pairs(problem, rows), self._rest_value())
         regularizer = self._make_regularizer(len(problem.terms[0].comparisons))
         problem = replace(problem, X=factor * problem.X, regularizer=regularizer)
         self._solve(problem, factor * scales, rng)
+
+    def _check_cluster_options(self) -> None:
+        super()._check_cluster_options()
+        if self.n_impostors is None:
+            raise ValueError(
+                "On a cluster the triplets are a fixed set: n_impostors cannot be None."
+            )
+        objectives.lmnn(np.eye(3), [0, 0, 1], **self._triplet_options(3))
+        is_balanced(self.class_weight)
+
+    def _draw_on_cluster(self, dealt: Dealt, rng: np.random.Generator) -> list[Any]:
+        options = self._triplet_options(dealt.n_rows)
+        return TripletDrawing(options, is_balanced(self.class_weight), self.device).on(dealt)
+
+    def _cluster_scope(self, n_comparisons: int) -> str:
+        return (
+            f" The gap covers the fixed set of {n_comparisons:,} triplets that was drawn within "
+            "the shards, and no other impostors."
+        )
+
+    def _triplet_options(self, n_rows: int) -> dict[str, Any]:
+        return {
+            "n_neighbors": self.n_neighbors,
+            "push_weight": self.push_weight,
+            "n_impostors": self._count_impostors(n_rows),
+        }
 
     def _count_impostors(self, n_rows: int) -> int | None:
         if not isinstance(self.n_impostors, str):
@@ -138,16 +163,3 @@ class MLR(_RelationEstimator):
 
     def _advice(self, factor: float) -> str:
         return f"C={self.C:g} is too small. The smallest useful C is {self.C / factor:.4g}."
-
-
-def _unit_pairs(problem: Problem, rows: Data) -> Indices:
-    """Return each anchor of an LMNN problem with each of its nearest impostors."""
-    triplets = problem.terms[-1].comparisons
-    if isinstance(triplets, Impostors):
-        triplets, _ = triplets.triplets(triplets.nearest_positions(problem.X, _MOST_IMPOSTORS))
-    assert isinstance(triplets, Triplets)
-    pairs = triplets.indices[:, [0, 2]]
-    # If all are copies of their anchors, only the targets are left to give a unit.
-    step = 1 + len(pairs) // _PAIRS_FOR_SCALE
-    is_apart = any(squared_distances(rows, part).any() for part in (pairs[::step], pairs))
-    return pairs if is_apart else triplets.indices[:, :2]

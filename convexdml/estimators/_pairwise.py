@@ -14,6 +14,8 @@ from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._fitting import LabelEstimator, ScalingEstimator
+from convexdml.estimators._on_cluster import ClusterEstimator, Dealt
+from convexdml.estimators._shard_drawing import PairDrawing
 from convexdml.estimators._targets import is_balanced
 from convexdml.sampling import sample_pairs
 
@@ -59,11 +61,12 @@ class ConvexPairEstimator(PairEstimator, ConvexEstimator):
 
 @shared_docs
 @parameters
-class MDML(ConvexPairEstimator, RegularizedEstimator):
+class MDML(ConvexPairEstimator, ClusterEstimator):
     """Mahalanobis distance metric learning with an orthogonality-promoting regulariser.
 
     It solves `objectives.mdml` on pairs drawn from the labels. Pairs from all over the data suit
-    retrieval; for k-NN, `LMNN` usually does better.
+    retrieval; for k-NN, `LMNN` usually does better. On a Dask collection, the two rows of a pair
+    are from one shard.
 
     Parameters
     ----------
@@ -82,9 +85,24 @@ class MDML(ConvexPairEstimator, RegularizedEstimator):
 
     margin: float = 1.0
 
+    _has_mean_terms = True
+
     def _declare(self, X: Data, similar: Indices, dissimilar: Indices) -> Problem:
         regularizer = self._make_regularizer()
         return objectives.mdml(X, similar, dissimilar, regularizer=regularizer, margin=self.margin)
+
+    def _check_cluster_options(self) -> None:
+        super()._check_cluster_options()
+        self._pair_drawing()
+
+    def _draw_on_cluster(self, dealt: Dealt, rng: np.random.Generator) -> list[Any]:
+        return self._pair_drawing().on(dealt, rng)
+
+    def _pair_drawing(self) -> PairDrawing:
+        pair = np.array([[0, 1]])
+        terms = self._declare(np.eye(2), pair, pair).terms
+        n_pairs = check_count(self.n_pairs, "n_pairs")
+        return PairDrawing(terms, n_pairs, is_balanced(self.class_weight))
 
 
 @shared_docs

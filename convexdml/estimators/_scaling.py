@@ -4,19 +4,40 @@ import numpy as np
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from convexdml._backend import Data, Floats, Indices, is_sparse
+from convexdml._impostors import Impostors
+from convexdml._moments import Moments
 from convexdml._pair_distances import squared_distances
+from convexdml._problem import Problem
+from convexdml._stored import StoredRows
 from convexdml._validation import check_choice
+from convexdml.comparisons import Triplets
+
+_IMPOSTORS_FOR_SCALE = 20
+_PAIRS_FOR_SCALE = 4096
+
+
+def standardizes(scale: str | None) -> bool:
+    """Return whether each feature gets a factor of its own."""
+    check_choice(scale, "scale", ("global", "features", None))
+    return scale == "features"
 
 
 def feature_scales(X: Data, scale: str | None) -> Floats:
     """Return one over each feature's standard deviation if that is asked for, or else ones."""
-    check_choice(scale, "scale", ("global", "features", None))
-    if scale != "features":
+    if not standardizes(scale):
         return np.ones(X.shape[1])
+    if isinstance(X, StoredRows):
+        moments = Moments.of(X, full=False)
+        return standardizing_scales(moments.mean, moments.scatter / moments.count)
     if is_sparse(X):
         means, variances = mean_variance_axis(X.astype(np.float64), axis=0)
     else:
         means, variances = X.mean(axis=0, dtype=np.float64), X.var(axis=0, dtype=np.float64)
+    return standardizing_scales(means, variances)
+
+
+def standardizing_scales(means: Floats, variances: Floats) -> Floats:
+    """Return one over each feature's standard deviation."""
     deviations = np.sqrt(variances)
     # A constant feature has a deviation of rounding size, which must not be blown up.
     varies = deviations > 1e-13 * np.abs(means)
@@ -27,7 +48,29 @@ def feature_scales(X: Data, scale: str | None) -> Floats:
 
 def unit_factor(X: Data, far_pairs: Indices, rest_value: float) -> float:
     """Return the factor that puts the pairs at mean squared distance 1 under the rest metric."""
+    return unit_for(mean_square(X, far_pairs), rest_value)
+
+
+def mean_square(X: Data, far_pairs: Indices) -> float:
+    """Return about the mean squared distance of the pairs."""
     # A few thousand pairs fix a scale well enough. A fixed stride could fall in step with them.
     sample = far_pairs[np.linspace(0, len(far_pairs) - 1, min(len(far_pairs), 4093), dtype=int)]
-    mean = squared_distances(X, sample).mean() or squared_distances(X, far_pairs).mean()
+    return float(squared_distances(X, sample).mean() or squared_distances(X, far_pairs).mean())
+
+
+def unit_for(mean: float, rest_value: float) -> float:
+    """Return the factor that makes a mean squared distance 1 under the rest metric."""
     return float((mean * (rest_value or 1.0)) ** -0.5) if mean > 0 else 1.0
+
+
+def nearest_impostor_pairs(problem: Problem, rows: Data) -> Indices:
+    """Return each anchor of an LMNN problem with each of its nearest impostors."""
+    triplets = problem.terms[-1].comparisons
+    if isinstance(triplets, Impostors):
+        triplets, _ = triplets.triplets(triplets.nearest_positions(problem.X, _IMPOSTORS_FOR_SCALE))
+    assert isinstance(triplets, Triplets)
+    pairs = triplets.indices[:, [0, 2]]
+    # If all are copies of their anchors, only the targets are left to give a unit.
+    step = 1 + len(pairs) // _PAIRS_FOR_SCALE
+    is_apart = any(squared_distances(rows, part).any() for part in (pairs[::step], pairs))
+    return pairs if is_apart else triplets.indices[:, :2]

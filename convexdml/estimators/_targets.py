@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Data, Indices, is_sparse, to_host
+from convexdml._backend import Data, Indices, blocks, is_sparse, to_host
 from convexdml._labels import _is_missing, check_indicator, encode_labels, is_multilabel
+from convexdml._stored import StoredRows, rows_at_a_time
 from convexdml._validation import check_choice
 
 
@@ -19,7 +20,7 @@ def labeled_rows(X: Data, y: Any, unlabeled: Any) -> tuple[Indices, Any]:
         kept = np.ones(len(labels), dtype=bool)
     else:
         labels = np.ravel(y if isinstance(y, np.ndarray) else _keep_types(y))
-        kept = ~_matches(labels, unlabeled)
+        kept = ~marks_unlabeled(labels, unlabeled)
     if len(labels) != X.shape[0]:
         raise ValueError(f"y has {len(labels)} labels, but X has {X.shape[0]} rows.")
     if not kept.any():
@@ -40,16 +41,26 @@ def distinct_rows(X: Data, groups: Indices) -> Indices:
     """Return the first position of each distinct (row, group)."""
     # Equal rows have equal fingerprints. Only rows that share one are compared in full.
     probe = np.cos(np.arange(1, X.shape[1] + 1))
-    fingerprints = X @ probe if is_sparse(X) else np.einsum("ij,j->i", X, probe)
+    parts = (X[block] for block in X.blocks()) if isinstance(X, StoredRows) else [X]
+    fingerprints = np.concatenate(
+        [part @ probe if is_sparse(X) else np.einsum("ij,j->i", part, probe) for part in parts]
+    )
     _, first, inverse = np.unique(
         np.column_stack([fingerprints, groups]), axis=0, return_index=True, return_inverse=True
     )
     originals = first[inverse.ravel()]
     kept = originals == np.arange(len(groups))
     suspects = np.flatnonzero(~kept)
-    if len(suspects):
-        kept[suspects] = abs(X[suspects] - X[originals[suspects]]).sum(axis=1) > 0
+    for block in blocks(len(suspects), rows_at_a_time(X.shape[1])):
+        some = suspects[block]
+        kept[some] = abs(X[some] - X[originals[some]]).sum(axis=1) > 0
     return np.flatnonzero(kept)
+
+
+def rows_without_copies(X: Data, groups: Indices) -> Indices:
+    """Return the distinct (row, group)s, or all rows if copies are the only similar ones."""
+    distinct = distinct_rows(X, groups)
+    return distinct if np.bincount(groups[distinct]).max() > 1 else np.arange(len(groups))
 
 
 def _keep_types(y: Any) -> Any:
@@ -61,7 +72,8 @@ def _keep_types(y: Any) -> Any:
     return np.asarray(y, dtype=object) if is_mixed else labels
 
 
-def _matches(labels: Any, marker: Any) -> Any:
+def marks_unlabeled(labels: Any, marker: Any) -> Any:
+    """Return whether each label is the `marker` of a row that has no class."""
     if marker is None:
         return np.zeros(len(labels), dtype=bool)
     if _is_missing(marker):

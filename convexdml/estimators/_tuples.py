@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Data, Indices, take_rows, to_host
-from convexdml._validation import check_data, check_indices
+from convexdml._backend import Data, Indices, to_host
+from convexdml._stored import select_rows
+from convexdml._validation import check_data, check_indices, check_rows
 
 
 def tuple_array(tuples: Any, name: str) -> Any:
@@ -32,13 +33,13 @@ def read_tuples(tuples: Any, size: int, preprocessor: Any, name: str) -> tuple[D
             f"with the rows given as preprocessor, but has shape {array.shape}"
             f"{' and preprocessor is None' if preprocessor is None else ''}."
         )
-    data = None if callable(preprocessor) else to_host(check_data(preprocessor, "preprocessor"))
+    data = None if callable(preprocessor) else to_host(check_rows(preprocessor, "preprocessor"))
     indices = check_indices(array, name, size, None if data is None else data.shape[0])
     used, indices = np.unique(indices, return_inverse=True)
     rows = (
         check_data(preprocessor(used), "preprocessor's result")
         if data is None
-        else take_rows(data, used)
+        else select_rows(data, used)
     )
     if rows.shape[0] != len(used):
         raise ValueError(f"preprocessor returned {rows.shape[0]} rows for {len(used)} indices.")

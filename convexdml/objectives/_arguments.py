@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convexdml._backend import Data, Floats
-from convexdml._validation import check_coefficients, check_data, check_indices
+from convexdml._validation import check_coefficients, check_indices, check_rows
 from convexdml.comparisons import Distances
 
 
@@ -14,7 +14,7 @@ def labeled_pairs(
     X: Any, similar: ArrayLike, dissimilar: ArrayLike
 ) -> tuple[Data, Distances, Distances]:
     """Return the checked rows, and the distances of the similar and the dissimilar pairs."""
-    X = check_data(X)
+    X = check_rows(X)
     near = Distances(check_indices(similar, "similar", 2, X.shape[0]))
     return X, near, Distances(check_indices(dissimilar, "dissimilar", 2, X.shape[0]))
 

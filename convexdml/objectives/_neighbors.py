@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike
 
 from convexdml._impostors import ImpostorProblem, Impostors
 from convexdml._memory import require_memory
-from convexdml._neighbors import NeighborSearch
+from convexdml._neighbors import nearest_rows
 from convexdml._problem import Problem
 from convexdml._relation import Relation
 from convexdml._term import Term
 from convexdml._triplet_sampling import draw_triplets
-from convexdml._validation import check_count, check_data, check_number, check_random_state
+from convexdml._validation import check_count, check_number, check_random_state, check_rows
 from convexdml.comparisons import Distances, Triplets
 from convexdml.losses import Hinge, Linear
 from convexdml.objectives._arguments import check_sample_weight
@@ -65,7 +65,7 @@ def lmnn(
     -------
     Problem
     """
-    X = check_data(X)
+    X = check_rows(X)
     relation = Relation.from_labels(y, X.shape[0])
     n_neighbors = min(check_count(n_neighbors, "n_neighbors"), X.shape[0])
     push_weight = check_number(push_weight, "push_weight", minimum=0, strict=True)
@@ -77,7 +77,7 @@ def lmnn(
     # Labels that give no triplet are refused before the search.
     relation.anchor_shares(weights)
 
-    neighbors, distances = NeighborSearch(X, relation).nearest(n_neighbors, similar=True)
+    neighbors, distances = nearest_rows(X, relation, n_neighbors, similar=True)
     anchors, places = np.nonzero(np.isfinite(distances))
     targets = np.column_stack([anchors, neighbors[anchors, places]])
     shares = np.ones(len(targets)) if weights is None else weights[anchors]
@@ -122,7 +122,7 @@ def mlr(
     -------
     Problem
     """
-    X = check_data(X)
+    X = check_rows(X)
     relation = Relation.from_labels(y, X.shape[0])
     C = check_number(C, "C", minimum=0, strict=True)
     weights = check_sample_weight(sample_weight, X.shape[0])

@@ -7,13 +7,13 @@ from importlib.metadata import version
 from typing import Any
 
 from convexdml import plots
+from convexdml._atomic import FilePath, replacing
 from convexdml._backend import Data
 from convexdml._html import outcome, report_table, result_table, table, text
 from convexdml.estimators._base import MetricEstimator
 from convexdml.report._features import feature_table
 from convexdml.report._pictures import picture
 from convexdml.report._style import STYLE
-from convexdml.storage._atomic import FilePath, replacing
 from convexdml.verification import Report
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from convexdml._any_program import Slopes
 from convexdml._backend import Array, cast, namespace, to_dense
 from convexdml._linalg import Spectrum, count_true, eigh, eigvalsh, inner, symmetrize
-from convexdml._program import Program, Slopes
+from convexdml._program import Program
 from convexdml.comparisons import AllSimilarities
 from convexdml.solvers._base import DivergenceError, Start
 
@@ -41,7 +42,7 @@ class Constraint:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.mean_weights = [term.total_weight / term.size or 1.0 for term in program.terms]
+        self.mean_weights = [float(np.mean(term.declared.weight)) or 1.0 for term in program.terms]
 
     def first_slopes(self, start: Start) -> list[Array]:
         slopes = start.slopes or self.program.zero_slopes()

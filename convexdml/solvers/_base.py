@@ -3,15 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from convexdml._admm_run import AdmmRun
+from convexdml._any_program import Slopes
 from convexdml._backend import Array
 from convexdml._linalg import Spectrum
 from convexdml._problem import Problem
-from convexdml._program import Program, Slopes
 
 
 class Candidate(NamedTuple):
@@ -56,6 +56,7 @@ class Start(NamedTuple):
 
 
 Steps: TypeAlias = Generator[Step, Feedback | None, None]
+Iteration: TypeAlias = Callable[[Any, Start], Steps]
 
 
 class DivergenceError(ArithmeticError):
@@ -84,8 +85,11 @@ class Solver(ABC):
         """Return about how many doubles the iteration holds at its peak."""
 
     @abstractmethod
-    def _steps(self, program: Program, start: Start) -> Steps:
-        """Yield the iterates. A step that is due is answered with feedback."""
+    def _steps(self, program: Any, start: Start) -> Steps:
+        """Yield the iterates. A step that is due is answered with feedback.
+
+        The program is a `Program`, unless the solver is `Factored`, which takes `AnyProgram`.
+        """
 
     def _reduces(self, problem: Problem) -> bool:
         """Return whether to work inside the span of the data, where that is valid."""

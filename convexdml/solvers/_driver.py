@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from convexdml._admm_run import AdmmRun
 from convexdml._result import Record, Result, Status
 from convexdml.solvers._base import DivergenceError, Step, Steps
+from convexdml.solvers._checkpoint import Checkpoint
 from convexdml.solvers._scorer import Scorer
 
 # A run has stalled if its gap has not shrunk by a hundredth in its second half, and that half
@@ -51,6 +52,7 @@ class Driver:
     history: list[Record] = field(default_factory=list)
     n_iter: int = 0
     admm: Callable[[], AdmmRun] | None = None
+    checkpoint: Checkpoint | None = None
 
     @property
     def seconds(self) -> float:
@@ -71,7 +73,10 @@ class Driver:
             reason = "interrupted"
         except (DivergenceError, np.linalg.LinAlgError) as error:
             reason, cause = "diverged", str(error)
-        return self._result(incumbent, reason, cause)
+        result = self._result(incumbent, reason, cause)
+        if self.checkpoint and self.n_iter:
+            self.checkpoint.write(result.metric, result.dual)
+        return result
 
     def _loop(self, incumbent: Scorer, steps: Steps, bar: tqdm) -> Status:
         reason = self._review(incumbent, bar) or self._spent_budget()
@@ -99,6 +104,9 @@ class Driver:
         )
         self.history.append(record)
         bar.set_postfix_str(f"gap={record.gap:.1e}", refresh=False)
+        # Before the first step, the best point is a worse start than none.
+        if self.checkpoint and self.n_iter:
+            self.checkpoint.offer(lambda: incumbent.metric, incumbent.dual)
         stop_asked = self.callback is not None and self.callback(record)
         if record.gap <= self.tol and incumbent.declared_gap <= self.tol:
             return "optimal"
@@ -132,6 +140,7 @@ class Driver:
         message = _MESSAGES[status].format(gap=gap, tol=self.tol, n_iter=self.n_iter, cause=cause)
         if status != "optimal" and not incumbent.can_certify:
             message += _NO_CERTIFICATE
+        message += incumbent.problem._scope
         return Result(
             metric=incumbent.metric,
             objective=objective,

@@ -1,7 +1,6 @@
 """The best primal and dual points of a run, and the gap between them."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,9 +11,8 @@ from convexdml._duality import DualFunction
 from convexdml._linalg import Spectrum
 from convexdml._metric import Metric
 from convexdml._problem import Problem
-from convexdml._program import Program
 from convexdml._reduction import Reduction
-from convexdml.solvers._base import Candidate, DivergenceError, Feedback, Start, Steps
+from convexdml.solvers._base import Candidate, DivergenceError, Feedback, Iteration, Start, Steps
 from convexdml.solvers._scorer import Scorer
 
 
@@ -89,7 +87,7 @@ class Incumbent(Scorer):
             candidate, primal.value - lower, self.gap, self.problem._gap_scale(self.objective)
         )
 
-    def steps(self, solver_steps: Callable[[Program, Start], Steps], start: Start) -> Steps:
+    def steps(self, solver_steps: Iteration, start: Start) -> Steps:
         return solver_steps(self.reduction.program, start)
 
     def settle(self) -> None:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexdml._backend import Array, Backend, Data, blocks, take_rows, to_dense
+from convexdml._bound_term import BoundTerm
 from convexdml._linalg import row_products
-from convexdml._program import BoundTerm
 
 _LEAST_BATCHES_A_ROUND = 32
 

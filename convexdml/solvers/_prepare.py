@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from convexdml._any_program import Slopes
 from convexdml._backend import Array, Backend, Indices, is_sparse
 from convexdml._dual import Dual, from_dual, has_shape_of
 from convexdml._impostors import ImpostorProblem
@@ -9,7 +10,7 @@ from convexdml._linalg import Spectrum
 from convexdml._memory import require_memory, reuse_temporaries
 from convexdml._metric import Metric
 from convexdml._problem import Problem
-from convexdml._program import Slopes
+from convexdml._shard import Shard
 from convexdml.solvers import matrix_free
 from convexdml.solvers._base import Candidate, Solver
 from convexdml.solvers._cvxpy import CVXPY
@@ -31,14 +32,19 @@ def prepare(
 ) -> tuple[Scorer, Spectrum | None, Slopes | None, Array | None]:
     """Return the incumbent, which has scored the warm start, and that start in its coordinates."""
     reuse_temporaries()
-    if isinstance(solver, Factored) and matrix_free.suits(problem, backend, tol):
+    is_sharded = isinstance(solver, Factored) and problem._shards is not None
+    if not is_sharded:
+        problem = problem._in_memory()
+    if isinstance(solver, Factored) and not is_sharded and matrix_free.suits(problem, backend, tol):
         scorer = matrix_free.MatrixFreeIncumbent(problem, tol, solver.precision)
         if metric is None:
             return scorer, None, None, None
         start = scorer.restrict(metric, dual)
         scorer.offer(start)
         return scorer, start.spectrum, start.slopes, None
-    if not isinstance(problem, ImpostorProblem):
+    if is_sharded:
+        _require_memory_beside_shards(problem)
+    elif not isinstance(problem, ImpostorProblem):
         _require_memory(problem, solver, backend)
     listed = problem = problem._on(backend)
     if isinstance(problem, ImpostorProblem):
@@ -71,6 +77,16 @@ def _first_triplets(
     if metric is None or dual is None:
         return problem._impostors.nearest_positions(problem.X, _FIRST_IMPOSTORS)
     return np.union1d(problem._support(dual), problem._scan(metric).near)
+
+
+def _require_memory_beside_shards(problem: Problem) -> None:
+    order = problem.X.shape[1]
+    n_here = problem._n_nonlinear if isinstance(problem._shards, Shard) else 0
+    require_memory(
+        32 * order**2 + 12 * n_here,
+        f"Solving for a matrix of order {order:,} with {problem._n_nonlinear:,} comparisons",
+        "Use fewer comparisons or fewer features (for example by PCA).",
+    )
 
 
 def _require_memory(problem: Problem, solver: Solver, backend: Backend) -> None:

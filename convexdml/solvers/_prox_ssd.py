@@ -7,9 +7,10 @@ from functools import partial
 from typing import Literal
 
 from convexdml._backend import Array, cast
+from convexdml._bound_term import BoundTerm
 from convexdml._linalg import inner, nearest_psd
 from convexdml._problem import Problem
-from convexdml._program import BoundTerm, Program
+from convexdml._program import Program
 from convexdml._validation import check_choice, check_count, check_number
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.solvers._base import Candidate, DivergenceError, Solver, Start, Step, Steps

@@ -1,13 +1,11 @@
 """What the driver needs to know about the best points of a run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 from convexdml._dual import Dual
 from convexdml._metric import Metric
 from convexdml._problem import Problem
-from convexdml._program import Program
-from convexdml.solvers._base import Candidate, Feedback, Start, Steps
+from convexdml.solvers._base import Candidate, Feedback, Iteration, Start, Steps
 
 
 class Scorer(ABC):
@@ -49,7 +47,7 @@ class Scorer(ABC):
         return True
 
     @abstractmethod
-    def steps(self, solver_steps: Callable[[Program, Start], Steps], start: Start) -> Steps:
+    def steps(self, solver_steps: Iteration, start: Start) -> Steps:
         """Start the iteration whose candidates this scores."""
 
     @abstractmethod

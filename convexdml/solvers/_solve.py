@@ -5,6 +5,7 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
+from convexdml._atomic import FilePath
 from convexdml._backend import Backend
 from convexdml._collapse import describe_collapse
 from convexdml._problem import Problem
@@ -12,6 +13,7 @@ from convexdml._result import Record, Result
 from convexdml._validation import check_choice, check_count, check_number, check_random_state
 from convexdml.solvers._admm import LinearizedADMM
 from convexdml.solvers._base import Solver, Start
+from convexdml.solvers._checkpoint import Checkpoint
 from convexdml.solvers._cvxpy import CVXPY
 from convexdml.solvers._driver import Driver
 from convexdml.solvers._prepare import prepare
@@ -35,6 +37,7 @@ def solve(
     warm_start: Any = None,
     callback: Callable[[Record], bool | None] | None = None,
     progress: bool = False,
+    checkpoint: FilePath | None = None,
 ) -> Result:
     """Solve a declared problem, and prove how close to optimal the answer is.
 
@@ -65,6 +68,9 @@ def solve(
         Called with a `Record` after each check of the gap. Returning True interrupts the run.
     progress : bool, default=False
         Show a progress bar with the gap.
+    checkpoint : str or path-like, optional
+        A file in which to keep the best metric and multipliers as the run goes. If it exists,
+        the run starts from it, and not from `warm_start`.
 
     Returns
     -------
@@ -73,7 +79,8 @@ def solve(
     Raises
     ------
     ValueError
-        If an option is invalid or the solver cannot take the problem.
+        If an option is invalid, the solver cannot take the problem, or the checkpoint is of
+        another problem.
     MemoryError
         Before any work, if the job will not fit.
 
@@ -105,6 +112,9 @@ def solve(
         metric = problem._check_metric(metric)
 
     with backend.session():
+        if checkpoint is not None:
+            driver.checkpoint = Checkpoint(checkpoint, problem)
+            metric, dual = driver.checkpoint.read() or (metric, dual)
         incumbent, spectrum, slopes, matrix = prepare(
             problem, method, backend, driver.tol, metric, dual
         )
@@ -117,6 +127,7 @@ def solve(
             solver == "auto"
             and is_stuck
             and not isinstance(method, CVXPY)
+            and not (isinstance(method, Factored) and problem._shards)
             and _suits_cvxpy(problem, backend)
         ):
             # An interior-point method minds no conditioning.

@@ -4,7 +4,6 @@ Leaving triplets out lowers the objective, so multipliers of the listed ones bou
 problem from below. A scan gives the whole objective, and the triplets to list next.
 """
 
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -20,7 +19,7 @@ from convexdml._linalg import Spectrum
 from convexdml._memory import require_memory
 from convexdml._program import Program
 from convexdml._reduction import Reduction
-from convexdml.solvers._base import Candidate, Feedback, Start, Steps
+from convexdml.solvers._base import Candidate, Feedback, Iteration, Start, Steps
 from convexdml.solvers._incumbent import Incumbent
 
 _ROUNDS_THAT_DROP = 4
@@ -35,7 +34,7 @@ class WorkingSet(Incumbent):
     def __init__(self, problem: ImpostorProblem, reduction: Reduction, positions: Indices) -> None:
         self.positions = positions
         self._depth = 16
-        self._unlisted = replace(reduction.program, terms=())
+        self._unlisted = replace(reduction.whole, terms=())
         self._rounds = 0
         super().__init__(problem, reduction)
         self._bound_dual = self._full_dual()
@@ -51,13 +50,13 @@ class WorkingSet(Incumbent):
         return self._bound_dual
 
     def largest_useful_weight(self) -> float:
-        program = self.reduction.program
+        program = self.reduction.whole
         gradient = self.problem._impostors.gradient_at_zero(to_dense(to_host(program.X)))
         return largest_useful_weight(
             program, self.problem.terms[-1].weight * program.backend.upload(gradient)
         )
 
-    def steps(self, solver_steps: Callable[[Program, Start], Steps], start: Start) -> Steps:
+    def steps(self, solver_steps: Iteration, start: Start) -> Steps:
         """Run the solver on the list, and again from there whenever the list has to grow."""
         taken = 0
         while True:
@@ -116,7 +115,7 @@ class WorkingSet(Incumbent):
         )
         moved = np.zeros(len(positions))
         moved[np.searchsorted(positions, self.positions[kept])] = slopes[kept]
-        old = self.reduction.program
+        old = self.reduction.whole
         program = Program.build(old.X, self.problem._listed_terms(positions), old.regularizer)
         self.positions, self.reduction = positions, replace(self.reduction, program=program)
         self.dual_function = DualFunction(program)

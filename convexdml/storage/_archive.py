@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from convexdml._atomic import FilePath, replacing
 from convexdml._memory import require_memory
-from convexdml.storage._atomic import FilePath, replacing
 
 FORMAT = 1
 PLAIN_KINDS = "biufcmMSU"

@@ -28,6 +28,7 @@ class Declaration:
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
+        problem = problem._on_named_rows()
         rows = RowDigests.of(to_host(problem.X))
         return cls(rows, tuple(problem.terms), problem.regularizer, problem.prior)
 

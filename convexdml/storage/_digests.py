@@ -12,6 +12,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from convexdml._backend import Data, blocks, is_sparse
+from convexdml._stored import select_rows
 
 # In units of the last place. A value that moves by less than half of this keeps its cell.
 _CLEARANCE = 32
@@ -44,9 +45,9 @@ class RowDigests:
     def select(self, rows: Data) -> Data:
         """Return the hashed rows, in their order, from among the float64 `rows`."""
         places = defaultdict(list)
-        found = _hash(rows, self.step, self.shift)[0].tolist()
-        for place in reversed(range(len(found))):
-            places[found[place]].append(place)
+        found = _hash(rows, self.step, self.shift)[0]
+        for place in np.flatnonzero(np.isin(found, self.digests))[::-1].tolist():
+            places[int(found[place])].append(place)
         wanted = self.digests.tolist()
         if n_missing := sum(digest not in places for digest in wanted):
             raise ValueError(
@@ -54,7 +55,8 @@ class RowDigests:
                 "that the model was fitted on. Pass the rows that fit was given, unscaled."
             )
         # Rows that share a digest are taken in turn, since they may differ within a cell.
-        chosen = rows[[places[d].pop() if len(places[d]) > 1 else places[d][0] for d in wanted]]
+        taken = [places[d].pop() if len(places[d]) > 1 else places[d][0] for d in wanted]
+        chosen = select_rows(rows, np.array(taken))
         if _hash(chosen, self.step, self.shift)[1] != self.sha256:
             raise ValueError("X is not the training data: its hash is not the stored one.")
         return chosen

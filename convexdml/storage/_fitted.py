@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from convexdml._cluster import ClusterProblem
 from convexdml._metric import Metric
 from convexdml._result import Result
-from convexdml.estimators._base import MetricEstimator
+from convexdml.estimators._base import MetricEstimator, without_remote_parts
 from convexdml.estimators._mapping import Mapping
 from convexdml.storage._declaration import Declaration
 
@@ -37,6 +38,8 @@ def loaded_with(estimator: MetricEstimator) -> Loaded | None:
 
 def declaration_of(estimator: MetricEstimator) -> Declaration | None:
     """Return the problem that was solved, from the fit or from the file."""
+    if isinstance(estimator.problem_, ClusterProblem):
+        return None
     if estimator.problem_ is not None:
         return Declaration.of(estimator.problem_)
     loaded = loaded_with(estimator)
@@ -49,10 +52,15 @@ def take_apart(estimator: MetricEstimator) -> dict[str, Any]:
     if "preprocessor" in parameters:
         # It is the user's rows, or code that fetches them.
         parameters["preprocessor"] = None
+    if "checkpoint" in parameters:
+        # A path belongs to one machine and one fit.
+        parameters["checkpoint"] = None
     if not estimator.__sklearn_is_fitted__():
         return {"parameters": parameters}
     state = vars(estimator)
     attributes = {name: state[name] for name in sorted(state) if _is_public_attribute(name)}
+    if estimator.result_ is not None:
+        attributes["result_"] = without_remote_parts(estimator.result_)
     private = {part: state[name] for part, name in PRIVATE_ATTRIBUTES.items() if name in state}
     return {
         "parameters": parameters,

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from convexdml._atomic import FilePath
 from convexdml._backend import to_host
+from convexdml._cluster import ClusterProblem
 from convexdml._problem import Problem
-from convexdml._validation import check_data
+from convexdml._validation import check_rows
 from convexdml.estimators._base import MetricEstimator
 from convexdml.estimators._mapping import scale_features
 from convexdml.storage._archive import Reader, Writer, reading
-from convexdml.storage._atomic import FilePath
 from convexdml.storage._fitted import declaration_of, loaded_with
 from convexdml.storage._values import Decoder, Encoder
 
@@ -116,7 +117,7 @@ def restore_problem(estimator: MetricEstimator, X: Any) -> Problem:
         X = estimator._check_rows(X, reset=False)
     elif getattr(X, "ndim", 2) == 3:
         X = X.reshape(-1, X.shape[2])
-    rows = check_data(X)
+    rows = check_rows(X)
     if rows.shape[1] != estimator.n_features_in_:
         raise ValueError(
             f"X is not the training data: it has {rows.shape[1]} features, but the model has "
@@ -136,6 +137,8 @@ def _why_no_problem(estimator: MetricEstimator) -> str:
         return "it is the Euclidean metric, for which nothing was solved"
     if estimator.result_.status == "closed_form":
         return "its metric is a closed form, for which nothing was solved"
+    if not estimator.result_.dual.multipliers or isinstance(estimator.problem_, ClusterProblem):
+        return "it was fitted on a cluster, where its comparisons and multipliers stayed"
     return "pickling or copying an estimator drops it, while save keeps it"
 
 

@@ -99,7 +99,9 @@ def _spectral_repair(objective: Objective, base: Floats, move: Floats) -> tuple[
         return edge, value
     # A step back costs the losses' side about that share of the loss at M = 0.
     trials = [(float(theta), conjugate(theta)) for theta in edge * (1 - _RETREATS)]
-    return max([(edge, value), *trials], key=lambda trial: trial[0] * objective.loss_at_zero - trial[1])
+    return max(
+        [(edge, value), *trials], key=lambda trial: trial[0] * objective.loss_at_zero - trial[1]
+    )
 
 
 def _norm_repair(

@@ -74,10 +74,10 @@ def verify(
         max_time = check_number(max_time, "max_time", minimum=0)
     if isinstance(answer, Result) and answer.status == "closed_form":
         answer = answer.metric  # It claims nothing about this problem, and has no multipliers.
+    # Labels are for all rows. Without them, only those that are compared need be loaded.
+    problem = problem._in_memory(all_rows=labels is not None)
     # A wild answer may overflow. No infinity or NaN passes a check.
     with np.errstate(all="ignore"):
-        if isinstance(answer, Result) and answer.status == "closed_form":
-            answer = answer.metric
         if isinstance(problem, ImpostorProblem):
             objective, answer, dual, found = list_triplets(problem, answer, dual, tol, max_time)
         else:

@@ -1,11 +1,13 @@
 """The smooth function of the factor that one round minimises."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
+from convexdml._any_program import AnyProgram, Slopes
 from convexdml._backend import Array, cast
+from convexdml._bound_term import BoundTerm
 from convexdml._linalg import Spectrum, inner
-from convexdml._program import Program, Slopes
 from convexdml.regularizers import SpectralRegularizer
 
 
@@ -16,8 +18,8 @@ class Point(NamedTuple):
     value: float
     rounding: float
     gradient: Array
-    arguments: list[Array]
-    slopes: list[Array]
+    arguments: Slopes
+    slopes: Slopes
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Lagrangian:
     weight on the trace would need the minimiser to many more digits than the gap itself.
     """
 
-    program: Program
+    program: AnyProgram
     anchors: Slopes
     penalty: float
     barrier: float = 0.0
@@ -63,38 +65,36 @@ class Lagrangian:
             size = inner(factor, seen)
             parts.append(-self.barrier * xp.log(size))
             half_gradient -= (self.barrier / size) * seen
-        embedding = None if program.is_worth_blocks(factor) else program.X @ factor
-        arguments, slopes = program.arguments(factor, embedding), []
-        for term, t, anchor in zip(program.terms, arguments, self.anchors, strict=True):
-            values, term_slopes = term.loss._augmented(t, anchor, self.penalty)
-            slopes.append(term_slopes)
-            parts.append(term.total(values))
-        half_gradient += program.pull_back(slopes, factor, embedding)
-        values = [float(part) for part in parts]
+        losses = program.smoothed(factor, self.anchors, self.penalty)
+        half_gradient += losses.half_gradient
+        values = [float(part) for part in (*parts, *losses.totals)]
         rounding = 32 * float(xp.finfo(factor.dtype).eps) * sum(map(abs, values))
-        return Point(factor, sum(values), rounding, 2 * half_gradient, arguments, slopes)
+        gradient = 2 * half_gradient
+        return Point(factor, sum(values), rounding, gradient, losses.arguments, losses.slopes)
 
     def complementarity(self, point: Point) -> float:
         """Return the losses' share of the duality gap, which is zero at exact multipliers."""
-        return sum(
-            float(term.total(term.loss.value(t) + term.loss.conjugate(slopes) - slopes * t))
-            for term, t, slopes in zip(
-                self.program.terms, point.arguments, point.slopes, strict=True
-            )
-        )
+        return self.program.total(_complementarity, point.arguments, point.slopes)
 
-    def curvatures(self, point: Point) -> list[Array]:
+    def curvatures(self, point: Point) -> Slopes:
         """Return the second derivative of each smoothed loss."""
-        return [
-            term.loss._curvature(t, slopes, self.penalty)
-            for term, t, slopes in zip(
-                self.program.terms, point.arguments, point.slopes, strict=True
-            )
-        ]
+        return self.program.each(partial(_curvatures, self.penalty), point.arguments, point.slopes)
 
     def mean_curvature(self, point: Point) -> float:
         """Return the weighted mean of `curvatures`."""
-        pairs = zip(self.program.terms, self.curvatures(point), strict=True)
-        total = sum(float(term.total(curvatures)) for term, curvatures in pairs)
+        function = partial(_total_curvature, self.penalty)
+        total = self.program.total(function, point.arguments, point.slopes)
         # Comparisons that are off their margin now may reach it within a step.
         return total / self.program.total_weight + (1e-3 if total else 1e-9) * self.penalty
+
+
+def _complementarity(term: BoundTerm, t: Array, slopes: Array) -> Array:
+    return term.total(term.loss.value(t) + term.loss.conjugate(slopes) - slopes * t)
+
+
+def _curvatures(penalty: float, term: BoundTerm, t: Array, slopes: Array) -> Array:
+    return term.loss._curvature(t, slopes, penalty)
+
+
+def _total_curvature(penalty: float, term: BoundTerm, t: Array, slopes: Array) -> Array:
+    return term.total(_curvatures(penalty, term, t, slopes))

@@ -8,8 +8,10 @@ together, so it inverts that matrix for all columns at once.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from convexdml._backend import Array, cast, namespace
+from convexdml._bound_term import BoundTerm
 from convexdml._linalg import Spectrum, definite_whitener, eigh, quadratic_forms
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.solvers.factored._lagrangian import Lagrangian, Point
@@ -38,9 +40,8 @@ class Model:
         linear = cast(program.linear, "float64")
         loss_gradient = linear + cast(program.adjoint(point.slopes), "float64")
 
-        # Any comparison may reach its margin within a round, so each keeps a small share.
         mean = lagrangian.mean_curvature(point)
-        shares = [(curvature / mean + 0.05) / 1.05 for curvature in lagrangian.curvatures(point)]
+        shares = program.each(partial(_shares, mean), lagrangian.curvatures(point))
         scatter = cast(program.spread(shares), "float64")
         # These additions cover rounding, and directions that only the other terms see.
         scatter += 1e-5 * (linear + regularizer.weight * identity)
@@ -74,6 +75,11 @@ class Model:
         xp = namespace(sizes)
         bends = 4 * curvature * (sizes + 1e-3 * xp.mean(sizes))
         return 1 / xp.sqrt(2 * self.stiffness[:, None] + bends)
+
+
+def _shares(mean: float, _: BoundTerm, curvatures: Array) -> Array:
+    # Any comparison may reach its margin within a round, so each keeps a small share.
+    return (curvatures / mean + 0.05) / 1.05
 
 
 def _diagonalize(matrix: Array, whitener: Array) -> Spectrum:

@@ -3,8 +3,9 @@
 import math
 from typing import NamedTuple
 
-from convexdml._backend import Array, cast, namespace, to_dense
-from convexdml._linalg import count_true, eigh, positive_part, true_positions
+from convexdml._backend import Array, cast, namespace
+from convexdml._bound_term import BoundTerm
+from convexdml._linalg import count_true, eigh, positive_part
 from convexdml.solvers.factored._lagrangian import Lagrangian, Point
 from convexdml.solvers.factored._model import Model
 
@@ -46,7 +47,7 @@ def kronecker(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) 
     scales = cast(model.scales(sizes, lagrangian.mean_curvature(point)), program.dtype)
     frame = cast(model.frame, program.dtype)
     curvatures = lagrangian.curvatures(point)
-    mass = 1e-30 + sum(float(t.total(c)) for t, c in zip(program.terms, curvatures, strict=True))
+    mass = 1e-30 + program.total(BoundTerm.total, curvatures)
     pushed = program.pull_back(curvatures, point.factor)
     mean_row = (2 / math.sqrt(mass)) * scales * (frame.T @ pushed)
     jacobian = xp.reshape(cast(mean_row, "float64"), (1, -1))
@@ -65,14 +66,11 @@ def newton(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) -> 
     # A little of the even curvature stays, for the comparisons about to reach their margin.
     scales = model.scales(sizes, 1e-3 * lagrangian.mean_curvature(point))
     parts = []
-    for term, curvatures in zip(program.terms, lagrangian.curvatures(point), strict=True):
-        curved = true_positions(curvatures > 0)
-        left, right = (cast(to_dense(s), "float64") for s in term.operator.sides(program.X, curved))
+    for left, right, weights in program.curved(lagrangian.curvatures(point)):
         rows = (left @ model.frame)[:, :, None] * (right @ factor)[:, None, :]
         rows += (right @ model.frame)[:, :, None] * (left @ factor)[:, None, :]
         rows *= scales
-        weights = xp.take(curvatures * (term.gain * term.scale), curved)
-        rows *= xp.sqrt(cast(weights, "float64"))[:, None, None]
+        rows *= xp.sqrt(weights)[:, None, None]
         parts.append(xp.reshape(rows, (rows.shape[0], math.prod(factor.shape))))
     correction = _correction(xp.concat(parts))
     return Preconditioner(*(cast(p, program.dtype) for p in (model.frame, scales, correction)))
@@ -91,9 +89,13 @@ def _correction(jacobian: Array) -> Array:
 
 def newton_cost(lagrangian: Lagrangian, point: Point) -> float:
     """Return about how many operations `newton` takes, or infinity if it is of no use."""
-    n_curved = sum(count_true(curvatures > 0) for curvatures in lagrangian.curvatures(point))
+    n_curved = lagrangian.program.total(_count_positive, lagrangian.curvatures(point))
     n_variables = math.prod(point.factor.shape)
     if not 0 < n_curved * n_variables <= _MAX_JACOBIAN:
         return math.inf
     smaller = min(n_curved, n_variables)
     return n_curved * n_variables * (2 * smaller + 300) + 10 * smaller**3
+
+
+def _count_positive(_: BoundTerm, values: Array) -> int:
+    return count_true(values > 0)

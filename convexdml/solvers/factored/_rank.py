@@ -2,9 +2,10 @@
 
 import math
 
+from convexdml._any_program import AnyProgram
 from convexdml._backend import Array, Backend, cast, namespace
+from convexdml._bound_term import BoundTerm
 from convexdml._linalg import Spectrum, count_true, eigh, qr, quadratic_forms, row_products
-from convexdml._program import Program
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.solvers.factored._model import Model
 
@@ -12,7 +13,7 @@ from convexdml.solvers.factored._model import Model
 _LEAST_GROWTH = 32
 
 
-def cold_start(program: Program, rough: Program) -> Spectrum:
+def cold_start(program: AnyProgram, rough: AnyProgram) -> Spectrum:
     """Return M = 0 to grow from, or a matrix of full rank where the regulariser keeps one.
 
     `rough` is the program in the precision of the steps, which is enough to set a scale.
@@ -24,13 +25,14 @@ def cold_start(program: Program, rough: Program) -> Spectrum:
     pulls, vectors = eigh(program.linear)
     values = 1 / (1 / regularizer.rest_value + 3 * backend.xp.abs(pulls) / regularizer.weight)
     arguments = rough.arguments(cast(Spectrum(values, vectors).factor(), rough.dtype))
-    total = sum(
-        float(term.total(backend.xp.abs(t - term.offset)))
-        for term, t in zip(rough.terms, arguments, strict=True)
-    )
+    total = rough.total(_total_size, arguments)
     # Comparisons tell most near their margin, so move their mean there.
     excess = total / (program.total_weight * program.argument_unit)
     return Spectrum(values / max(excess, 0.1), vectors)
+
+
+def _total_size(term: BoundTerm, arguments: Array) -> Array:
+    return term.total(abs(arguments - term.offset))
 
 
 def live_columns(

@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
+from convexdml._any_program import AnyProgram, Slopes
 from convexdml._backend import Array, cast
-from convexdml._linalg import Spectrum, clip, factor_spectrum, nearest_psd, row_products
-from convexdml._program import Program, Slopes
+from convexdml._bound_term import BoundTerm
+from convexdml._linalg import Spectrum, factor_spectrum, nearest_psd, row_products
 from convexdml.solvers._base import Candidate, DivergenceError, Feedback, Start, Step, Steps
 from convexdml.solvers.factored._lagrangian import Lagrangian, Point
 from convexdml.solvers.factored._lbfgs import descend
@@ -38,7 +39,7 @@ class Run:
     the driver for a check.
     """
 
-    def __init__(self, program: Program, start: Start, precision: str) -> None:
+    def __init__(self, program: AnyProgram, start: Start, precision: str) -> None:
         # Rounding can leave C slightly indefinite, and with no regulariser F would run away.
         # For a feature that no pulled pair differs in, C is rounding alone: the scatter sizes it.
         may_run_away = program.has_linear_part and not program.regularizer.rest_value
@@ -46,10 +47,9 @@ class Run:
         ridge = 1e-14 * size * program.backend.eye(program.order)
         self.exact = replace(program, linear=program.linear + ridge)
         self.start = start
-        self.n_comparisons = sum(term.size for term in program.terms)
         self.may_refine = precision == "auto"
         if precision == "auto":
-            work = program.X.shape[0] * program.order**2 + 50 * self.n_comparisons
+            work = program.n_rows * program.order**2 + 50 * program.n_comparisons
             precision = "float32" if work > _WORTH_SINGLE_PRECISION else "float64"
         self.program = self.exact.astype(precision)
         self.schedule = Schedule(program, start.tol, is_warm=start.slopes is not None)
@@ -61,10 +61,7 @@ class Run:
         if spectrum is None or not math.isfinite(self.exact.regularizer._value_at(spectrum)):
             spectrum = cold_start(self.exact, self.program)
         guesses = self.start.slopes or self.exact.zero_slopes()
-        anchors = [
-            clip(guess, *term.loss.slope_range)
-            for term, guess in zip(self.exact.terms, guesses, strict=True)
-        ]
+        anchors = self.exact.each(partial(BoundTerm.nearest_slopes, dtype="float64"), guesses)
         while True:
             point = yield from self._cycle(spectrum, anchors)
             feedback = yield Step(self.n_iter, partial(_candidate, point), due=True)
@@ -85,7 +82,7 @@ class Run:
             self.n_iter += 1
             self.schedule.after_round(0, converged=True)
             return point
-        cycle_cost = 16 * order**2 * (self.program.X.shape[0] + 4 * order)
+        cycle_cost = 16 * order**2 * (self.program.n_rows + 4 * order)
         paid_at = self.n_iter + cycle_cost / self._step_cost(point)
         schedule = self.schedule
         while True:
@@ -134,7 +131,7 @@ class Run:
         return point
 
     def _lagrangian(self, anchors: Slopes) -> Lagrangian:
-        anchors = [cast(anchor, self.program.dtype) for anchor in anchors]
+        anchors = self.program.each(partial(_cast, self.program.dtype), anchors)
         barrier = 0.0 if self.program.regularizer.rest_value else self.schedule.barrier
         return Lagrangian(self.program, anchors, self.schedule.penalty, barrier)
 
@@ -168,14 +165,20 @@ class Run:
 
     def _step_cost(self, point: Point) -> float:
         order, rank = point.factor.shape
-        products = 4 * rank * order * (self.program.X.shape[0] + order)
-        return float(products + _COST_OF_COMPARISON * self.n_comparisons + _COST_OF_INTERPRETER)
+        products = 4 * rank * order * (self.program.n_rows + order)
+        return float(
+            products + _COST_OF_COMPARISON * self.program.n_comparisons + _COST_OF_INTERPRETER
+        )
 
     def _choose_precision(self, gap: float) -> None:
         earlier_gap = self.schedule.relative_gap
         is_stuck = gap > 0.9 * earlier_gap and (gap < 0.01 or self.n_iter > 100)
         if self.may_refine and (gap < _SINGLE_PRECISION_GAP or is_stuck):
             self.program = self.exact
+
+
+def _cast(dtype: str, _: BoundTerm, values: Array) -> Array:
+    return cast(values, dtype)
 
 
 def _candidate(point: Point) -> Candidate:

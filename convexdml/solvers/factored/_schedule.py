@@ -7,7 +7,7 @@ worse. The schedule keeps the two in balance.
 
 import math
 
-from convexdml._program import Program
+from convexdml._any_program import AnyProgram
 from convexdml.solvers._base import Feedback
 
 _GROWTH = 3.0
@@ -19,7 +19,7 @@ _STEPS_RANGE = (12.0, 100.0)
 class Schedule:
     """The penalty, the accuracy of a round and its most steps, adapted as a run goes."""
 
-    def __init__(self, program: Program, tol: float, *, is_warm: bool) -> None:
+    def __init__(self, program: AnyProgram, tol: float, *, is_warm: bool) -> None:
         self._unit = program.argument_unit
         self._total_weight = program.total_weight
         self._tol = tol

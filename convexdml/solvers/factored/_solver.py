@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from convexdml._any_program import AnyProgram
 from convexdml._problem import Problem
-from convexdml._program import Program
 from convexdml._validation import check_choice
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.solvers._base import Solver, Start, Steps
@@ -46,5 +46,5 @@ class Factored(Solver):
         factors = (2 * MEMORY + 8) * order * rank
         return factors + 2 * n_rows * rank + 4 * order**2 + 8 * problem._n_nonlinear
 
-    def _steps(self, program: Program, start: Start) -> Steps:
+    def _steps(self, program: AnyProgram, start: Start) -> Steps:
         return Run(program, start, self.precision).steps()

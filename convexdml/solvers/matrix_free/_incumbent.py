@@ -1,7 +1,6 @@
 """Scoring LRSML's candidates from the labels, and deciding when a bound is worth confirming."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +13,10 @@ from convexdml._linalg import Spectrum, factor_spectrum
 from convexdml._memory import require_memory
 from convexdml._metric import Metric
 from convexdml._problem import Problem
-from convexdml._program import Program
 from convexdml._span import Basis
 from convexdml.losses import Hinge
 from convexdml.regularizers import Trace
-from convexdml.solvers._base import Candidate, Feedback, Start, Steps
+from convexdml.solvers._base import Candidate, Feedback, Iteration, Start, Steps
 from convexdml.solvers._scorer import Scorer
 from convexdml.solvers.matrix_free._certificate import Certifier
 from convexdml.solvers.matrix_free._pairs import ClassPairs
@@ -128,7 +126,7 @@ class MatrixFreeIncumbent(Scorer):
         pulls = self._pairs.from_multipliers(multipliers, self._order, self._dtype)
         return Candidate(factor_spectrum(factor), [pulls])
 
-    def steps(self, solver_steps: Callable[[Program, Start], Steps], start: Start) -> Steps:
+    def steps(self, solver_steps: Iteration, start: Start) -> Steps:
         run = Run(cast(self._rows, self._dtype), self._pairs, self.alpha)
         return run.steps(start, lambda: self.steepest)
 

@@ -1,0 +1,151 @@
+"""Dealing labelled rows out to shards, so that their order in the input does not matter.
+
+A class is cut into parts of about `_CLASSMATES` rows, and at most one for each shard. So a large
+class is spread evenly over all shards, and a small one stays together and keeps its pairs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import getitem
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from convexdml._backend import Array, Backend, Floats, Indices, namespace, take_rows, to_host
+from convexdml._cluster._collections import aligned_labels
+from convexdml._cluster._tasks import Cluster, Future
+from convexdml._labels import encode_labels
+from convexdml._validation import check_data
+
+_CLASSMATES = 32
+_LEAST_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Hand:
+    """The rows of one shard, their classes, and their positions in the input.
+
+    Under `balancing_weights`, whose mean over all shards is one, all classes are equally large.
+    """
+
+    rows: Array
+    classes: Indices
+    positions: Indices
+    balancing_weights: Floats
+
+    def __sizeof__(self) -> int:
+        return len(self.classes) * (4 * int(self.rows.shape[1]) + 24)
+
+
+class _Plan(NamedTuple):
+    """For each class, its label, its first shard, its number of shards and its rows' weight."""
+
+    labels: Any
+    first_shards: Indices
+    n_parts: Indices
+    weights: Floats
+    n_shards: int
+    seed: int
+
+
+def deal(
+    cluster: Cluster,
+    X: Any,
+    y: Any,
+    is_unlabeled: Callable[[Any], Any],
+    rng: np.random.Generator,
+    most_rows: float = np.inf,
+) -> tuple[list[Future], int]:
+    """Return the hands and the number of rows in them all.
+
+    There is a hand for each block of X, or more if they would hold over `most_rows` rows. They
+    follow from the data and the seed alone, and not from the cluster.
+    """
+    labels = cluster.compute(aligned_labels(y, X))
+    ends = np.cumsum([0, *X.chunks[0]]).tolist()
+    filled = [place for place, size in enumerate(X.chunks[0]) if size]
+    if not filled:
+        raise ValueError("X has no rows.")
+    labels, starts = ([column[place] for place in filled] for column in (labels, ends))
+    sizes = cluster.fold(_merge_counts, cluster.map(_count_classes, labels, starts, is_unlabeled))
+    plan = _make_plan(sizes, len(filled), most_rows, rng)
+    blocks = cluster.compute(X)
+    blocks = [blocks[place] for place in filled]
+    cuts = cluster.map(_cut, blocks, labels, starts, cluster.share(plan))
+    pieces = [cluster.map(getitem, cuts, shard) for shard in range(plan.n_shards)]
+    return cluster.spread(_join, pieces), int(sizes.sum())
+
+
+def _count_classes(labels: Any, start: int, is_unlabeled: Callable[[Any], Any]) -> Any:
+    import pandas as pd
+
+    labels = to_host(labels)
+    kept = ~is_unlabeled(labels)
+    if not kept.any():
+        return pd.Series([], dtype=np.int64)
+    try:
+        # With the marked rows filled in, an error about a missing label names the right row.
+        classes, codes = encode_labels(labels[np.where(kept, np.arange(len(kept)), kept.argmax())])
+    except ValueError as error:
+        raise ValueError(f"In y[{start}:{start + len(labels)}]: {error}") from None
+    return pd.Series(np.bincount(codes[kept]), pd.Index(classes, tupleize_cols=False))
+
+
+def _merge_counts(first: Any, second: Any) -> Any:
+    import pandas as pd
+
+    if first.empty or second.empty:
+        return second if first.empty else first
+    return pd.concat([first, second]).groupby(level=0, sort=False).sum()
+
+
+def _make_plan(sizes: Any, n_blocks: int, most_rows: float, rng: np.random.Generator) -> _Plan:
+    counts = sizes.to_numpy()
+    if len(counts) == 0:
+        raise ValueError("Every row has the label that marks it as unlabeled.")
+    if len(counts) == 1:
+        raise ValueError(
+            f"y has only one class ({sizes.index[0]}), so there is no dissimilar pair."
+        )
+    if counts.max() == 1:
+        raise ValueError("No two rows share a class, so there is no similar pair.")
+    n_rows = int(counts.sum())
+    n_shards = max(min(n_blocks, n_rows // _LEAST_ROWS), int(np.ceil(n_rows / most_rows)), 1)
+    n_parts = np.minimum(-(-counts // _CLASSMATES), n_shards)
+    # Each class starts where the one before it ended, which keeps the shards about equal.
+    order, first_shards = rng.permutation(len(counts)), np.empty_like(n_parts)
+    first_shards[order] = np.cumsum(n_parts[order]) - n_parts[order]
+    weights = n_rows / (len(counts) * counts)
+    return _Plan(sizes.index, first_shards, n_parts, weights, n_shards, int(rng.integers(2**63)))
+
+
+def _cut(block: Any, labels: Any, start: int, plan: _Plan) -> list[Hand]:
+    """Return the piece of a block that goes to each shard."""
+    backend = Backend.of(block)
+    rows = check_data(block, f"X[{start}:{start + block.shape[0]}]")
+    classes = plan.labels.get_indexer(to_host(labels))
+    labeled = np.flatnonzero(classes >= 0)
+    parts = np.random.default_rng([plan.seed, start]).integers(plan.n_parts[classes[labeled]])
+    shards = (plan.first_shards[classes[labeled]] + parts) % plan.n_shards
+    ends = np.cumsum(np.bincount(shards, minlength=plan.n_shards))
+    with backend.session():
+        return [
+            Hand(
+                take_rows(rows, backend.upload(some)),
+                classes[some],
+                start + some,
+                plan.weights[classes[some]],
+            )
+            for some in np.split(labeled[np.argsort(shards, kind="stable")], ends[:-1])
+        ]
+
+
+def _join(pieces: list[Hand]) -> Hand:
+    first = pieces[0].rows
+    with Backend.of(first).session():
+        rows = namespace(first).concat([piece.rows for piece in pieces])
+    classes, positions, weights = (
+        np.concatenate([getattr(piece, name) for piece in pieces])
+        for name in ("classes", "positions", "balancing_weights")
+    )
+    return Hand(rows, np.unique(classes, return_inverse=True)[1], positions, weights)

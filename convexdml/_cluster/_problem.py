@@ -1,0 +1,121 @@
+"""A problem of which the client holds only handles."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from operator import add
+from typing import Any, Self
+
+import numpy as np
+
+from convexdml._backend import Backend, Indices
+from convexdml._cluster._shards import ClusterShards
+from convexdml._cluster._tasks import Cluster, Future
+from convexdml._fingerprint import fingerprint
+from convexdml._memory import require_memory
+from convexdml._moments import Moments
+from convexdml._problem import Problem
+from convexdml._shard import Shard
+from convexdml._term import Term
+from convexdml.comparisons._base import Listed
+from convexdml.regularizers import Regularizer
+
+
+class ClusterProblem(Problem):
+    """X is a lazy Dask array. Reading `terms` brings the comparisons here, as indices into X."""
+
+    _shards: ClusterShards
+    _positions: list[Future]
+    _scope: str
+
+    def __init__(
+        self,
+        X: Any,
+        cluster: Cluster,
+        shards: list[Future],
+        positions: list[Future],
+        regularizer: Regularizer | None,
+        scope: str = "",
+    ) -> None:
+        vars(self).update(
+            X=X,
+            regularizer=regularizer,
+            prior=None,
+            _shards=ClusterShards(cluster, shards),
+            _positions=positions,
+            _scope=scope,
+            _backend=Backend(),
+        )
+
+    @cached_property
+    def terms(self) -> Sequence[Term]:
+        n_comparisons = sum(term.size for term in self._shards.outlines)
+        require_memory(12 * n_comparisons, "Fetching the comparisons", "They fit on the cluster.")
+        by_shard = self._shards.ask(_in_input_rows, self._positions)
+        return tuple(_joined(list(filter(None, parts))) for parts in zip(*by_shard, strict=True))
+
+    def moments(self) -> Moments:
+        """Return those of the scaled rows, with their whole scatter matrix."""
+        cluster = self._shards.cluster
+        moments: Moments = cluster.fold(add, cluster.map(_moments, self._shards.shards))
+        return moments
+
+    def __repr__(self) -> str:
+        n_comparisons = sum(term.size for term in self._shards.outlines)
+        return (
+            f"Problem(X of shape {self.X.shape}, {n_comparisons:,} comparisons in "
+            f"{len(self._positions)} shard(s) on a cluster, {self.regularizer})"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    @property
+    def _n_nonlinear(self) -> int:
+        return sum(term.size for term in self._shards.outlines if not term.is_linear)
+
+    @cached_property
+    def _loss_at_zero(self) -> float:
+        return float(sum(self._shards.ask(_loss_at_zero)))
+
+    def _fingerprint(self) -> str:
+        return fingerprint(self._shards.ask(_fingerprint), self._regularizer)
+
+    def _on(self, backend: Backend) -> Self:
+        return self
+
+    def _in_memory(self, *, all_rows: bool = False) -> Problem:
+        require_memory(3 * self.X.size, "Fetching the rows", "The factored solver needs none here.")
+        # The rows that have no label are in no shard, and in no comparison.
+        rows = np.zeros(self.X.shape)
+        for positions, part in self._shards.ask(_rows_at, self._positions):
+            rows[positions] = part
+        return Problem(rows, self.terms, regularizer=self.regularizer)
+
+
+def _in_input_rows(shard: Shard, positions: Indices) -> list[Term | None]:
+    return [term and term._renumbered(positions) for term in shard.terms]
+
+
+def _joined(parts: list[Term]) -> Term:
+    listed = [part.comparisons for part in parts if isinstance(part.comparisons, Listed)]
+    comparisons = type(listed[0])(np.concatenate([part._indices for part in listed]))
+    weights = np.concatenate([np.broadcast_to(p.weight, len(p.comparisons)) for p in parts])
+    weight = weights if np.ptp(weights) else weights[0]
+    return replace(parts[0], comparisons=comparisons, weight=weight)
+
+
+def _rows_at(shard: Shard, positions: Indices) -> tuple[Indices, Any]:
+    return positions, np.asarray(shard.rows)
+
+
+def _moments(shard: Shard) -> Moments:
+    return Moments.of(shard.rows, full=True)
+
+
+def _loss_at_zero(shard: Shard) -> float:
+    return sum(term._loss_at_zero() for term in shard.terms if term)
+
+
+def _fingerprint(shard: Shard) -> str:
+    return fingerprint(shard.rows, shard.terms)
