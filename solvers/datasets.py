@@ -53,7 +53,7 @@ def reuters_1000(folder: Path, seed: int = 0) -> Split:
     The 5,000 terms that occur most often in the training rows are weighted by tf-idf, scaled to
     unit norm and projected on 1,000 principal components.
     """
-    counts, labels, _ = _read_counts(folder / "reuters.npz")
+    counts, labels, _ = read_counts(folder / "reuters.npz")
     _, codes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     eligible = np.random.default_rng(seed).permutation(np.flatnonzero(sizes[codes] >= 3))
     if len(eligible) < sum(_REUTERS_ROWS):
@@ -64,7 +64,7 @@ def reuters_1000(folder: Path, seed: int = 0) -> Split:
     train, test, _ = map(np.sort, np.split(eligible, np.cumsum(_REUTERS_ROWS)))
     terms = np.argsort(-counts[train].sum(axis=0), kind="stable")[:_REUTERS_TERMS]
     text = _tfidf_split(counts[:, np.sort(terms)], labels, train, test)
-    train_rows, test_rows = _sparse_pca(text.train, text.test, _REUTERS_COMPONENTS)
+    train_rows, test_rows = sparse_pca(text.train, text.test, _REUTERS_COMPONENTS)
     return Split(train_rows, labels[train], test_rows, labels[test])
 
 
@@ -74,11 +74,11 @@ def reuters_28(folder: Path, seed: int = 0) -> Split:
     Each class trains on 30 random documents, or three quarters of it if that is fewer.
     Its other documents are test rows.
     """
-    counts, labels, _ = _read_counts(folder / "reuters.npz")
+    counts, labels, _ = read_counts(folder / "reuters.npz")
     classes, sizes = np.unique(labels, return_counts=True)
     largest = classes[np.argsort(-sizes, kind="stable")[:28]]
     pool = np.flatnonzero(np.isin(labels, largest))
-    train = _draw_by_class(pool, labels, lambda size: min(30, 3 * size // 4), seed)
+    train = draw_by_class(pool, labels, lambda size: min(30, 3 * size // 4), seed)
     return _tfidf_split(counts, labels, train, np.setdiff1d(pool, train))
 
 
@@ -88,15 +88,15 @@ def news_1500(folder: Path, seed: int = 0) -> Split:
     Each class trains on 75 random documents of the standard training part.
     The test rows are the whole standard test part.
     """
-    counts, labels, arrays = _read_counts(folder / "news20.npz", "is_test")
+    counts, labels, arrays = read_counts(folder / "news20.npz", "is_test")
     is_test = arrays["is_test"].astype(bool)
-    train = _draw_by_class(np.flatnonzero(~is_test), labels, lambda size: 75, seed)
+    train = draw_by_class(np.flatnonzero(~is_test), labels, lambda size: 75, seed)
     return _tfidf_split(counts, labels, train, np.flatnonzero(is_test))
 
 
 def news_full(folder: Path, seed: int = 0) -> Split:
     """Prepare 20 Newsgroups in its standard split, as sparse unit tf-idf rows, 11,314 x 31,053."""
-    counts, labels, arrays = _read_counts(folder / "news20.npz", "is_test")
+    counts, labels, arrays = read_counts(folder / "news20.npz", "is_test")
     is_test = arrays["is_test"].astype(bool)
     return _tfidf_split(counts, labels, np.flatnonzero(~is_test), np.flatnonzero(is_test))
 
@@ -135,9 +135,10 @@ def _standard_split(path: Path) -> Split:
     return Split(rows[~is_test], labels[~is_test], rows[is_test], labels[is_test])
 
 
-def _draw_by_class(
+def draw_by_class(
     pool: NDArray[np.intp], labels: NDArray[Any], quota: Callable[[int], int], seed: int
 ) -> NDArray[np.intp]:
+    """Return ``quota(size)`` random rows of each class in a pool of row numbers, sorted."""
     rng = np.random.default_rng(seed)
     classes = (pool[labels[pool] == label] for label in np.unique(labels[pool]))
     return np.sort(np.concatenate([rng.permutation(rows)[: quota(len(rows))] for rows in classes]))
@@ -151,7 +152,7 @@ def _tfidf_split(
     return Split(train_rows, labels[train], test_rows, labels[test])
 
 
-def _sparse_pca(
+def sparse_pca(
     train: sparse.csr_array, test: sparse.csr_array, n_components: int
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Project on exact principal axes. The Gram matrix takes less memory than a dense SVD."""
@@ -171,9 +172,10 @@ def _sparse_pca(
     return train @ axes - center, test @ axes - center
 
 
-def _read_counts(
+def read_counts(
     path: Path, *extra_keys: str
 ) -> tuple[sparse.csr_array, NDArray[Any], dict[str, NDArray[Any]]]:
+    """Return a sparse file's (n, d) term counts, its labels, and all the arrays that were read."""
     arrays = _read_npz(path, *_COUNT_KEYS, *extra_keys)
     parts = arrays["data"].astype(np.float64), arrays["indices"], arrays["indptr"]
     return sparse.csr_array(parts, shape=tuple(arrays["shape"])), arrays["y"], arrays
@@ -198,8 +200,8 @@ def _read_images(folder: Path, part: str) -> tuple[NDArray[np.float64], NDArray[
 
 def _read_idx(path: Path, n_axes: int) -> NDArray[np.uint8]:
     advice = (
-        f"Cannot read {path}: expected a gzipped idx file of bytes. Debian's dataset-fashion-mnist "
-        "installs train- and t10k- images and labels in /usr/share/datasets/fashion-mnist"
+        f"Cannot read {path}: expected a gzipped idx file of bytes. The train- and t10k- "
+        "images and labels are in Debian's package dataset-fashion-mnist"
     )
     try:
         content = gzip.decompress(path.read_bytes())

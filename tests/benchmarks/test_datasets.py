@@ -78,7 +78,7 @@ def test_reuters_1000_drops_tiny_classes(tmp_path, monkeypatch):
 
 def test_sparse_pca_matches_sklearn():
     train, test = np.split(np.random.default_rng(0).poisson(0.7, (40, 50)).astype(float), [30])
-    ours = datasets._sparse_pca(sparse.csr_array(train), sparse.csr_array(test), 5)
+    ours = datasets.sparse_pca(sparse.csr_array(train), sparse.csr_array(test), 5)
     pca = PCA(5, svd_solver="full").fit(train)
     assert_allclose(np.abs(ours[0]), np.abs(pca.transform(train)))
     assert_allclose(cdist(*ours), cdist(pca.transform(train), pca.transform(test)))
