@@ -1,0 +1,1 @@
+"""The two papers' experiments: ``python -m verification.studies --help``."""
