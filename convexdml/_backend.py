@@ -68,6 +68,11 @@ def to_host(data: Data) -> Any:
     return np.asarray(array_api_compat.to_device(data, host))
 
 
+def fetch(data: Data) -> Any:
+    """Do as `to_host`, and bring a Dask array here too."""
+    return np.asarray(data) if is_dask(data) else to_host(data)
+
+
 def to_dense(data: Data) -> Array:
     """Return `data` as a dense array on its own device."""
     return data.toarray() if is_sparse(data) else data

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Array, Backend, Floats, cast, namespace, to_host
+from convexdml._backend import Array, Backend, Floats, cast, fetch, namespace, to_host
 from convexdml._linalg import clip, inner
 from convexdml._term import Term
 from convexdml._validation import check_coefficients
@@ -82,5 +82,5 @@ def multipliers_of(term: Term, slopes: Array | None) -> Floats:
 
 def slopes_of(term: Term, multipliers: Any) -> Floats:
     """Return the slopes that go with a term's multipliers, on the host."""
-    checked = check_coefficients(multipliers, "multipliers", len(term.comparisons))
+    checked = check_coefficients(fetch(multipliers), "multipliers", len(term.comparisons))
     return np.asarray(checked / np.where(term.weight > 0, term.weight, np.inf))

@@ -21,7 +21,7 @@ from convexdml._prior import Prior, check_prior
 from convexdml._reduction import Reduction, center, is_reducible
 from convexdml._shard import Shard, Shards
 from convexdml._sharded_program import ShardedProgram, declared_loss
-from convexdml._stored import LARGEST_LOADED, StoredRows, loaded, select_rows
+from convexdml._stored import LARGEST_LOADED, StoredRows, select_rows
 from convexdml._term import Term
 from convexdml._validation import check_rows
 from convexdml.comparisons._base import Listed
@@ -226,7 +226,7 @@ class Problem:
         if not isinstance(self.X, StoredRows):
             return self
         held = copy.copy(self if all_rows else self._on_named_rows())
-        vars(held).update(X=loaded(held.X), _backend=self._backend)
+        vars(held).update(X=np.array(held.X), _backend=self._backend)
         return held
 
     def _on(self, backend: Backend) -> Self:

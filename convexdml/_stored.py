@@ -24,6 +24,7 @@ from convexdml._memory import require_memory
 LARGEST_LOADED = 2**22
 """A memory map of up to this many numbers is treated like any other array."""
 
+_LEAST_SAMPLE = 16_000
 _NUMBERS_AT_A_TIME = 2**19
 _LEAST_ROWS = 1024
 
@@ -70,7 +71,7 @@ class StoredRows:
         return to_host(self._scale(cast(self._read(rows), self.dtype.name)))[:, columns]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if self.scales is not None or self.positions is not None:
+        if copy or self.scales is not None or self.positions is not None:
             require_memory(self.size, f"Loading {len(self):,} rows", "Use fewer rows.")
         return np.array(self[:], dtype=dtype, copy=copy or None)
 
@@ -82,6 +83,10 @@ class StoredRows:
 
     def __repr__(self) -> str:
         return f"<{len(self):,} stored rows of {self.shape[1]:,} features>"
+
+    def astype(self, dtype: type[np.float64], copy: bool = False) -> Self:
+        """Return the same rows, to be read in float64."""
+        return self * 1.0
 
     def blocks(self) -> Iterator[slice]:
         """Cut the rows into ranges that are small enough to read."""
@@ -144,6 +149,18 @@ def select_rows(X: Data, rows: Indices) -> Data:
         return X[rows]
     chosen = replace(X, positions=rows if X.positions is None else X.positions[rows])
     return chosen if len(rows) >= X.shape[1] else chosen[:]
+
+
+def sample_size(X: StoredRows) -> int:
+    """Return how many of the rows to load, for work that needs its rows in memory."""
+    return min(max(LARGEST_LOADED // X.shape[1], _LEAST_SAMPLE), len(X))
+
+
+def sample_of(X: Data) -> Indices:
+    """Return the positions of all rows, or of a fixed random sample if they are stored."""
+    if not isinstance(X, StoredRows):
+        return np.arange(X.shape[0])
+    return np.sort(np.random.default_rng(0).choice(len(X), sample_size(X), replace=False))
 
 
 def loaded(X: Data) -> Data:

@@ -54,6 +54,11 @@ class ClusterProblem(Problem):
         by_shard = self._shards.ask(_in_input_rows, self._positions)
         return tuple(_joined(list(filter(None, parts))) for parts in zip(*by_shard, strict=True))
 
+    @property
+    def is_connected(self) -> bool:
+        """Whether the client that holds the shards is still open."""
+        return bool(self._shards.cluster.client.status == "running")
+
     def moments(self) -> Moments:
         """Return those of the scaled rows, with their whole scatter matrix."""
         cluster = self._shards.cluster

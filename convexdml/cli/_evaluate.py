@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from convexdml.cli._exits import Exit
 from convexdml.cli._inputs import (
+    Model,
     describe,
     digest_of,
     open_model,
@@ -12,9 +14,15 @@ from convexdml.cli._inputs import (
     read_source_tuples,
 )
 from convexdml.cli._options import Source
-from convexdml.cli._scores import label_scores, show_scores, tuple_scores, with_classes
+from convexdml.cli._scores import (
+    label_scores,
+    show_scores,
+    tuple_scores,
+    with_classes,
+    within_memory,
+)
 from convexdml.cli._terminal import Printer, working
-from convexdml.cli.readers import InputError
+from convexdml.cli.readers import Dataset, InputError
 
 
 def run_evaluate(model_path: Path, source: Source, gallery: Path | None, printer: Printer) -> Exit:
@@ -28,10 +36,9 @@ def run_evaluate(model_path: Path, source: Source, gallery: Path | None, printer
     dataset = read_for_model(model, source, with_labels=not has_tuples)
     tuples = read_source_tuples(source, dataset)
     describe(printer, dataset, tuples)
-    rows, y = model.rows(dataset.X), dataset.y
-    if tuples is None:
-        rows, y = with_classes(model.estimator, rows, y)
-    n_rows = rows.shape[0]
+    rows, y, described = (
+        _labeled(model, dataset) if tuples is None else (model.rows(dataset.X), None, "")
+    )
     searched = None
     if gallery:
         searched = read_for_model(model, replace(source, data=gallery), with_labels=True)
@@ -41,15 +48,23 @@ def run_evaluate(model_path: Path, source: Source, gallery: Path | None, printer
             scores = tuple_scores(model.estimator, rows, tuples.indices, tuples.signs)
             scored_on = f"{len(tuples.indices):,} {tuples.kind}"
         elif searched is not None:
-            known = with_classes(model.estimator, model.rows(searched.X), searched.y)
+            *known, gallery_rows = _labeled(model, searched)
             scores = label_scores(model.estimator, rows, y, *known)
-            scored_on = f"{n_rows:,} rows, each searching {gallery}"
+            scored_on = f"{described}, each searching {gallery_rows} of {gallery}"
         else:
             scores = label_scores(model.estimator, rows, y)
-            scored_on = f"{n_rows:,} rows, each searching the others"
+            scored_on = f"{described}, each searching the others"
     show_scores(printer, scores, scored_on)
     is_training_data = digest_of(dataset.X) == model.digest
     printer.record(is_training_data=is_training_data)
     if is_training_data and tuples is None:
         printer.say("These are the training rows, so the learned scores are too hopeful.")
     return Exit.OK
+
+
+def _labeled(model: Model, dataset: Dataset) -> tuple[Any, Any, str]:
+    """Return the rows to score, their classes, and how many they are in words."""
+    X, y = with_classes(model.estimator, dataset.X, dataset.y)
+    rows, classes = within_memory(X, y)
+    sample = "a sample of " if len(classes) < len(y) else ""
+    return model.rows(rows), classes, f"{sample}{len(classes):,} rows"

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from convexdml.cli._scores import Scores, label_scores, take_rows, tuple_scores, with_classes
+from convexdml._stored import loaded
+from convexdml.cli._scores import (
+    Scores,
+    label_scores,
+    take_rows,
+    tuple_scores,
+    with_classes,
+    within_memory,
+)
 from convexdml.cli.readers import Tuples
 from convexdml.estimators import MetricLearnerCV
 
@@ -37,7 +45,7 @@ def held_out_scores(
         rows, y = with_classes(fitted, rows, y)
         groups = y
     train, test = _split(groups, seed)
-    kind = "rows" if tuples is None else tuples.kind
+    note, kind = "", "rows" if tuples is None else tuples.kind
     if len(np.unique(groups[test])) < min(2, len(np.unique(groups))):
         return {}, f"there are too few {kind} to hold some out"
     # Only the saved model's convergence is of interest.
@@ -45,12 +53,15 @@ def held_out_scores(
         if tuples is None:
             seen, unseen = take_rows(rows, train), take_rows(rows, test)
             trial = fit_on(clone(fitted), seen, y[train])
-            scores = label_scores(trial, unseen, y[test], seen, y[train])
+            gallery, classes = within_memory(seen, y[train])
+            scores = label_scores(trial, loaded(unseen), y[test], gallery, classes)
+            if len(classes) < len(train):
+                note = f", searching {len(classes):,} of its rows"
         else:
             signs = (None, None) if y is None else (y[train], y[test])
             trial = fit_on(clone(fitted), rows, signs[0], tuples.indices[train])
             scores = tuple_scores(trial, rows, tuples.indices[test], signs[1])
-    return scores, f"{len(test):,} {kind} held out of a second fit"
+    return scores, f"{len(test):,} {kind} held out of a second fit{note}"
 
 
 def _split(groups: Any, seed: int) -> tuple[Any, Any]:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from convexdml._backend import to_dense
+from convexdml._stored import StoredRows, loaded
 from convexdml.cli._options import Source
 from convexdml.cli._terminal import Printer, working
 from convexdml.cli.readers import (
@@ -46,7 +48,7 @@ def with_names(X: Any, names: Any) -> Any:
     """Return X as a DataFrame, if there are names."""
     if names is None:
         return X
-    return pd.DataFrame(X.toarray() if scipy.sparse.issparse(X) else X, columns=names, copy=False)
+    return pd.DataFrame(to_dense(loaded(X)), columns=names, copy=False)
 
 
 def read_options(source: Source) -> ReadOptions:
@@ -62,6 +64,11 @@ def metadata_of(dataset: Dataset, options: ReadOptions) -> dict[str, Any]:
 
 def digest_of(X: Any) -> str:
     """Return a hash by which to recognise the training rows."""
+    if isinstance(X, StoredRows):
+        digest = hashlib.sha256()
+        for block in X.blocks():
+            digest.update(np.ascontiguousarray(X[block], dtype=np.float64).data)
+        return digest.hexdigest()
     values = np.ascontiguousarray(X.data if scipy.sparse.issparse(X) else X)
     return hashlib.sha256(values.data).hexdigest()
 

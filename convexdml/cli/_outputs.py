@@ -3,9 +3,12 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 
 from convexdml._atomic import replacing
@@ -37,10 +40,21 @@ def check_destination(path: Path, taken: Iterable[Path], *, is_table: bool = Fal
         raise InputError(f"Cannot write {path}: {error.strerror} ({target.parent}).") from None
 
 
-def write_table(path: Path, frame: pd.DataFrame) -> None:
-    """Write the frame in the format that the name calls for, all at once or not at all."""
+def write_table(path: Path, parts: Iterable[pd.DataFrame]) -> None:
+    """Write a table's parts in the format that the name calls for, all at once or not at all."""
     with replacing(path) as file:
-        _WRITERS[path.suffix.lower()](frame, file)
+        _WRITERS[path.suffix.lower()](parts, file)
+
+
+def write_array(path: Path, parts: Iterable[Any], n_rows: int) -> None:
+    """Write the parts of a matrix as one .npy file, all at once or not at all."""
+    with replacing(path) as file:
+        for place, part in enumerate(parts):
+            if place == 0:
+                layout = np.lib.format.header_data_from_array_1_0(part)
+                layout |= {"shape": (n_rows, part.shape[1]), "fortran_order": False}
+                np.lib.format.write_array_header_1_0(file, layout)
+            file.write(np.ascontiguousarray(part).data)
 
 
 def _defused(column: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -52,18 +66,37 @@ def _defused(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return text.mask(is_formula, "'" + text)
 
 
-def _write_text(frame: pd.DataFrame, file: BinaryIO, separator: str) -> None:
-    names = _defused(pd.Series(frame.columns)).to_list()
-    safe = pd.DataFrame({name: _defused(column) for name, column in frame.items()})
-    # The writer quotes a lone CR in a cell only if lines end with one.
-    safe.to_csv(file, sep=separator, index=False, header=names, lineterminator="\r\n")
+def _write_text(parts: Iterable[pd.DataFrame], file: BinaryIO, separator: str) -> None:
+    for place, frame in enumerate(parts):
+        names = _defused(pd.Series(frame.columns)).to_list() if place == 0 else False
+        safe = pd.DataFrame({name: _defused(column) for name, column in frame.items()})
+        # The writer quotes a lone CR in a cell only if lines end with one.
+        safe.to_csv(file, sep=separator, index=False, header=names, lineterminator="\r\n")
 
 
-def _write_workbook(frame: pd.DataFrame, file: BinaryIO) -> None:
+def _write_parquet(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
+    import pyarrow.parquet  # type: ignore[import-untyped]
+
+    tables = (pyarrow.Table.from_pandas(frame, preserve_index=False) for frame in parts)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _write_workbook(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
     import xlsxwriter  # type: ignore[import-untyped]
 
-    if len(frame) > _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
-        raise InputError(f"A sheet cannot hold a table of {frame.shape}. Write .parquet or .csv.")
+    frames, n_rows = [], 0
+    for frame in parts:
+        frames.append(frame)
+        n_rows += len(frame)
+        if n_rows > _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
+            raise InputError(
+                f"A sheet cannot hold {n_rows:,} rows of {frame.shape[1]:,} columns. "
+                "Write .parquet or .csv."
+            )
+    frame = pd.concat(frames)
     with xlsxwriter.Workbook(file) as workbook:
         sheet = workbook.add_worksheet()
         for place, (name, column) in enumerate(frame.items()):
@@ -82,9 +115,9 @@ def _write_workbook(frame: pd.DataFrame, file: BinaryIO) -> None:
                     sheet.write_string(row, place, text)
 
 
-_WRITERS: dict[str, Callable[[pd.DataFrame, BinaryIO], None]] = {
-    ".csv": lambda frame, file: _write_text(frame, file, ","),
-    ".tsv": lambda frame, file: _write_text(frame, file, "\t"),
+_WRITERS: dict[str, Callable[[Iterable[pd.DataFrame], BinaryIO], None]] = {
+    ".csv": partial(_write_text, separator=","),
+    ".tsv": partial(_write_text, separator="\t"),
     ".xlsx": _write_workbook,
-    ".parquet": lambda frame, file: frame.to_parquet(file, index=False),
+    ".parquet": _write_parquet,
 }

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from convexdml._pair_distances import squared_distances
+from convexdml._stored import StoredRows, loaded, sample_of, select_rows
 from convexdml.cli._terminal import Printer
 from convexdml.cli.readers import InputError
 from convexdml.evaluation import knn_accuracy, mean_average_precision, recall_at_k
@@ -51,7 +52,7 @@ def tuple_scores(estimator: Any, rows: Any, indices: Any, signs: Any) -> Scores:
     X = rows.to_numpy() if hasattr(rows, "columns") else rows
 
     def learned(pairs: Any) -> Any:
-        return estimator.pair_score(*(take_rows(rows, ends) for ends in pairs.T))
+        return estimator.pair_score(*(loaded(take_rows(rows, ends)) for ends in pairs.T))
 
     values = {}
     for space, nearness in (
@@ -68,7 +69,15 @@ def tuple_scores(estimator: Any, rows: Any, indices: Any, signs: Any) -> Scores:
 
 def take_rows(rows: Any, positions: Any) -> Any:
     """Return some rows of a matrix or a DataFrame."""
-    return rows.iloc[positions] if hasattr(rows, "iloc") else rows[positions]
+    return rows.iloc[positions] if hasattr(rows, "iloc") else select_rows(rows, positions)
+
+
+def within_memory(rows: Any, y: Any) -> tuple[Any, Any]:
+    """Return the rows and their labels, or a sample of them if they are in a memory map."""
+    if not isinstance(rows, StoredRows):
+        return rows, y
+    chosen = sample_of(rows)
+    return rows[chosen], y[chosen]
 
 
 def show_scores(printer: Printer, scores: Scores, scored_on: str) -> None:

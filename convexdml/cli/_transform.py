@@ -1,15 +1,17 @@
 """The `transform` command."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from convexdml._atomic import replacing
+from convexdml._stored import StoredRows
 from convexdml.cli._exits import Exit
 from convexdml.cli._inputs import describe, open_model, read_for_model
 from convexdml.cli._options import Source
-from convexdml.cli._outputs import check_destination, write_table
+from convexdml.cli._outputs import check_destination, write_array, write_table
 from convexdml.cli._terminal import Printer, working
 from convexdml.cli.readers import listing
 
@@ -20,24 +22,31 @@ def run_transform(model_path: Path, source: Source, output: Path, printer: Print
     model = open_model(model_path)
     dataset = read_for_model(model, source)
     describe(printer, dataset)
-    carried = dataset.carried
+    X, carried = dataset.X, dataset.carried
     is_bare = output.suffix.lower() == ".npy"
     with working(f"Writing {output}"):
-        mapped = np.asarray(model.estimator.transform(model.rows(dataset.X)))
+        ranges = list(X.blocks()) if isinstance(X, StoredRows) else [slice(0, X.shape[0])]
+        parts = (np.asarray(model.estimator.transform(model.rows(X[rows]))) for rows in ranges)
         if is_bare:
-            with replacing(output) as file:
-                np.save(file, mapped)
+            write_array(output, parts, X.shape[0])
         else:
-            names = _component_names(mapped.shape[1], set(carried.columns))
-            components = pd.DataFrame(mapped, index=carried.index, columns=names)
-            write_table(output, pd.concat([carried, components], axis=1))
+            write_table(output, _frames(carried, ranges, parts))
     kept = [] if is_bare else list(carried.columns)
-    printer.record(output=str(output), n_components=mapped.shape[1], carried=kept)
-    printer.say(f"Wrote {output}: {len(mapped):,} rows of {mapped.shape[1]:,} component(s)")
+    width = len(model.estimator.get_feature_names_out())
+    printer.record(output=str(output), n_components=width, carried=kept)
+    printer.say(f"Wrote {output}: {X.shape[0]:,} rows of {width:,} component(s)")
     if len(carried.columns):
         fate = "A .npy file has no room for" if is_bare else "Carried along:"
         printer.say(f"  {fate} {listing(list(carried.columns), 20)}")
     return Exit.OK
+
+
+def _frames(
+    carried: pd.DataFrame, ranges: list[slice], parts: Iterable[Any]
+) -> Iterator[pd.DataFrame]:
+    for rows, mapped in zip(ranges, parts, strict=True):
+        beside, names = carried.iloc[rows], _component_names(mapped.shape[1], set(carried.columns))
+        yield pd.concat([beside, pd.DataFrame(mapped, beside.index, names)], axis=1)
 
 
 def _component_names(count: int, taken: set[str]) -> list[str]:

@@ -12,13 +12,14 @@ from sklearn.exceptions import ConvergenceWarning
 from convexdml import regularizers
 from convexdml._atomic import FilePath
 from convexdml._backend import Backend, Floats, is_dask, is_on_host, to_host
+from convexdml._cluster import ClusterProblem
 from convexdml._collapse import describe_collapse, largest_useful_weight
 from convexdml._impostors import ImpostorProblem
 from convexdml._metric import Metric
 from convexdml._problem import Problem
 from convexdml._result import Result
 from convexdml._validation import check_choice, check_number
-from convexdml.estimators._base import parameters
+from convexdml.estimators._base import parameters, without_remote_parts
 from convexdml.estimators._fitting import ScalingEstimator
 from convexdml.regularizers import Regularizer
 from convexdml.solvers import Solver, solve
@@ -101,6 +102,8 @@ class ConvexEstimator(ScalingEstimator):
         earlier = getattr(self, "result_", None)
         if not self.warm_start or earlier is None or self.scale_.shape != scales.shape:
             return None
+        if not (isinstance(self.problem_, ClusterProblem) and self.problem_.is_connected):
+            earlier = without_remote_parts(earlier)
         ratio = float(np.median(self.scale_ / scales)) ** 2
         metric = earlier.metric
         moved = Metric(metric._basis, ratio * metric.eigenvalues, ratio * metric.rest_value)

@@ -9,7 +9,7 @@ from sklearn.model_selection import check_cv
 
 from convexdml._backend import Data, Indices
 from convexdml._relation import Relation
-from convexdml._stored import LARGEST_LOADED, StoredRows, select_rows
+from convexdml._stored import StoredRows, sample_size, select_rows
 from convexdml._validation import check_count
 from convexdml.estimators._targets import distinct_rows
 
@@ -17,7 +17,6 @@ Split = tuple[Indices, Indices]
 
 _MOST_TRAINING_ROWS = 3000
 _MOST_QUERIES = 2000
-_LEAST_LOADED_ROWS = 16_000
 # A solver's step costs n d^2, where d is at most n.
 _MOST_WORK = 5e8
 _CLASSMATES_KEPT_TOGETHER = 4
@@ -46,8 +45,7 @@ def rows_to_load(
     """Return the rows of the last fit: all of `rows`, or a sample if they are stored."""
     if not isinstance(X, StoredRows):
         return rows
-    most = max(LARGEST_LOADED // X.shape[1], _LEAST_LOADED_ROWS)
-    return _thin(rows, relation, most, balanced, rng)
+    return _thin(rows, relation, sample_size(X), balanced, rng)
 
 
 def subset(relation: Relation, rows: Indices) -> Relation:

@@ -5,7 +5,7 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from convexdml._backend import Data, Floats, cast, is_sparse
 from convexdml._html import Markup, table
-from convexdml._stored import LARGEST_LOADED, StoredRows
+from convexdml._stored import StoredRows, sample_of
 from convexdml.estimators._base import MetricEstimator
 
 _MOST_FEATURES = 10
@@ -14,7 +14,7 @@ _MOST_FEATURES = 10
 def feature_table(estimator: MetricEstimator, rows: Data) -> Markup:
     """Return the features with the largest shares of ``M_jj * variance_j``, before and after."""
     if isinstance(rows, StoredRows):
-        rows = rows[:: 1 + rows.size // LARGEST_LOADED]
+        rows = rows[sample_of(rows)]
     rows, mapping = cast(rows, "float64"), estimator._mapping
     variances = mean_variance_axis(rows, axis=0)[1] if is_sparse(rows) else rows.var(axis=0)
     metric, basis = mapping.metric, mapping.metric.basis

@@ -16,7 +16,7 @@ from convexdml._stored import select_rows
 
 # In units of the last place. A value that moves by less than half of this keeps its cell.
 _CLEARANCE = 32
-_NUMBERS_AT_A_TIME = 2**20
+_NUMBERS_AT_A_TIME = 2**18
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,8 @@ def check_admm(problem: Problem, standing: Standing, run: AdmmRun | None) -> lis
         return [skip(name, "not a run of linearized ADMM") for name in _NAMES]
     if not all(np.isfinite(part).all() for part in (run.W, run.Z, run.Lambda)):
         return [skip(name, "the run diverged") for name in _NAMES]
+    if run.rows.shape[0] != problem.X.shape[0]:
+        return [skip(name, "the run was on another selection of the rows") for name in _NAMES]
     objective = Objective(problem, run.rows)
     if run.Z.shape != objective.terms.join(objective.terms.offsets).shape:
         return [skip(name, "the run belongs to another problem") for name in _NAMES]

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from convexdml._backend import Backend, Data, Floats, blocks, to_dense, to_host
+from convexdml._backend import Backend, Data, Floats, blocks, fetch, to_dense, to_host
 from convexdml._dual import Dual
 from convexdml._problem import Problem
 from convexdml._reduction import center
@@ -101,7 +101,7 @@ class Terms:
             raise ValueError(
                 f"dual must be a Dual, such as result.dual, not {type(dual).__name__}."
             )
-        multipliers = [np.asarray(to_host(part), dtype=np.float64) for part in dual.multipliers]
+        multipliers = [np.asarray(fetch(part), dtype=np.float64) for part in dual.multipliers]
         if [part.shape for part in multipliers] != [(size,) for size in self.sizes]:
             raise ValueError("dual belongs to another problem: its shapes do not match the terms.")
         return self._over_weights(multipliers)

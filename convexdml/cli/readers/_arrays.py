@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from convexdml._stored import is_worth_storing
 from convexdml.cli.readers._table import InputError, Table, check_size, listing, unique_names
 
 _SPARSE_PARTS = {"data", "indices", "indptr", "shape"}
@@ -30,6 +31,10 @@ def read_parquet(path: Path) -> Table:
 
 def read_npy(path: Path) -> Table:
     """Read one array: a matrix, a vector or records with named fields."""
+    if (mapped := _map(path)) is not None:
+        names = [str(place) for place in range(1, mapped.shape[1] + 1)]
+        cells = pd.DataFrame(mapped, pd.RangeIndex(1, len(mapped) + 1), names, copy=False)
+        return Table(path, ["NumPy array", "read in blocks"], cells, False, mapped=mapped)
     check_size(path, path.stat().st_size, is_text=False)
     array = _load(path, lambda: np.load(path, allow_pickle=False))
     if array.ndim not in (1, 2):
@@ -73,6 +78,16 @@ def numbered(frame: pd.DataFrame) -> pd.DataFrame:
     """Return the frame with distinct names as text, and rows numbered from 1."""
     frame = frame.set_axis(unique_names(frame.columns), axis=1)
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1), axis=0)
+
+
+def _map(path: Path) -> Any:
+    """Return a large matrix of numbers as a memory map, and None for any other file."""
+    try:
+        array = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (ValueError, OSError, EOFError):
+        # Reading it whole will say what is wrong with it, if anything is.
+        return None
+    return np.asarray(array) if is_worth_storing(array) and array.dtype.isnative else None
 
 
 def _load(path: Path, load: Any) -> Any:

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from convexdml._stored import StoredRows, select_rows
 from convexdml.cli.readers._formats import read_table
 from convexdml.cli.readers._gaps import column_medians, fill_gaps, find_gaps, gap_error
 from convexdml.cli.readers._labels import check_classes, read_labels
+from convexdml.cli.readers._mapped import mapped_features
 from convexdml.cli.readers._matching import match_columns, match_matrix
 from convexdml.cli.readers._ml_formats import SVMLIGHT
 from convexdml.cli.readers._numbers import Numbers, read_numbers
-from convexdml.cli.readers._roles import reason_to_set_aside
+from convexdml.cli.readers._roles import column_roles
 from convexdml.cli.readers._schema import Schema
 from convexdml.cli.readers._table import InputError, ReadOptions, Table, as_text, listing
 
@@ -60,10 +62,10 @@ def training_dataset(
             X, first = X[:, 1:], 1
         schema = Schema(X.shape[1], first_index=first)
     else:
-        numbers = read_numbers(table, candidates)
-        for name in candidates:
-            reason = reason_to_set_aside(table, name, numbers[name], leads=name == candidates[0])
-            if name in forced and np.isnan(numbers[name].values).all():
+        numbers = {} if table.mapped is not None else read_numbers(table, candidates)
+        for name, reason in column_roles(table, candidates, numbers).items():
+            is_empty = np.isnan(numbers[name].values).all() if numbers else reason == "empty"
+            if name in forced and is_empty:
                 raise InputError(f"--use {name!r}: the column holds no number. Encode it first.")
             if reason and name not in forced:
                 set_aside[name] = reason
@@ -74,7 +76,7 @@ def training_dataset(
                 f"{', '.join(table.form)}, with the columns {listing(table.names)}. Check "
                 "--separator, --decimal and --header; --use COLUMN takes an id as a feature."
             )
-        X = _stack([numbers[name] for name in features])
+        X = _stack(table, features, numbers)
         schema = Schema(len(features), features, table.names, table.has_header)
     schema = replace(schema, label=label, missing=missing, medians=column_medians(X))
     dataset = _complete_rows(table, schema, X, labels, set_aside)
@@ -94,13 +96,13 @@ def matched_dataset(
         X = match_matrix(table, schema)
     else:
         features = match_columns(table, schema, label)
-        numbers = read_numbers(table, features)
-        for name in features:
+        numbers = {} if table.mapped is not None else read_numbers(table, features)
+        for name in numbers:
             # A choice made for the gaps of one file does not cover another file's words.
             words = np.flatnonzero(numbers[name].is_word)
             if len(words) and missing is None:
                 raise gap_error(table, int(words[0]), name, len(words))
-        X = _stack([numbers[name] for name in features])
+        X = _stack(table, features, numbers)
     taken = {*features, label}
     set_aside = {name: "not a feature" for name in table.names if name not in taken}
     schema = replace(
@@ -113,8 +115,10 @@ def matched_dataset(
     return _complete_rows(table, schema, X, labels, set_aside)
 
 
-def _stack(columns: list[Numbers]) -> NDArray[np.float64]:
-    return np.column_stack([column.values for column in columns])
+def _stack(table: Table, features: list[str], numbers: dict[str, Numbers]) -> Any:
+    if table.mapped is not None:
+        return mapped_features(table, features)
+    return np.column_stack([numbers[name].values for name in features])
 
 
 def _find_labels(table: Table, label: str | None) -> tuple[str | None, NDArray[Any] | None]:
@@ -139,14 +143,14 @@ def _complete_rows(
     table: Table, schema: Schema, X: Any, labels: NDArray[Any] | None, set_aside: dict[str, str]
 ) -> Dataset:
     """Deal with missing values and labels as `schema.missing` says."""
-    X = X.astype(np.float64, copy=False)
+    X = X if isinstance(X, StoredRows) else X.astype(np.float64, copy=False)
     kept = np.ones(X.shape[0], dtype=bool)
     rows, columns = find_gaps(X)
     if len(rows) and schema.missing is None:
         name = schema.features[columns[0]] if schema.features else str(columns[0] + 1)
         raise gap_error(table, int(rows[0]), name, len(np.unique(rows)))
     if len(rows) and schema.missing == "impute":
-        fill_gaps(X, schema.medians)
+        X = fill_gaps(X, schema.medians)
         filling = "zero" if schema.medians is None else "the column's median"
         table.notes.append(f"{len(rows):,} missing value(s) were filled with {filling}.")
     else:
@@ -171,7 +175,7 @@ def _complete_rows(
     if not kept.all():
         dropped = table.cells.index[~kept].to_list()
         table.notes.append(f"{len(dropped):,} row(s) with gaps were left out: {listing(dropped)}.")
-        X = X[positions]
+        X = select_rows(X, positions)
     y = None if labels is None else np.array(labels[positions].tolist())
     in_order = {name: set_aside[name] for name in table.names if name in set_aside}
     return Dataset(table, schema, X, y, positions, in_order)

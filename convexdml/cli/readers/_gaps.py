@@ -1,11 +1,13 @@
 """Cells that hold no finite number: naming the first, or dropping or filling them all."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from convexdml._stored import StoredRows, sample_of
 from convexdml.cli.readers._numbers import MISSING_MARKS
 from convexdml.cli.readers._table import InputError, Table, as_text
 
@@ -15,6 +17,12 @@ def find_gaps(X: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     if scipy.sparse.issparse(X):
         places = np.flatnonzero(~np.isfinite(X.data))
         return np.searchsorted(X.indptr, places, side="right") - 1, X.indices[places]
+    if isinstance(X, StoredRows):
+        parts = (
+            np.argwhere(~np.isfinite(X[block])) + np.array([block.start, 0]) for block in X.blocks()
+        )
+        rows, columns = np.concatenate(list(parts)).T
+        return rows, columns
     rows, columns = np.nonzero(~np.isfinite(X))
     return rows, columns
 
@@ -39,11 +47,16 @@ def column_medians(X: Any) -> list[float] | None:
     """Return the median of each column's finite values. Sparse data is filled with zeros."""
     if scipy.sparse.issparse(X):
         return None
+    if isinstance(X, StoredRows):
+        X = X[sample_of(X)]
     finite = (column[np.isfinite(column)] for column in X.T)
     return [float(np.median(values)) if len(values) else 0.0 for values in finite]
 
 
-def fill_gaps(X: Any, medians: list[float] | None) -> None:
-    """Put each column's median, or else zero, in its gaps."""
+def fill_gaps(X: Any, medians: list[float] | None) -> Any:
+    """Return X with each column's median, or else zero, in its gaps. It may be changed in place."""
+    if isinstance(X, StoredRows):
+        return replace(X, source=replace(X.source, fill=medians or [0.0] * X.shape[1]))
     rows, columns = find_gaps(X)
     X[rows, columns] = 0.0 if medians is None else np.asarray(medians)[columns]
+    return X

@@ -25,14 +25,16 @@ def plain_text(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 def read_labels(column: "pd.Series[Any]", notes: list[str]) -> NDArray[np.object_]:
     """Return each row's class, with None for a missing one."""
-    text = plain_text(column).to_list()
-    counts = Counter(text)
+    # Millions of rows have few spellings, so only those become Python strings.
+    codes, spellings = pd.factorize(plain_text(column))
+    text = spellings.to_list()
+    counts = Counter(dict(zip(text, np.bincount(codes).tolist(), strict=True)))
     missing = {label for label in counts if label.lower() in _MISSING_LABELS}
     labels = _merge_slips({k: n for k, n in counts.most_common() if k not in missing}, notes)
     classes: dict[str, Any] = dict(labels)
     if all(map(_is_whole, labels.values())):
         classes = {spelling: int(float(label)) for spelling, label in labels.items()}
-    return np.array([classes.get(label) for label in text], dtype=object)
+    return np.array([classes.get(label) for label in text], dtype=object)[codes]
 
 
 def check_classes(labels: NDArray[Any], name: str) -> None:

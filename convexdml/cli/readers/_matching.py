@@ -4,7 +4,7 @@ from typing import Any
 
 from convexdml.cli.readers._ml_formats import SVMLIGHT
 from convexdml.cli.readers._numbers import read_numbers
-from convexdml.cli.readers._roles import reason_to_set_aside
+from convexdml.cli.readers._roles import column_roles
 from convexdml.cli.readers._schema import Schema
 from convexdml.cli.readers._table import InputError, Table, listing
 
@@ -70,12 +70,8 @@ def _match_by_place(table: Table, schema: Schema, label: str | None) -> list[str
                 return [name_at[name] for name in schema.features]
     names = [name for name in table.names if name != label]
     if len(names) > schema.n_features:
-        numbers = read_numbers(table, names)
-        names = [
-            name
-            for name in names
-            if not reason_to_set_aside(table, name, numbers[name], leads=name == names[0])
-        ]
+        numbers = {} if table.mapped is not None else read_numbers(table, names)
+        names = [name for name, reason in column_roles(table, names, numbers).items() if not reason]
     if len(names) != schema.n_features:
         raise InputError(
             f"The model has {schema.n_features} features, but {table.path} has {len(names)} "

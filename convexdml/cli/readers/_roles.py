@@ -5,7 +5,8 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from convexdml.cli.readers._numbers import Numbers
+from convexdml.cli.readers._mapped import mapped_features
+from convexdml.cli.readers._numbers import Numbers, read_numbers
 from convexdml.cli.readers._table import Table, as_text
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "rowid", "userid", "zip", "zipcode", "postcode"}
@@ -13,9 +14,39 @@ _ID_WORDS = {"id", "uid", "uuid", "guid", "rowid", "userid", "zip", "zipcode", "
 _WEAK_ID_WORDS = {"index", "idx", "no", "nr", "num", "number", "code", "key", "row", "unnamed"}
 # Among fewer rows, distinct whole numbers are no sign of anything.
 _ENOUGH_ROWS = 8
+# An id has at least this many values for each row.
+_DISTINCT = 0.9
 
 
-def reason_to_set_aside(table: Table, name: str, numbers: Numbers, *, leads: bool) -> str | None:
+def column_roles(
+    table: Table, names: list[str], numbers: dict[str, Numbers]
+) -> dict[str, str | None]:
+    """Return why each column is no feature, or None. A memory map needs no `numbers`."""
+    roles: dict[str, str | None] = dict.fromkeys(names)
+    for name in names if table.mapped is None else _doubtful_columns(table, names):
+        column = numbers.get(name) or read_numbers(table, [name])[name]
+        roles[name] = _reason_to_set_aside(table, name, column, leads=name == names[0])
+    return roles
+
+
+def _doubtful_columns(table: Table, names: list[str]) -> list[str]:
+    """Return the columns of a memory map that may be empty or ids, in one pass over it."""
+    if not names:
+        return []
+    rows = mapped_features(table, names)
+    n_finite, largest = np.zeros(len(names)), np.zeros(len(names))
+    is_count = np.ones(len(names), dtype=bool)
+    for block in rows.blocks():
+        values = rows[block]
+        is_finite = np.isfinite(values)
+        values = np.where(is_finite, values, 0)
+        n_finite += is_finite.sum(axis=0)
+        largest = np.maximum(largest, values.max(axis=0))
+        is_count &= ((values >= 0) & (values == np.round(values))).all(axis=0)
+    return [names[j] for j in np.flatnonzero(is_count & (largest + 1 >= _DISTINCT * n_finite))]
+
+
+def _reason_to_set_aside(table: Table, name: str, numbers: Numbers, *, leads: bool) -> str | None:
     """Return why a column is no feature, or None. `leads` marks the first beside the label."""
     if numbers.is_text:
         return "text"
@@ -40,7 +71,7 @@ def _is_id(table: Table, name: str, values: NDArray[np.float64], *, leads: bool)
         cells = as_text(column.iloc[:1000])
         if cells.str.fullmatch("0[0-9]{2,}").any():
             return True
-    if n_distinct < 0.9 * len(values):
+    if n_distinct < _DISTINCT * len(values):
         return False
     is_counter = n_distinct == len(values) == np.ptp(values) + 1
     is_weakly_named = name == "#" or words[:1] == ["unnamed"] or {*words[-1:]} & _WEAK_ID_WORDS

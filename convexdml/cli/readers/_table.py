@@ -35,7 +35,8 @@ class Table:
     """A file's columns, before any is given a role.
 
     The index of `cells` is the row number that an editor or a spreadsheet shows. A format that
-    sets the features apart has them in `matrix`, and the rest in `cells`.
+    sets the features apart has them in `matrix`, and the rest in `cells`. If `cells` is a view of
+    a memory map, `mapped` is that map.
     """
 
     path: Path
@@ -43,6 +44,7 @@ class Table:
     cells: pd.DataFrame
     has_header: bool = True
     matrix: Any = None
+    mapped: Any = None
     separator: str | None = None
     decimal: str | None = None
     notes: list[str] = field(default_factory=list)
