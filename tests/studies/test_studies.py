@@ -73,7 +73,7 @@ def test_variants(tmp_path):
 def test_the_variants_need_no_test_rows():
     fold = few_shot_fold(load_sources(["digits"], [])["digits"], 5, 60, 0)._replace(test=None)
     plain, sparing = (
-        variants.measure(variants.Variant(alpha_factor=factor), 0.01, fold) for factor in (1, 20)
+        variants.measure(variants.Variant(alpha_factor=factor), 0.01, fold) for factor in (1, 60)
     )
     assert sparing["rank"] < plain["rank"]
 
@@ -140,6 +140,12 @@ def test_the_span_residual_is_that_of_the_worst_difference():
 def test_verdicts(margins, figure, verdict):
     claim = Claim("", "", pd.Series(margins))
     assert (mean_and_error(claim.margins, claim.form), claim.verdict) == (figure, verdict)
+
+
+def test_one_split_refutes_a_theorem():
+    assert (
+        Claim("", "", pd.Series([5, 6, -1]), is_theorem=True).verdict == "does not hold in 1 of 3"
+    )
 
 
 def test_a_claim_compares_the_winners_of_the_validation_rows():

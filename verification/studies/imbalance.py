@@ -58,7 +58,7 @@ class Design:
             )
 
 
-FULL = Design(noises=(1e-3, 0.5), weights=(0.01, 0.1, 1.0, 10.0, 100.0), n_steps=4000)
+FULL = Design(noises=(1e-4, 0.5), weights=(0.01, 0.1, 1.0, 10.0, 100.0), n_steps=4000)
 QUICK = Design(noises=(1e-3,), weights=(0.1, 10.0), n_steps=400)
 
 

@@ -44,10 +44,10 @@ class Variant:
 VARIANTS = {
     DEFAULT: Variant(),
     "centred": Variant(centred=True),
-    **{f"alpha x {factor:g}": Variant(alpha_factor=factor) for factor in (0.1, 0.3, 2)},
-    **{f"dissimilar_max {top:g}": Variant(dissimilar_max=top) for top in (-0.1, 0, 0.3, 0.5)},
+    **{f"alpha x {factor:g}": Variant(alpha_factor=factor) for factor in (0.3, 3, 6)},
+    **{f"dissimilar_max {top:g}": Variant(dissimilar_max=top) for top in (-0.1, 0.3, 0.5)},
     "balanced": Variant(class_weight="balanced"),
-    **{f"Frobenius x {factor:g}": Variant(frobenius=factor) for factor in (0.01, 0.1)},
+    **{f"Frobenius x {factor:g}": Variant(frobenius=factor) for factor in (0.3, 3)},
 }
 
 

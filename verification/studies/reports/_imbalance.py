@@ -17,7 +17,7 @@ _FORMS = {
     "span residual": ".1e",
 }
 # A stochastic method cannot reach a span exactly.
-_SPANNED = 0.01
+_SPANNED = 1e-4
 
 
 def imbalance(frame: pd.DataFrame) -> Iterator[str]:
@@ -34,15 +34,16 @@ def imbalance(frame: pd.DataFrame) -> Iterator[str]:
 def _claims(name: str, frame: pd.DataFrame) -> Iterator[Claim]:
     bounded = frame[np.isfinite(frame["bound"])]
     room = (1 - bounded["imbalance"] / bounded["bound"]).groupby(bounded["seed"]).min()
-    yield Claim("The imbalance is below each finite bound: the least share left", name, room)
+    statement = "The imbalance is below each finite bound: the least share left"
+    yield Claim(statement, name, room, is_theorem=True)
     weakest, strongest = (
         frame[frame["weight"] == weight].set_index("seed")
         for weight in (frame["weight"].min(), frame["weight"].max())
     )
     fall = weakest["imbalance"] - strongest["imbalance"]
     yield Claim("The imbalance falls from the least weight to the largest", name, fall, "+.2f")
-    is_quiet = strongest["measured noise"] <= strongest["noise limit"]
+    quiet = strongest[strongest["measured noise"] <= strongest["noise limit"]]
     statement = (
         f"Under Lemma 1's noise limit, the largest weight leaves a residual below {_SPANNED}"
     )
-    yield Claim(statement, name, (_SPANNED - strongest["span residual"])[is_quiet], "+.4f")
+    yield Claim(statement, name, _SPANNED - quiet["span residual"], "+.1e", is_theorem=True)

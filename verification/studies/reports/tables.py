@@ -59,18 +59,25 @@ def shortfalls(frame: pd.DataFrame) -> str:
 
 @dataclass(frozen=True)
 class Claim:
-    """A statement, on one data set, with a value for each split that is positive if it is true."""
+    """A statement, on one data set, with a value for each split that is positive if it is true.
+
+    The mean decides, but one split is enough to refute a theorem.
+    """
 
     statement: str
     data: str
     margins: "pd.Series[float]"
     form: str = "+.3f"
+    is_theorem: bool = False
 
     @property
     def verdict(self) -> str:
         margins = self.margins.dropna()
         if margins.empty:
             return "cannot be tested"
+        if self.is_theorem:
+            n_failures = (margins <= 0).sum()
+            return f"does not hold in {n_failures} of {len(margins)}" if n_failures else "holds"
         verdict = "holds" if margins.mean() > 0 else "does not hold"
         is_clear = len(margins) > 1 and abs(margins.mean()) > 2 * _standard_error(margins)
         return verdict if is_clear else f"{verdict}, within noise"
