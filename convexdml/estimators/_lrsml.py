@@ -27,7 +27,7 @@ from convexdml.estimators._scaling import feature_scales
 from convexdml.estimators._targets import is_balanced
 from convexdml.regularizers import Trace
 
-_SHARE_OF_MEDIAN = 0.3
+_SHARE_OF_MEDIAN = 0.1
 _NEGLIGIBLE = 1e-10
 
 
@@ -46,7 +46,7 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
     alpha_ratio : float or "auto", default="auto"
         The weight as a fraction of the largest useful one, at which M becomes zero. That one
         is set by the strongest direction alone, such as the mean of uncentred data or the
-        largest class. So "auto" takes 0.3 of the weight at which the median class direction
+        largest class. So "auto" takes 0.1 of the weight at which the median class direction
         stops being useful. Either way the data's unit does not matter, so `scale` is None by
         default; the other choices give the rows a mean squared norm of one.
     dissimilar_max : float, default=0.1

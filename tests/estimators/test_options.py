@@ -309,7 +309,7 @@ def test_lrsml_alpha_is_absolute_and_its_ratio_is_relative():
     descents = np.linalg.eigvalsh(sums @ sums.T)
     assert make("LRSML", alpha=2.5, alpha_ratio=0.5).fit(X, Y).alpha_ == 2.5
     assert make("LRSML", alpha_ratio=0.5).fit(X, Y).alpha_ == pytest.approx(0.5 * descents[2])
-    assert make("LRSML").fit(X, Y).alpha_ == pytest.approx(0.3 * descents[1])
+    assert make("LRSML").fit(X, Y).alpha_ == pytest.approx(0.1 * descents[1])
     plain, large = (make("LRSML", alpha=1, scale="global").fit(u * X, Y) for u in (1, 1e3))
     assert large.result_.objective == pytest.approx(plain.result_.objective, rel=1e-3)
 
