@@ -13,6 +13,7 @@ from convexdml._backend import Array, Backend, Floats, blocks, cast, to_host
 from convexdml._bound_term import BoundTerm, multipliers_of, slopes_of
 from convexdml._stored import StoredRows, rows_at_a_time
 from convexdml._term import Term
+from convexdml._threads import map_blocks
 from convexdml.comparisons._base import Listed, Reading
 
 Kind: TypeAlias = Literal["linear", "others", "all"]
@@ -102,14 +103,21 @@ class Shard(Shards):
         return sum(len(block.reading.first) for block in self._of_kind("others"))
 
     def run(self, function: Pass, *arguments: Any, kind: Kind = "others") -> tuple[Any, ...]:
-        total, kept = None, []
-        # Overflow in a trial step is ordinary, also on a worker.
-        with self._backend.session(), np.errstate(all="ignore"):
+        total, kept, chosen = None, [], list(enumerate(self._of_kind(kind)))
+        with self._backend.session():
             shared = [self._backend.upload(a) if type(a) is np.ndarray else a for a in arguments]
-            for place, block in enumerate(self._of_kind(kind)):
+
+            def job(item: tuple[int, Block]) -> tuple[Any, ...]:
+                place, block = item
                 own = (a[place] if isinstance(a, PerBlock) else a for a in shared)
-                summand, *values = function(block, *own)
-                total = add(total, summand)
+                # Overflow in a trial step is ordinary, in any thread and on any worker.
+                with np.errstate(all="ignore"):
+                    return function(block, *own)
+
+            results = map_blocks(job, chosen) if self._backend.is_host else map(job, chosen)
+            for summand, *values in results:
+                with np.errstate(all="ignore"):
+                    total = add(total, summand)
                 kept.append(values)
             return _on_host(total), *map(PerBlock, zip(*kept, strict=True))
 

@@ -1,13 +1,16 @@
 """Threads for the CPU's pair kernels, which BLAS does not run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
+
+_Part = TypeVar("_Part")
+_Value = TypeVar("_Value")
 
 # Below this many numbers, threads cost more than they save. Memory, not cores, limits the gain.
 _WORTH_THREADS = 2**22
@@ -33,6 +36,16 @@ def run_blocks(job: Callable[[slice], None], parts: Iterable[slice], n_numbers: 
 
     with one_blas_thread(), ThreadPoolExecutor(n_threads) as pool:
         list(pool.map(work, range(n_threads)))
+
+
+def map_blocks(job: Callable[[_Part], _Value], parts: Sequence[_Part]) -> Iterator[_Value]:
+    """Yield `job` of each part in order, from as many threads as BLAS is allowed."""
+    n_threads = min(_count_threads(), len(parts))
+    if n_threads <= 1:
+        yield from map(job, parts)
+        return
+    with one_blas_thread(), ThreadPoolExecutor(n_threads) as pool:
+        yield from pool.map(job, parts)
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:

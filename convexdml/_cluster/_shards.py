@@ -11,6 +11,7 @@ import numpy as np
 from convexdml._any_program import Outline
 from convexdml._backend import Floats, is_dask
 from convexdml._cluster._tasks import Cluster, Future
+from convexdml._memory import reuse_temporaries_on_worker
 from convexdml._shard import Kind, Pass, PerBlock, Shard, Shards, add
 
 
@@ -98,6 +99,7 @@ class ClusterShards(Shards):
 
 
 def _run_pass(shard: Shard, call: tuple[Pass, list[Any], Kind], *earlier: Any) -> tuple[Any, ...]:
+    reuse_temporaries_on_worker()
     function, arguments, kind = call
     results = iter(earlier)
     own = [_kept_at(next(results), a.place) if isinstance(a, _Slot) else a for a in arguments]

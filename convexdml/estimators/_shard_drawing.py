@@ -9,6 +9,7 @@ import numpy as np
 from convexdml import objectives
 from convexdml._backend import Backend, Floats
 from convexdml._cluster import Hand
+from convexdml._memory import reuse_temporaries_on_worker
 from convexdml._relation import Relation
 from convexdml._stored import StoredRows
 from convexdml._term import Term
@@ -78,6 +79,7 @@ class TripletDrawing:
     def _draw(self, hand: Hand, scales: Floats) -> Drawn:
         if not _anchor_weights(hand).any():
             return Drawn([None, None])
+        reuse_temporaries_on_worker()
         backend = Backend.choose(self.device, hand.rows)
         distinct = rows_without_copies(StoredRows(hand.rows), hand.classes)
         rows = np.asarray(StoredRows(hand.rows, scales, distinct))
