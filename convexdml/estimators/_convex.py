@@ -107,7 +107,7 @@ class ConvexEstimator(ScalingEstimator):
         ratio = float(np.median(self.scale_ / scales)) ** 2
         metric = earlier.metric
         moved = Metric(metric._basis, ratio * metric.eigenvalues, ratio * metric.rest_value)
-        return replace(earlier, metric=moved)  # type: ignore[no-any-return]
+        return replace(earlier, metric=moved)
 
 
 @parameters

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from convexdml._stored import StoredRows
@@ -38,5 +39,5 @@ class MappedColumns:
 
 def mapped_features(table: Table, names: list[str]) -> StoredRows:
     """Return the named columns, unread."""
-    places = table.cells.columns.get_indexer(np.array(names, dtype=object))
+    places = table.cells.columns.get_indexer(pd.Index(names))
     return StoredRows(MappedColumns(table.mapped, places))
