@@ -40,9 +40,11 @@ class Certifier:
             )
             return Spectrum(np.array(values[-1:]), vectors[:, -1:])
 
+        other_half = half.T
+
         def multiply(vector: Floats) -> Any:
             mapped = rows @ vector
-            return -(self._columns @ (half @ mapped + half.T @ mapped))
+            return -(self._columns @ (half @ mapped + other_half @ mapped))
 
         operator = LinearOperator((order, order), multiply, dtype=np.float64)
         try:

@@ -68,8 +68,9 @@ class ClassPairs:
             positions = self._active(block, shifted)
             active = shifted.ravel()[positions]
             values = np.clip(active, -1, 1)
-            value += self._ordered_sum(block, positions, values * (active - values / 2)) / penalty
             half = self._half(block, positions, values)
+            # The half has the diagonal halved, so twice its sum counts each ordered pair once.
+            value += 2 * float((half.data * (active - values / 2)).sum(dtype=np.float64)) / penalty
             pushed[block.rows] += half @ embedding[block.rows.start :]
             pushed[block.rows.start :] += half.T @ embedding[block.rows]
             pulls.positions.append(positions.astype(np.int32))
