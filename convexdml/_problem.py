@@ -14,7 +14,7 @@ from convexdml._bound_term import BoundTerm
 from convexdml._cvxpy_form import cvxpy_form
 from convexdml._dual import Dual, from_dual
 from convexdml._duality import DualFunction
-from convexdml._fingerprint import fingerprint
+from convexdml._fingerprint import Fingerprint
 from convexdml._memory import require_memory
 from convexdml._metric import Metric, NotSemidefiniteError
 from convexdml._prior import Prior, check_prior
@@ -188,8 +188,8 @@ class Problem:
     def _backend(self) -> Backend:
         return Backend.of(self.X)
 
-    def _fingerprint(self) -> str:
-        return fingerprint(self.X, self.terms, self._regularizer, self.prior)
+    def _fingerprint(self) -> Fingerprint:
+        return Fingerprint.of(self.X, self.terms, self._regularizer, self.prior)
 
     @cached_property
     def _shards(self) -> Shards | None:

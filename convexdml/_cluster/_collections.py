@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from convexdml._backend import is_dask, is_sparse, to_host
+from convexdml._cluster._tasks import Cluster
 
 
-def as_array(X: Any, *, sized: bool) -> Any:
-    """Return X as a Dask array that is cut between rows only. `sized` counts them if need be."""
+def as_array(X: Any) -> Any:
+    """Return X as a Dask array that is cut between rows only."""
     if hasattr(X, "columns"):
         X = X.to_dask_array()
     if not hasattr(X, "chunks") or X.ndim != 2 or not X.shape[1] > 0:
@@ -19,12 +20,32 @@ def as_array(X: Any, *, sized: bool) -> Any:
         )
     if is_sparse(X._meta):
         raise ValueError("The blocks of a Dask array must be dense, but those of X are sparse.")
-    if X.numblocks[1] > 1:
-        X = X.rechunk({1: -1})
-    return _sized(X) if sized else X
+    return X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
 
 
-def aligned_labels(y: Any, X: Any) -> Any:
+def read_together(cluster: Cluster, X: Any, y: Any) -> tuple[Any, Any]:
+    """Return X and y as arrays on the cluster, cut alike.
+
+    They are computed once and as one, since a graph need not give its rows in the same order twice.
+    """
+    X, *held = cluster.persist([X, y] if is_dask(y) else [X])
+    y = held[0] if held else y
+    if all(hasattr(part, "divisions") for part in (X, y)) and X.npartitions == y.npartitions:
+        cluster.gather(cluster.map(_check_order, cluster.compute(X), cluster.compute(y)))
+    X = _sized(as_array(X))
+    return X, _aligned_labels(y, X)
+
+
+def _check_order(rows: Any, labels: Any) -> None:
+    first, second = rows.index, labels.index
+    if len(first) == len(second) and not first.equals(second) and first.isin(second).all():
+        raise ValueError(
+            "X and y have the same index in different orders, so their rows may not match. "
+            "Take both from one DataFrame, after its .persist()."
+        )
+
+
+def _aligned_labels(y: Any, X: Any) -> Any:
     """Return y, which need not be a Dask collection, as a Dask vector that is cut like X."""
     import dask.array
 

@@ -12,29 +12,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexdml._backend import Array, Backend, Floats, Indices, namespace, take_rows, to_host
-from convexdml._cluster._collections import aligned_labels
+from convexdml._cluster._collections import read_together
 from convexdml._cluster._tasks import Cluster, Future
 from convexdml._labels import encode_labels
 from convexdml._validation import check_data
 
 _CLASSMATES = 32
+_LEAST_CLASSMATES = 4
 _LEAST_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Hand:
-    """The rows of one shard, their classes, and their positions in the input.
+    """The rows of one shard, and their classes.
 
     Under `balancing_weights`, whose mean over all shards is one, all classes are equally large.
     """
 
     rows: Array
     classes: Indices
-    positions: Indices
     balancing_weights: Floats
 
     def __sizeof__(self) -> int:
-        return len(self.classes) * (4 * int(self.rows.shape[1]) + 24)
+        return len(self.classes) * (4 * int(self.rows.shape[1]) + 16)
 
 
 class _Plan(NamedTuple):
@@ -61,7 +61,8 @@ def deal(
     There is a hand for each block of X, or more if they would hold over `most_rows` rows. They
     follow from the data and the seed alone, and not from the cluster.
     """
-    labels = cluster.compute(aligned_labels(y, X))
+    X, y = read_together(cluster, X, y)
+    labels = cluster.compute(y)
     ends = np.cumsum([0, *X.chunks[0]]).tolist()
     filled = [place for place, size in enumerate(X.chunks[0]) if size]
     if not filled:
@@ -111,7 +112,9 @@ def _make_plan(sizes: Any, n_blocks: int, most_rows: float, rng: np.random.Gener
         raise ValueError("No two rows share a class, so there is no similar pair.")
     n_rows = int(counts.sum())
     n_shards = max(min(n_blocks, n_rows // _LEAST_ROWS), int(np.ceil(n_rows / most_rows)), 1)
-    n_parts = np.minimum(-(-counts // _CLASSMATES), n_shards)
+    # Beside one dominant class the parts are smaller, so that every shard gets a second class.
+    part_size = np.clip((n_rows - counts.max()) // n_shards, _LEAST_CLASSMATES, _CLASSMATES)
+    n_parts = np.minimum(-(-counts // part_size), n_shards)
     # Each class starts where the one before it ended, which keeps the shards about equal.
     order, first_shards = rng.permutation(len(counts)), np.empty_like(n_parts)
     first_shards[order] = np.cumsum(n_parts[order]) - n_parts[order]
@@ -133,7 +136,6 @@ def _cut(block: Any, labels: Any, start: int, plan: _Plan) -> list[Hand]:
             Hand(
                 take_rows(rows, backend.upload(some)),
                 classes[some],
-                start + some,
                 plan.weights[classes[some]],
             )
             for some in np.split(labeled[np.argsort(shards, kind="stable")], ends[:-1])
@@ -144,8 +146,8 @@ def _join(pieces: list[Hand]) -> Hand:
     first = pieces[0].rows
     with Backend.of(first).session():
         rows = namespace(first).concat([piece.rows for piece in pieces])
-    classes, positions, weights = (
+    classes, weights = (
         np.concatenate([getattr(piece, name) for piece in pieces])
-        for name in ("classes", "positions", "balancing_weights")
+        for name in ("classes", "balancing_weights")
     )
-    return Hand(rows, np.unique(classes, return_inverse=True)[1], positions, weights)
+    return Hand(rows, np.unique(classes, return_inverse=True)[1], weights)

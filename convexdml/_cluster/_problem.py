@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from operator import add
+from operator import add, attrgetter
 from typing import Any, Self
 
 import numpy as np
 
-from convexdml._backend import Backend, Indices
+from convexdml._backend import Backend
 from convexdml._cluster._shards import ClusterShards
 from convexdml._cluster._tasks import Cluster, Future
-from convexdml._fingerprint import fingerprint
+from convexdml._fingerprint import Fingerprint
 from convexdml._memory import require_memory
 from convexdml._moments import Moments
 from convexdml._problem import Problem
@@ -22,27 +22,29 @@ from convexdml.regularizers import Regularizer
 
 
 class ClusterProblem(Problem):
-    """X is a lazy Dask array. Reading `terms` brings the comparisons here, as indices into X."""
+    """X is the shards' scaled rows, one shard after the other, as a lazy Dask array.
+
+    Reading `terms` brings the comparisons here, as indices into X.
+    """
 
     _shards: ClusterShards
-    _positions: list[Future]
     _scope: str
 
     def __init__(
-        self,
-        X: Any,
-        cluster: Cluster,
-        shards: list[Future],
-        positions: list[Future],
-        regularizer: Regularizer | None,
-        scope: str = "",
+        self, cluster: Cluster, shards: list[Future], regularizer: Regularizer | None, scope: str
     ) -> None:
+        import dask.array
+
+        held = ClusterShards(cluster, shards)
+        parts = [
+            dask.array.from_delayed(dask.delayed(_rows)(shard), shape, float)
+            for shard, shape in zip(shards, held.ask(attrgetter("rows.shape")), strict=True)
+        ]
         vars(self).update(
-            X=X,
+            X=dask.array.concatenate(parts),
             regularizer=regularizer,
             prior=None,
-            _shards=ClusterShards(cluster, shards),
-            _positions=positions,
+            _shards=held,
             _scope=scope,
             _backend=Backend(),
         )
@@ -51,7 +53,7 @@ class ClusterProblem(Problem):
     def terms(self) -> Sequence[Term]:
         n_comparisons = sum(term.size for term in self._shards.outlines)
         require_memory(12 * n_comparisons, "Fetching the comparisons", "They fit on the cluster.")
-        by_shard = self._shards.ask(_in_input_rows, self._positions)
+        by_shard = self._shards.ask(_shifted_terms, np.cumsum([0, *self.X.chunks[0][:-1]]).tolist())
         return tuple(_joined(list(filter(None, parts))) for parts in zip(*by_shard, strict=True))
 
     @property
@@ -69,7 +71,7 @@ class ClusterProblem(Problem):
         n_comparisons = sum(term.size for term in self._shards.outlines)
         return (
             f"Problem(X of shape {self.X.shape}, {n_comparisons:,} comparisons in "
-            f"{len(self._positions)} shard(s) on a cluster, {self.regularizer})"
+            f"{self.X.numblocks[0]} shard(s) on a cluster, {self.regularizer})"
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -83,22 +85,20 @@ class ClusterProblem(Problem):
     def _loss_at_zero(self) -> float:
         return float(sum(self._shards.ask(_loss_at_zero)))
 
-    def _fingerprint(self) -> str:
-        return fingerprint(self._shards.ask(_fingerprint), self._regularizer)
+    def _fingerprint(self) -> Fingerprint:
+        return Fingerprint.of(self._shards.ask(_fingerprint), self._regularizer)
 
     def _on(self, backend: Backend) -> Self:
         return self
 
     def _in_memory(self, *, all_rows: bool = False) -> Problem:
         require_memory(3 * self.X.size, "Fetching the rows", "The factored solver needs none here.")
-        # The rows that have no label are in no shard, and in no comparison.
-        rows = np.zeros(self.X.shape)
-        for positions, part in self._shards.ask(_rows_at, self._positions):
-            rows[positions] = part
+        rows = np.concatenate(self._shards.ask(_rows))
         return Problem(rows, self.terms, regularizer=self.regularizer)
 
 
-def _in_input_rows(shard: Shard, positions: Indices) -> list[Term | None]:
+def _shifted_terms(shard: Shard, start: int) -> list[Term | None]:
+    positions = start + np.arange(len(shard.rows))
     return [term and term._renumbered(positions) for term in shard.terms]
 
 
@@ -110,8 +110,8 @@ def _joined(parts: list[Term]) -> Term:
     return replace(parts[0], comparisons=comparisons, weight=weight)
 
 
-def _rows_at(shard: Shard, positions: Indices) -> tuple[Indices, Any]:
-    return positions, np.asarray(shard.rows)
+def _rows(shard: Shard) -> Any:
+    return np.asarray(shard.rows)
 
 
 def _moments(shard: Shard) -> Moments:
@@ -122,5 +122,5 @@ def _loss_at_zero(shard: Shard) -> float:
     return sum(term._loss_at_zero() for term in shard.terms if term)
 
 
-def _fingerprint(shard: Shard) -> str:
-    return fingerprint(shard.rows, shard.terms)
+def _fingerprint(shard: Shard) -> Fingerprint:
+    return Fingerprint.of(shard.rows, shard.terms)

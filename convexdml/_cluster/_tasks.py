@@ -53,9 +53,16 @@ class Cluster:
             return self.client.submit(_unseal, _Sealed(value), pure=False)
 
     def compute(self, collection: Any) -> list[Future]:
-        """Return the blocks of a Dask array."""
+        """Return the blocks of a Dask collection that is cut between rows only."""
+        parts = collection.to_delayed()
         with _large_messages():
-            return list(self.client.compute(list(collection.to_delayed().ravel())))
+            return list(self.client.compute(list(getattr(parts, "flat", parts))))
+
+    def persist(self, collections: list[Any]) -> list[Any]:
+        """Start computing the collections, with what they have in common done once."""
+        with _large_messages():
+            warnings.filterwarnings("ignore", "Computing mixed collections", UserWarning)
+            return list(self.client.persist(collections))
 
     def map(self, function: Callable[..., Any], *columns: Any) -> list[Future]:
         """Call `function` on each row of the columns. One that is no list is the same for all."""

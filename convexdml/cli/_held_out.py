@@ -52,16 +52,22 @@ def held_out_scores(
     with warnings.catch_warnings(action="ignore"):
         if tuples is None:
             seen, unseen = take_rows(rows, train), take_rows(rows, test)
-            trial = fit_on(clone(fitted), seen, y[train])
+            trial = fit_on(_fresh(fitted), seen, y[train])
             gallery, classes = within_memory(seen, y[train])
             scores = label_scores(trial, loaded(unseen), y[test], gallery, classes)
             if len(classes) < len(train):
                 note = f", searching {len(classes):,} of its rows"
         else:
             signs = (None, None) if y is None else (y[train], y[test])
-            trial = fit_on(clone(fitted), rows, signs[0], tuples.indices[train])
+            trial = fit_on(_fresh(fitted), rows, signs[0], tuples.indices[train])
             scores = tuple_scores(trial, rows, tuples.indices[test], signs[1])
     return scores, f"{len(test):,} {kind} held out of a second fit{note}"
+
+
+def _fresh(fitted: Any) -> Any:
+    """Return an unfitted copy that leaves the first fit's checkpoint alone."""
+    checkpoints = [name for name in fitted.get_params() if name.endswith("checkpoint")]
+    return clone(fitted).set_params(**dict.fromkeys(checkpoints))
 
 
 def _split(groups: Any, seed: int) -> tuple[Any, Any]:

@@ -177,11 +177,11 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
                 # Our own check names the row.
                 check_data(X)
             raise
-        return check_data(rows)
+        return check_rows(rows)
 
     def _check_collection(self, X: Any, *, reset: bool) -> Any:
-        """Return a Dask collection as an array of whole rows. A fit has them counted."""
-        rows = as_array(X, sized=reset)
+        """Return a Dask collection as an array of whole rows."""
+        rows = as_array(X)
         layout = X._meta if hasattr(X, "columns") else np.empty((1, rows.shape[1]))
         validate_data(self, layout, reset=reset, skip_check_array=True)
         return rows
@@ -195,7 +195,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
                 f"pairs must have shape (m, 2, {self.n_features_in_}), but has shape "
                 f"{pairs.shape}. Or pass the first and the second rows as two matrices."
             )
-        return check_data(pairs[:, 0], "pairs[:, 0]"), check_data(pairs[:, 1], "pairs[:, 1]")
+        return check_rows(pairs[:, 0], "pairs[:, 0]"), check_rows(pairs[:, 1], "pairs[:, 1]")
 
     def _check_n_components(self, n_features: int) -> None:
         if self.n_components is None:

@@ -1,5 +1,6 @@
 """Learning from pairs or triplets, where there are no class labels."""
 
+import copy
 from typing import Any, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ from sklearn.base import ClassifierMixin, clone
 
 from convexdml._backend import Data, Floats, Indices
 from convexdml._problem import Problem
+from convexdml._stored import is_worth_storing
 from convexdml._term import Term
 from convexdml._validation import check_number, check_random_state
 from convexdml.comparisons import Distances, Triplets
@@ -28,6 +30,13 @@ class _TupleClassifier(ClassifierMixin, MetricEstimator):
         tags.input_tags.three_d_array = True
         tags.classifier_tags.multi_class = False
         return tags
+
+    def __sklearn_clone__(self) -> Self:
+        if not is_worth_storing(self.preprocessor):
+            return super().__sklearn_clone__()  # type: ignore[no-any-return]
+        # A clone would load a memory map, to have a copy of its own.
+        bare = copy.copy(self).set_params(preprocessor=None)
+        return clone(bare).set_params(preprocessor=self.preprocessor)  # type: ignore[no-any-return]
 
     def _start_fit(self, rows: Data) -> None:
         self.n_features_in_ = rows.shape[1]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from convexdml._backend import Backend, Data, Floats, Indices, is_on_host, to_host
+from convexdml._backend import Backend, Data, Floats, Indices, fetch, is_on_host, to_host
 from convexdml._labels import encode_labels
 from convexdml._relation import Relation
 from convexdml._stored import select_rows
@@ -139,7 +139,7 @@ class MetricLearnerCV(MetricEstimator):
             self._check_n_components(X.shape[1])
             relation = Relation.from_labels(labels)
             groups = None if groups is None else _group_codes(groups, X.shape[0])
-            splits = given_splits(self.cv, X, to_host(y), groups, labeled)
+            splits = given_splits(self.cv, X, fetch(y), groups, labeled)
             X = X if len(labeled) == X.shape[0] else select_rows(X, labeled)
             distinct = without_copies(X, relation)
             if splits is None:

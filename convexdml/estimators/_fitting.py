@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import column_or_1d
 
-from convexdml._backend import Data, Floats, Indices, is_dask, refuse_dask, to_host
+from convexdml._backend import Data, Floats, Indices, fetch, is_dask, refuse_dask
 from convexdml._stored import select_rows
 from convexdml._validation import check_random_state
 from convexdml.estimators._base import MetricEstimator, parameters
@@ -64,7 +64,7 @@ class LabelEstimator(MetricEstimator):
                 return self
             X = self._check_rows(X, reset=True)
             kept, labels = labeled_rows(X, y, self.unlabeled)
-            if is_classifier(self) and labels.ndim == 1 and np.asarray(to_host(y)).ndim == 2:
+            if is_classifier(self) and labels.ndim == 1 and np.asarray(fetch(y)).ndim == 2:
                 # Classifiers are expected to warn of a column of labels.
                 column_or_1d(labels[:, None], warn=True)
             self._check_n_components(X.shape[1])

@@ -7,7 +7,6 @@ import numpy as np
 import scipy.sparse
 from sklearn.base import ClassifierMixin
 from sklearn.preprocessing import normalize
-from sklearn.utils.extmath import row_norms
 from sklearn.utils.multiclass import check_classification_targets
 
 from convexdml import objectives
@@ -23,7 +22,7 @@ from convexdml.estimators._convex import ConvexEstimator
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._fitting import LabelEstimator
 from convexdml.estimators._mapping import scale_features
-from convexdml.estimators._scaling import feature_scales
+from convexdml.estimators._scaling import feature_scales, root_mean_square
 from convexdml.estimators._targets import is_balanced
 from convexdml.regularizers import Trace
 
@@ -118,7 +117,7 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
         chosen = self._choose_rows(Relation.from_labels(y), rng)
         scales = feature_scales(X, self.scale)
         if self.scale is not None:
-            scales /= np.sqrt(row_norms(scale_features(X, scales), squared=True).mean()) or 1.0
+            scales /= root_mean_square(scale_features(X, scales)) or 1.0
         weights = Relation.from_labels(y[chosen]).balancing_weights() if balanced else None
         problem = objectives.lrsml(
             scale_features(X[chosen], scales),

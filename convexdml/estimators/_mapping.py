@@ -1,5 +1,6 @@
 """A learned metric in the input's units: feature scales, then a `Metric`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -72,10 +73,10 @@ class Mapping:
         return self.transform(check_data(to_host(block), "A block of X"))
 
     def distance(self, A: Data, B: Data) -> Floats:
-        return self.metric.distance(scale_features(A, self.scales), scale_features(B, self.scales))
+        return self._of_pairs(self.metric.distance, A, B)
 
     def similarity(self, A: Data, B: Data) -> Floats:
-        return self.metric.similarity(*(scale_features(X, self.scales) for X in (A, B)))
+        return self._of_pairs(self.metric.similarity, A, B)
 
     def components(self) -> Floats:
         """Return the L with ``transform(X) = X @ L.T``."""
@@ -118,6 +119,16 @@ class Mapping:
         values, vectors = factor_spectrum(roots[:, None] * directions)
         basis = Basis(basis.combine(vectors).features())
         return Mapping(self.scales, Metric(basis, values), n_components)
+
+    def _of_pairs(self, measure: Callable[[Data, Data], Floats], A: Data, B: Data) -> Floats:
+        if A.shape[0] != B.shape[0]:
+            raise ValueError(f"A has {A.shape[0]} rows and B has {B.shape[0]}.")
+        return np.concatenate(
+            [
+                measure(*(scale_features(X[rows], self.scales) for X in (A, B)))
+                for rows in blocks(A.shape[0], max(rows_at_a_time(A.shape[1]), 2048))
+            ]
+        )
 
     def _guard_dense(self, what: str) -> None:
         order = self.metric.n_features

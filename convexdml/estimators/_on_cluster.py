@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from operator import add, attrgetter
+from operator import add
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -49,14 +49,14 @@ class ClusterEstimator(LabelEstimator, RegularizedEstimator):
     _most_shard_rows: ClassVar[float] = np.inf
 
     def _fit_cluster(self, X: Any, y: Any, rng: np.random.Generator) -> None:
-        X = self._check_collection(X, reset=True)
-        self._check_n_components(X.shape[1])
+        n_features = self._check_collection(X, reset=True).shape[1]
+        self._check_n_components(n_features)
         self._check_cluster_options()
         is_standardized = standardizes(self.scale)
         cluster = Cluster.current()
         is_unlabeled = partial(marks_unlabeled, marker=self.unlabeled)
         hands, n_rows = deal(cluster, X, y, is_unlabeled, rng, self._most_shard_rows)
-        scales = np.ones(X.shape[1])
+        scales = np.ones(n_features)
         if is_standardized:
             moments = cluster.fold(add, cluster.map(_moments, hands))
             scales = standardizing_scales(moments.mean, moments.scatter / moments.count)
@@ -69,10 +69,8 @@ class ClusterEstimator(LabelEstimator, RegularizedEstimator):
         factors = [1 / size if self._has_mean_terms else 1.0 for size in sizes]
         recipe = cluster.share((scales, factors, self.device, not self._has_mean_terms))
         problem = ClusterProblem(
-            X * scales,
             cluster,
             cluster.map(_shard, hands, drawn, recipe),
-            cluster.map(attrgetter("positions"), hands),
             self._make_regularizer(1.0 if self._has_mean_terms else sizes[0]),
             self._cluster_scope(int(sizes[-1])),
         )

@@ -1,6 +1,7 @@
 """Taking the data's units out of a fit."""
 
 import numpy as np
+from sklearn.utils.extmath import row_norms
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from convexdml._backend import Data, Floats, Indices, is_sparse
@@ -44,6 +45,12 @@ def standardizing_scales(means: Floats, variances: Floats) -> Floats:
     typical = np.median(deviations[varies]) if varies.any() else 1.0
     scales: Floats = 1 / np.where(varies, deviations, np.maximum(typical, np.abs(means)))
     return scales
+
+
+def root_mean_square(X: Data) -> float:
+    """Return that of the rows' norms."""
+    parts = (X[block] for block in X.blocks()) if isinstance(X, StoredRows) else [X]
+    return float(np.sqrt(np.concatenate([row_norms(part, squared=True) for part in parts]).mean()))
 
 
 def unit_factor(X: Data, far_pairs: Indices, rest_value: float) -> float:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Data, Indices, blocks, is_sparse, to_host
+from convexdml._backend import Data, Indices, blocks, fetch, is_sparse
 from convexdml._labels import _is_missing, check_indicator, encode_labels, is_multilabel
 from convexdml._stored import StoredRows, rows_at_a_time
 from convexdml._validation import check_choice
@@ -14,7 +14,7 @@ def labeled_rows(X: Data, y: Any, unlabeled: Any) -> tuple[Indices, Any]:
     """Return the positions of the rows that have a label, and those labels as an array."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = to_host(y)
+    y = fetch(y)
     if is_multilabel(y):
         labels = check_indicator(y).toarray()
         kept = np.ones(len(labels), dtype=bool)

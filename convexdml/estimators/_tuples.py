@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Data, Indices, to_host
+from convexdml._backend import Data, Indices, refuse_dask, to_host
 from convexdml._stored import select_rows
 from convexdml._validation import check_data, check_indices, check_rows
 
 
 def tuple_array(tuples: Any, name: str) -> Any:
     """Return the tuples as one array on the host, which keeps a mask for `check_data` to find."""
+    refuse_dask(tuples)
     try:
         return np.asanyarray(to_host(tuples))
     except ValueError as error:

@@ -14,6 +14,7 @@ import scipy.sparse
 
 from convexdml._atomic import FilePath, replacing
 from convexdml._dual import Dual
+from convexdml._fingerprint import Fingerprint
 from convexdml._metric import Metric
 from convexdml._problem import Problem
 from convexdml._span import Basis
@@ -26,7 +27,7 @@ _REST = 10
 
 
 class Checkpoint:
-    """An .npz file with the metric, the multipliers and the hash of their problem."""
+    """An .npz file with the metric, the multipliers and the fingerprint of their problem."""
 
     def __init__(self, path: FilePath, problem: Problem) -> None:
         if not isinstance(path, str | os.PathLike):
@@ -48,7 +49,9 @@ class Checkpoint:
         try:
             with self._path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
                 version = int(arrays[_MARK])
-                if version <= FORMAT and str(arrays["problem"]) == self._fingerprint:
+                if version <= FORMAT and self._fingerprint.matches(
+                    Fingerprint(str(arrays["sha256"]), arrays["sketch"])
+                ):
                     return _from_arrays(arrays)
         except (OSError, MemoryError):
             raise
@@ -72,7 +75,7 @@ class Checkpoint:
     def write(self, metric: Metric, dual: Dual) -> None:
         """Replace the file. If that fails, the earlier one stays and the run goes on."""
         try:
-            arrays = {_MARK: FORMAT, "problem": self._fingerprint} | _to_arrays(metric, dual)
+            arrays = {_MARK: FORMAT} | self._fingerprint._asdict() | _to_arrays(metric, dual)
             with (
                 replacing(self._path) as file,
                 # Most multipliers are zero or at their bound, which the quickest level finds.

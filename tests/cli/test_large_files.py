@@ -92,3 +92,10 @@ def test_transform_holds_a_small_part_of_the_file(run):
     mapped = np.load("mapped.npy", mmap_mode="r")
     assert_allclose(mapped[-1000:], storage.load("m").transform(X), atol=1e-5)
     assert peak < mapped.nbytes / 2
+
+
+def test_a_checkpoint_serves_the_fit_and_not_the_scoring(run, cells):
+    np.save("data.npy", cells)
+    for _ in range(2):
+        assert run(f"{FIT} --set checkpoint=run.npz -o m")["scores"]
+    assert storage.load("m").n_iter_ == 0

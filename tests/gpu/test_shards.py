@@ -1,6 +1,7 @@
 """The code of a cluster's workers, on blocks that are on a device."""
 
 from concurrent.futures import Future
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -34,10 +35,12 @@ def inline(monkeypatch):
         submit=submit,
         map=lambda function, *lists, **_: [submit(function, *r) for r in zip(*lists, strict=True)],
         compute=lambda blocks: [submit(block.compute) for block in blocks],
+        persist=list,
         gather=resolve,
         nthreads=dict,
     )
     monkeypatch.setattr(Cluster, "current", lambda: Cluster(client))
+    monkeypatch.setattr("dask.delayed", lambda function: partial(submit, function))
     monkeypatch.setattr(da, "from_delayed", lambda future, *_: da.from_array(future.result()))
 
 

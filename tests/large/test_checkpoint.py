@@ -72,14 +72,24 @@ def test_a_memory_map_resumes_what_its_array_began(path, tiny_blocks, mapped):
     assert result.status == "optimal"
 
 
+@pytest.mark.parametrize("name", ["MDML", "LMNN", "LRSML"])
+def test_rounding_in_the_scales_makes_no_other_problem(path, tiny_blocks, mapped, name):
+    X, y = blobs(90, 4)
+    model = make(name, scale="features", checkpoint=path).fit(X + 5, y)
+    for rows in (mapped(X + 5), np.asfortranarray(X + 5), np.nextafter(X + 5, 0)):
+        assert model.fit(rows, y).n_iter_ == 0
+
+
 def other_problems():
     X, y = wine_rows()
     similar, dissimilar = all_pairs(y)
     moved = X.copy()
-    moved[-1, -1] += 1e-12
+    moved[-1, -1] += 1e-7
     base = {"X": X, "similar": similar, "dissimilar": dissimilar}
     changes = [
         {"X": moved},
+        {"X": X[::-1]},
+        {"X": X[:, ::-1]},
         {"dissimilar": dissimilar[::-1]},
         {"margin": 2.0},
         {"prior": 2 * np.eye(6)},

@@ -15,6 +15,7 @@ import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import pairwise_distances_argmin
 
 from convexdml import LMNN, MDML, Problem, objectives, solve, storage, verify
 from convexdml._cluster import _tasks
@@ -53,6 +54,13 @@ def in_blocks(array, size=300):
 
 def in_one_process(problem):
     return Problem(problem.X.compute(), problem.terms, regularizer=problem.regularizer)
+
+
+def classes_of_pairs(model, y):
+    """Return the classes of each term's pairs, finding the problem's rows in X."""
+    rows = model.problem_.X.compute() / model.scale_
+    classes = y[pairwise_distances_argmin(rows, X)]
+    return [classes[term.comparisons.pairs] for term in model.problem_.terms]
 
 
 def count_shards(dask_worker):
@@ -96,14 +104,15 @@ def test_a_killed_worker_costs_only_time(client):
     client.wait_for_workers(2)
 
 
-def test_a_fit_resumes_from_a_checkpoint_or_a_warm_start(client, tmp_path):
+def test_a_fit_resumes_from_a_checkpoint_or_a_warm_start(workers, tmp_path):
     model = MDML(n_pairs=500, checkpoint=tmp_path / "run", **ROUGH)
-    assert model.fit(in_blocks(X), Y).n_iter_ > 0
-    assert model.fit(in_blocks(X), Y).n_iter_ == 0
-    with pytest.raises(ValueError, match="another problem"):
-        model.fit(in_blocks(X + np.eye(*X.shape)), Y)
-    assert model.set_params(checkpoint=None, warm_start=True).fit(in_blocks(X), Y).n_iter_ == 0
-    client.close()
+    with Client(workers):
+        assert model.fit(in_blocks(X), Y).n_iter_ > 0
+    with Client(workers):
+        assert model.fit(in_blocks(X), Y).n_iter_ == 0
+        with pytest.raises(ValueError, match="another problem"):
+            model.fit(in_blocks(X + np.eye(*X.shape)), Y)
+        assert model.set_params(checkpoint=None, warm_start=True).fit(in_blocks(X), Y).n_iter_ == 0
     assert model.fit(X, Y).result_.status == "optimal"
 
 
@@ -112,7 +121,7 @@ def test_pairs_mix_sorted_classes_and_keep_small_ones_whole(client, monkeypatch)
     y = np.r_[Y[:1100], 10 + np.arange(100) // 2]
     y[::50] = -1
     model = MDML(n_pairs=10**7, unlabeled=-1, tol=10.0, random_state=0).fit(in_blocks(X), y)
-    near, far = (y[term.comparisons.pairs] for term in model.problem_.terms)
+    near, far = classes_of_pairs(model, y)
     assert_array_equal(near[:, 0], near[:, 1])
     assert set(near[:, 0]) == {c for c in y if c >= 0 and np.sum(y == c) > 1}
     assert (far[:, 0] != far[:, 1]).all()
@@ -120,8 +129,28 @@ def test_pairs_mix_sorted_classes_and_keep_small_ones_whole(client, monkeypatch)
     assert len(np.unique(np.sort(far[far.max(axis=1) < 4], axis=1), axis=0)) == 6
 
 
+def test_a_rare_class_reaches_every_shard(client):
+    model = LMNN(tol=10.0, random_state=0).fit(in_blocks(X), np.arange(1200) < 24)
+    assert len(np.unique(model.problem_.terms[-1].comparisons.indices[:, 0])) > 1190
+
+
+def test_labels_stay_with_their_rows_where_the_order_is_random(client):
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(kind=Y, key=np.arange(1200))
+    data = dd.from_pandas(frame, npartitions=4)
+    model = MDML(n_pairs=300, tol=10.0, random_state=0)
+    for mixed in (
+        data.shuffle("key", shuffle_method="disk"),
+        data.map_partitions(pd.DataFrame.sample, frac=1, meta=frame),
+    ):
+        near, far = classes_of_pairs(model.fit(mixed[list("abcde")], mixed.kind), Y)
+        assert_array_equal(near[:, 0], near[:, 1])
+        assert (far[:, 0] != far[:, 1]).all()
+    with pytest.raises(ValueError, match="same index in different orders"):
+        model.fit(data[list("abcde")], mixed.kind)
+
+
 def test_a_shard_may_lack_a_kind_of_comparison(client):
-    y = np.arange(1200) < 12
+    y = np.arange(1200) < 6
     for model in (MDML(n_pairs=300), MDML(n_pairs=300, class_weight="balanced"), LMNN()):
         model.set_params(**ROUGH).fit(in_blocks(X), y)
         assert verify(model.problem_, model.result_, tol=0.05, reference=False).passed
@@ -188,7 +217,7 @@ def test_model_selection_runs_on_the_workers(client):
 
 
 def test_transform_is_lazy_and_needs_no_cluster():
-    model, seen = make("LMNN", n_components=2).fit(X[::10], Y[::10]), []
+    model, seen = make("LMNN", n_components=2).fit(X[::10], in_blocks(Y[::10])), []
     rows = da.from_array(X.astype(np.float32), chunks=(500, 2))
     watched = rows.map_blocks(lambda block: seen.append(block.size) or block, meta=rows._meta)
     mapped = model.transform(watched)

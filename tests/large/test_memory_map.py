@@ -3,8 +3,10 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
 import convexdml
 from convexdml import _neighbors, _stored, objectives, regularizers, solve, storage, verify
@@ -148,12 +150,27 @@ def test_solve_holds_a_small_part_of_the_data(large):
     assert peak < X.nbytes / 2
 
 
-@pytest.mark.parametrize("name", ["MDML", "MLR", "GMML"])
+@pytest.mark.parametrize("name", ["MDML", "MLR", "GMML", "LRSML"])
 def test_fit_transform_and_save_hold_a_small_part_of_the_data(large, tmp_path, name):
     X, y = large
-    sizes = {"n_pairs": 2000, "n_triplets": 2000, "tol": 0.05}
+    sizes = {"n_pairs": 2000, "n_triplets": 2000, "max_rows": 100, "tol": 0.05}
     sizes = {key: sizes[key] for key in sizes if key in make(name).get_params()}
     model = make(name, scale="features", n_components=8, **sizes)
     mapped, peak = peak_bytes(lambda: (model.fit(X, y).save(tmp_path / "m"), model.transform(X))[1])
     assert (mapped.shape, mapped.dtype) == ((len(X), 8), np.float32)
+    assert peak < X.nbytes / 2
+
+
+def test_frames_pairs_and_clones_hold_a_small_part_of_the_data(large):
+    X, y = large
+    frame, pairs = pd.DataFrame(X, copy=False), np.c_[np.arange(400), np.arange(400) ** 2 % 997]
+    classifier = convexdml.PairClassifier(estimator=make("GMML"), preprocessor=X)
+
+    def use():
+        clone(classifier).fit(pairs, np.where(np.diff(y[pairs]).ravel(), -1, 1))
+        model = make("GMML").fit(frame, y)
+        return model.pair_distance(X[::2], X[1::2]), model.pair_distance(X.reshape(-1, 2, 192))
+
+    distances, peak = peak_bytes(use)
+    assert_array_equal(*distances)
     assert peak < X.nbytes / 2
