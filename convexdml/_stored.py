@@ -25,7 +25,7 @@ LARGEST_LOADED = 2**22
 """A memory map of up to this many numbers is treated like any other array."""
 
 _LEAST_SAMPLE = 16_000
-_NUMBERS_AT_A_TIME = 2**19
+_NUMBERS_AT_A_TIME = 2**18
 _LEAST_ROWS = 1024
 
 

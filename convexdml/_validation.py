@@ -106,7 +106,7 @@ def check_coefficients(values: Any, name: str, size: int) -> float | Floats:
     if not np.isfinite(array).all():
         place = int(np.argmin(np.isfinite(array)))
         raise ValueError(f"{name} must be finite, but {name}[{place}] is {array[place]}.")
-    return _frozen(array.astype(np.float64))
+    return frozen(array.astype(np.float64))
 
 
 def check_indices(indices: Any, name: str, width: int, n_rows: int | None = None) -> Indices:
@@ -120,11 +120,14 @@ def check_indices(indices: Any, name: str, width: int, n_rows: int | None = None
         )
     if array.dtype.kind not in "iuf":
         raise ValueError(f"{name} must hold integer row indices, but has dtype {array.dtype}.")
-    _reject(array, array != np.floor(array), name, "is not an integer row index")
+    if array.dtype.kind == "f":
+        _reject(array, array != np.floor(array), name, "is not an integer row index")
     _reject(array, array < 0, name, "is negative, and so out of range")
     limit = np.iinfo(np.int64).max if n_rows is None else n_rows
     _reject(array, array >= limit, name, f"is out of range for {limit} rows")
-    return _frozen(array.astype(np.int64))
+    # An array that nobody else can write to needs no copy, and there may be millions of rows.
+    is_safe = array.flags.owndata and not array.flags.writeable
+    return frozen(array.astype(np.int64, copy=not is_safe))
 
 
 def check_random_state(random_state: Any) -> np.random.Generator:
@@ -142,7 +145,8 @@ def _reject(array: Any, wrong: Any, name: str, fault: str) -> None:
         raise ValueError(f"{name}[{row}, {column}] = {array[row, column]} {fault}.")
 
 
-def _frozen(array: NDArray[Any]) -> NDArray[Any]:
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """Make an array read-only, and return it."""
     array.flags.writeable = False
     return array
 

@@ -9,7 +9,7 @@ from convexdml._backend import Data, Indices
 from convexdml._problem import Problem
 from convexdml._relation import Relation
 from convexdml._triplet_sampling import draw_triplets
-from convexdml._validation import check_count
+from convexdml._validation import check_count, frozen
 from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
@@ -37,7 +37,7 @@ class PairEstimator(LabelEstimator, ScalingEstimator):
             pairs = triplets[:, [0, 1]], triplets[:, [0, 2]]
         else:
             pairs = sample_pairs(y, n_pairs, n_pairs, balanced=balanced, random_state=rng)
-        self._fit_pairs(X, *pairs, rng)
+        self._fit_pairs(X, frozen(pairs[0]), frozen(pairs[1]), rng)
 
     def _fit_pairs(
         self, X: Data, similar: Indices, dissimilar: Indices, rng: np.random.Generator
