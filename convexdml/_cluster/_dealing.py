@@ -20,6 +20,7 @@ from convexdml._validation import check_data
 _CLASSMATES = 32
 _LEAST_CLASSMATES = 4
 _LEAST_ROWS = 256
+_FEW_SHARDS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,18 @@ class Hand:
 
     def __sizeof__(self) -> int:
         return len(self.classes) * (4 * int(self.rows.shape[1]) + 16)
+
+
+class ShardSizes(NamedTuple):
+    """The mean number of rows that a shard should have."""
+
+    least: int = _LEAST_ROWS
+    most: float = np.inf
+
+    def count(self, n_rows: int, n_blocks: int) -> int:
+        """Return the number of shards. Little data still gets a few, if it came in blocks."""
+        allowed = max(n_rows // self.least, min(n_rows // _LEAST_ROWS, _FEW_SHARDS))
+        return max(min(n_blocks, allowed), int(np.ceil(n_rows / self.most)), 1)
 
 
 class _Plan(NamedTuple):
@@ -54,12 +67,12 @@ def deal(
     y: Any,
     is_unlabeled: Callable[[Any], Any],
     rng: np.random.Generator,
-    most_rows: float = np.inf,
+    sizes: ShardSizes,
 ) -> tuple[list[Future], int]:
     """Return the hands and the number of rows in them all.
 
-    There is a hand for each block of X, or more if they would hold over `most_rows` rows. They
-    follow from the data and the seed alone, and not from the cluster.
+    There is a hand for each block of X, as far as `sizes` allows. They follow
+    from the data and the seed alone, and not from the cluster.
     """
     X, y = read_together(cluster, X, y)
     labels = cluster.compute(y)
@@ -68,13 +81,13 @@ def deal(
     if not filled:
         raise ValueError("X has no rows.")
     labels, starts = ([column[place] for place in filled] for column in (labels, ends))
-    sizes = cluster.fold(_merge_counts, cluster.map(_count_classes, labels, starts, is_unlabeled))
-    plan = _make_plan(sizes, len(filled), most_rows, rng)
+    counts = cluster.fold(_merge_counts, cluster.map(_count_classes, labels, starts, is_unlabeled))
+    plan = _make_plan(counts, len(filled), sizes, rng)
     blocks = cluster.compute(X)
     blocks = [blocks[place] for place in filled]
     cuts = cluster.map(_cut, blocks, labels, starts, cluster.share(plan))
     pieces = [cluster.map(getitem, cuts, shard) for shard in range(plan.n_shards)]
-    return cluster.spread(_join, pieces), int(sizes.sum())
+    return cluster.spread(_join, pieces), int(counts.sum())
 
 
 def _count_classes(labels: Any, start: int, is_unlabeled: Callable[[Any], Any]) -> Any:
@@ -100,18 +113,18 @@ def _merge_counts(first: Any, second: Any) -> Any:
     return pd.concat([first, second]).groupby(level=0, sort=False).sum()
 
 
-def _make_plan(sizes: Any, n_blocks: int, most_rows: float, rng: np.random.Generator) -> _Plan:
-    counts = sizes.to_numpy()
+def _make_plan(classes: Any, n_blocks: int, sizes: ShardSizes, rng: np.random.Generator) -> _Plan:
+    counts = classes.to_numpy()
     if len(counts) == 0:
         raise ValueError("Every row has the label that marks it as unlabeled.")
     if len(counts) == 1:
         raise ValueError(
-            f"y has only one class ({sizes.index[0]}), so there is no dissimilar pair."
+            f"y has only one class ({classes.index[0]}), so there is no dissimilar pair."
         )
     if counts.max() == 1:
         raise ValueError("No two rows share a class, so there is no similar pair.")
     n_rows = int(counts.sum())
-    n_shards = max(min(n_blocks, n_rows // _LEAST_ROWS), int(np.ceil(n_rows / most_rows)), 1)
+    n_shards = sizes.count(n_rows, n_blocks)
     # Beside one dominant class the parts are smaller, so that every shard gets a second class.
     part_size = np.clip((n_rows - counts.max()) // n_shards, _LEAST_CLASSMATES, _CLASSMATES)
     n_parts = np.minimum(-(-counts // part_size), n_shards)
@@ -119,7 +132,7 @@ def _make_plan(sizes: Any, n_blocks: int, most_rows: float, rng: np.random.Gener
     order, first_shards = rng.permutation(len(counts)), np.empty_like(n_parts)
     first_shards[order] = np.cumsum(n_parts[order]) - n_parts[order]
     weights = n_rows / (len(counts) * counts)
-    return _Plan(sizes.index, first_shards, n_parts, weights, n_shards, int(rng.integers(2**63)))
+    return _Plan(classes.index, first_shards, n_parts, weights, n_shards, int(rng.integers(2**63)))
 
 
 def _cut(block: Any, labels: Any, start: int, plan: _Plan) -> list[Hand]:

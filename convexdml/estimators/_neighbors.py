@@ -7,6 +7,7 @@ import numpy as np
 
 from convexdml import objectives
 from convexdml._backend import Data, Floats, is_sparse
+from convexdml._cluster import ShardSizes
 from convexdml._relation import Relation
 from convexdml._stored import StoredRows, select_rows
 from convexdml._triplet_sampling import draw_triplets
@@ -69,8 +70,8 @@ class LMNN(_RelationEstimator, ClusterEstimator):
 
     _auto_weight = 1e-2
     _has_mean_terms = False
-    # The search for neighbours takes the square of this.
-    _most_shard_rows = 50_000
+    # In a small shard the neighbours are not near, and in a large one the search takes long.
+    _shard_sizes = ShardSizes(least=4000, most=50_000)
 
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         distinct = rows_without_copies(X, Relation.from_labels(y).groups)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from convexdml._backend import Floats
-from convexdml._cluster import Cluster, ClusterProblem, Hand, deal
+from convexdml._cluster import Cluster, ClusterProblem, Hand, ShardSizes, deal
 from convexdml._moments import Moments
 from convexdml._shard import Shard
 from convexdml._stored import StoredRows
@@ -46,7 +46,7 @@ class ClusterEstimator(LabelEstimator, RegularizedEstimator):
 
     # Each term is a mean over its comparisons, or else a sum to which the regulariser is scaled.
     _has_mean_terms: ClassVar[bool]
-    _most_shard_rows: ClassVar[float] = np.inf
+    _shard_sizes: ClassVar[ShardSizes] = ShardSizes()
 
     def _fit_cluster(self, X: Any, y: Any, rng: np.random.Generator) -> None:
         n_features = self._check_collection(X, reset=True).shape[1]
@@ -55,7 +55,7 @@ class ClusterEstimator(LabelEstimator, RegularizedEstimator):
         is_standardized = standardizes(self.scale)
         cluster = Cluster.current()
         is_unlabeled = partial(marks_unlabeled, marker=self.unlabeled)
-        hands, n_rows = deal(cluster, X, y, is_unlabeled, rng, self._most_shard_rows)
+        hands, n_rows = deal(cluster, X, y, is_unlabeled, rng, self._shard_sizes)
         scales = np.ones(n_features)
         if is_standardized:
             moments = cluster.fold(add, cluster.map(_moments, hands))

@@ -129,6 +129,15 @@ def test_pairs_mix_sorted_classes_and_keep_small_ones_whole(client, monkeypatch)
     assert len(np.unique(np.sort(far[far.max(axis=1) < 4], axis=1), axis=0)) == 6
 
 
+@pytest.mark.parametrize(
+    ("n_rows", "n_blocks", "for_pairs", "for_triplets"),
+    [(100, 4, 1, 1), (1200, 10, 4, 4), (20_000, 20, 20, 5), (10**6, 2, 2, 20)],
+)
+def test_the_number_of_shards(n_rows, n_blocks, for_pairs, for_triplets):
+    counts = [model._shard_sizes.count(n_rows, n_blocks) for model in (MDML, LMNN)]
+    assert counts == [for_pairs, for_triplets]
+
+
 def test_a_rare_class_reaches_every_shard(client):
     model = LMNN(tol=10.0, random_state=0).fit(in_blocks(X), np.arange(1200) < 24)
     assert len(np.unique(model.problem_.terms[-1].comparisons.indices[:, 0])) > 1190
