@@ -44,7 +44,7 @@ class ShardSizes(NamedTuple):
     least: int = _LEAST_ROWS
     most: float = np.inf
 
-    def count(self, n_rows: int, n_blocks: int) -> int:
+    def n_shards(self, n_rows: int, n_blocks: int) -> int:
         """Return the number of shards. Little data still gets a few, if it came in blocks."""
         allowed = max(n_rows // self.least, min(n_rows // _LEAST_ROWS, _FEW_SHARDS))
         return max(min(n_blocks, allowed), int(np.ceil(n_rows / self.most)), 1)
@@ -124,7 +124,7 @@ def _make_plan(classes: Any, n_blocks: int, sizes: ShardSizes, rng: np.random.Ge
     if counts.max() == 1:
         raise ValueError("No two rows share a class, so there is no similar pair.")
     n_rows = int(counts.sum())
-    n_shards = sizes.count(n_rows, n_blocks)
+    n_shards = sizes.n_shards(n_rows, n_blocks)
     # Beside one dominant class the parts are smaller, so that every shard gets a second class.
     part_size = np.clip((n_rows - counts.max()) // n_shards, _LEAST_CLASSMATES, _CLASSMATES)
     n_parts = np.minimum(-(-counts // part_size), n_shards)
