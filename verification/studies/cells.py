@@ -1,6 +1,5 @@
 """A study is a list of cells. They run through joblib, and each finished one is kept on disk."""
 
-import importlib
 import json
 import re
 import time
@@ -99,10 +98,10 @@ def _workers(jobs: int, scheduler: str | None) -> Iterator[None]:
             yield
         return
     try:
-        distributed = importlib.import_module("distributed")
+        from distributed import Client
     except ImportError as error:
-        raise ValueError("--scheduler needs Dask: pip install distributed") from error
-    with distributed.Client(scheduler) as client:
+        raise ValueError("--scheduler needs Dask: pip install '.[dask]'") from error
+    with Client(scheduler) as client:
         if sum(client.nthreads().values()) == 1:
             raise ValueError(
                 f"The cluster at {scheduler} has one thread, for which joblib would run every "

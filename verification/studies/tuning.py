@@ -82,4 +82,6 @@ def fit_quietly(model: Any, train: Part, seed: int) -> Any:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", _COLLAPSED, UserWarning)
+        # News collections repeat some documents.
+        warnings.filterwarnings("ignore", "ITML dropped", UserWarning)
         return model.fit(*train)
