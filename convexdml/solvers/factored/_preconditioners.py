@@ -60,20 +60,26 @@ def newton(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) -> 
     With their Jacobian J in the scaled frame, the Hessian is ``I + J'J``. This is what a
     nearly linear problem needs, such as one with a tiny weight.
     """
+    # A little of the even curvature stays, for the comparisons about to reach their margin.
+    scales = model.scales(sizes, 1e-3 * lagrangian.mean_curvature(point))
+    correction = _correction(_jacobian(lagrangian, point, model.frame, scales))
+    dtype = lagrangian.program.dtype
+    return Preconditioner(*(cast(part, dtype) for part in (model.frame, scales, correction)))
+
+
+def _jacobian(lagrangian: Lagrangian, point: Point, frame: Array, scales: Array) -> Array:
+    """Return a row for each comparison on its margin, in the scaled frame."""
     program = lagrangian.program
     xp = program.backend.xp
     factor = cast(point.factor, "float64")
-    # A little of the even curvature stays, for the comparisons about to reach their margin.
-    scales = model.scales(sizes, 1e-3 * lagrangian.mean_curvature(point))
     parts = []
     for left, right, weights in program.curved(lagrangian.curvatures(point)):
-        rows = (left @ model.frame)[:, :, None] * (right @ factor)[:, None, :]
-        rows += (right @ model.frame)[:, :, None] * (left @ factor)[:, None, :]
+        rows = (left @ frame)[:, :, None] * (right @ factor)[:, None, :]
+        rows += (right @ frame)[:, :, None] * (left @ factor)[:, None, :]
         rows *= scales
         rows *= xp.sqrt(weights)[:, None, None]
         parts.append(xp.reshape(rows, (rows.shape[0], math.prod(factor.shape))))
-    correction = _correction(xp.concat(parts))
-    return Preconditioner(*(cast(p, program.dtype) for p in (model.frame, scales, correction)))
+    return xp.concat(parts)
 
 
 def _correction(jacobian: Array) -> Array:
