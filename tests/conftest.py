@@ -1,5 +1,10 @@
 from hypothesis import HealthCheck, settings
 
+from convexdml._memory import reuse_temporaries
+
+# Its block is never touched, but would count in the peak of whichever test solves first.
+reuse_temporaries()
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -8,7 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from convexdml import _stored, storage
-from convexdml._memory import reuse_temporaries
 from tests.estimators.catalogue import assert_same_metric
 from tests.problems import blobs
 
@@ -82,7 +81,6 @@ def test_transform_holds_a_small_part_of_the_file(run):
     np.save("labels.npy", y)
     np.save("many.npy", np.tile(X.astype(np.float32), (100, 1)))
     run("fit few.npy --label labels.npy --method gmml -o m")
-    reuse_temporaries()
     tracemalloc.start()
     try:
         run("transform m many.npy -o mapped.npy")

@@ -22,8 +22,6 @@ LOADED = ["lrsml", "lmnn", "mmc", *(name for name in family.FAMILY if "bilinear"
 
 
 def peak_bytes(job):
-    # This block is never touched, but it would count.
-    convexdml._memory.reuse_temporaries()
     tracemalloc.start()
     try:
         return job(), tracemalloc.get_traced_memory()[1]
