@@ -11,7 +11,7 @@ from convexdml._backend import Array, Backend, Data, Floats, blocks, cast, to_de
 from convexdml._linalg import eigh, inner, symmetrize
 from convexdml._memory import require_memory
 from convexdml._span import Basis
-from convexdml._stored import loaded, rows_at_a_time
+from convexdml._stored import blocks_to_map, loaded
 from convexdml._validation import check_data, check_number, check_rows
 
 # Conic solvers at their default accuracy return eigenvalues about this far below zero.
@@ -119,7 +119,7 @@ class Metric:
         width = self.n_features if self.rest_value else max(len(self.eigenvalues), 1)
         require_memory(X.shape[0] * width, "The transformed data", "Take fewer rows at a time.")
         mapped = np.zeros((X.shape[0], width), dtype=X.dtype)
-        for rows in blocks(X.shape[0], max(rows_at_a_time(self.n_features), 2048)):
+        for rows in blocks_to_map(X):
             block = cast(X[rows], "float64")
             coordinates = self._basis.project(block)
             if not self.rest_value:

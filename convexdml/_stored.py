@@ -1,7 +1,7 @@
 """Rows that stay where they are, such as in a memory map, and are read a block at a time."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -27,6 +27,7 @@ LARGEST_LOADED = 2**22
 _LEAST_SAMPLE = 16_000
 _NUMBERS_AT_A_TIME = 2**18
 _LEAST_ROWS = 1024
+_LEAST_MAPPED_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,6 +129,16 @@ class StoredRows:
 def rows_at_a_time(n_features: int) -> int:
     """Return how many rows make a block."""
     return max(_NUMBERS_AT_A_TIME // n_features, _LEAST_ROWS)
+
+
+def blocks_to_map(X: Data) -> Iterator[slice]:
+    """Cut any rows into ranges, long enough that each pays for a pass over a wide basis."""
+    return blocks(X.shape[0], max(rows_at_a_time(X.shape[1]), _LEAST_MAPPED_ROWS))
+
+
+def parts_of(X: Data) -> Iterable[Data]:
+    """Return stored rows a block at a time, and any others as one part."""
+    return (X[block] for block in X.blocks()) if isinstance(X, StoredRows) else [X]
 
 
 def is_worth_storing(X: Any) -> bool:

@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.sparse
 
 from convexdml._backend import to_dense
-from convexdml._stored import StoredRows, loaded
+from convexdml._stored import loaded, parts_of
 from convexdml.cli._options import Source
 from convexdml.cli._terminal import Printer, working
 from convexdml.cli.readers import (
@@ -64,13 +64,10 @@ def metadata_of(dataset: Dataset, options: ReadOptions) -> dict[str, Any]:
 
 def digest_of(X: Any) -> str:
     """Return a hash by which to recognise the training rows."""
-    if isinstance(X, StoredRows):
-        digest = hashlib.sha256()
-        for block in X.blocks():
-            digest.update(np.ascontiguousarray(X[block], dtype=np.float64).data)
-        return digest.hexdigest()
-    values = np.ascontiguousarray(X.data if scipy.sparse.issparse(X) else X)
-    return hashlib.sha256(values.data).hexdigest()
+    digest = hashlib.sha256()
+    for part in parts_of(X.data if scipy.sparse.issparse(X) else X):
+        digest.update(np.ascontiguousarray(part, dtype=np.float64).data)
+    return digest.hexdigest()
 
 
 def open_model(path: Path) -> Model:

@@ -8,13 +8,13 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from convexdml._backend import Data, Floats, blocks, cast, is_sparse, to_dense, to_host
+from convexdml._backend import Data, Floats, cast, is_sparse, to_dense, to_host
 from convexdml._linalg import eigh, factor_spectrum
 from convexdml._memory import require_memory
 from convexdml._metric import Metric
 from convexdml._moments import Moments
 from convexdml._span import Basis, find_span
-from convexdml._stored import StoredRows, rows_at_a_time
+from convexdml._stored import StoredRows, blocks_to_map
 from convexdml._validation import check_data
 
 # A dense matrix of this order takes half a gigabyte.
@@ -63,7 +63,7 @@ class Mapping:
     def transform(self, X: Data) -> Any:
         require_memory(X.shape[0] * self.width, "The transformed data", "Set n_components.")
         mapped = np.zeros((X.shape[0], self.width), dtype=X.dtype)
-        for rows in blocks(X.shape[0], max(rows_at_a_time(X.shape[1]), 2048)):
+        for rows in blocks_to_map(X):
             block = self.metric.transform(scale_features(X[rows], self.scales))
             mapped[rows, : block.shape[1]] = block
         return mapped
@@ -126,7 +126,7 @@ class Mapping:
         return np.concatenate(
             [
                 measure(*(scale_features(X[rows], self.scales) for X in (A, B)))
-                for rows in blocks(A.shape[0], max(rows_at_a_time(A.shape[1]), 2048))
+                for rows in blocks_to_map(A)
             ]
         )
 

@@ -99,6 +99,7 @@ class LMNN(_RelationEstimator, ClusterEstimator):
             raise ValueError(
                 "On a cluster the triplets are a fixed set: n_impostors cannot be None."
             )
+        # Declaring a tiny problem checks the options.
         objectives.lmnn(np.eye(3), [0, 0, 1], **self._triplet_options(3))
         is_balanced(self.class_weight)
 

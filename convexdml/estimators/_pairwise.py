@@ -93,6 +93,7 @@ class MDML(ConvexPairEstimator, ClusterEstimator):
 
     def _check_cluster_options(self) -> None:
         super()._check_cluster_options()
+        # Making the drawing checks its options.
         self._pair_drawing()
 
     def _draw_on_cluster(self, dealt: Dealt, rng: np.random.Generator) -> list[Any]:

@@ -9,7 +9,7 @@ from convexdml._impostors import Impostors
 from convexdml._moments import Moments
 from convexdml._pair_distances import squared_distances
 from convexdml._problem import Problem
-from convexdml._stored import StoredRows
+from convexdml._stored import StoredRows, parts_of
 from convexdml._validation import check_choice
 from convexdml.comparisons import Triplets
 
@@ -49,8 +49,8 @@ def standardizing_scales(means: Floats, variances: Floats) -> Floats:
 
 def root_mean_square(X: Data) -> float:
     """Return that of the rows' norms."""
-    parts = (X[block] for block in X.blocks()) if isinstance(X, StoredRows) else [X]
-    return float(np.sqrt(np.concatenate([row_norms(part, squared=True) for part in parts]).mean()))
+    squares = np.concatenate([row_norms(part, squared=True) for part in parts_of(X)])
+    return float(np.sqrt(squares.mean()))
 
 
 def unit_factor(X: Data, far_pairs: Indices, rest_value: float) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from convexdml._backend import Data, Indices, blocks, fetch, is_sparse
 from convexdml._labels import _is_missing, check_indicator, encode_labels, is_multilabel
-from convexdml._stored import StoredRows, rows_at_a_time
+from convexdml._stored import parts_of, rows_at_a_time
 from convexdml._validation import check_choice
 
 
@@ -41,9 +41,11 @@ def distinct_rows(X: Data, groups: Indices) -> Indices:
     """Return the first position of each distinct (row, group)."""
     # Equal rows have equal fingerprints. Only rows that share one are compared in full.
     probe = np.cos(np.arange(1, X.shape[1] + 1))
-    parts = (X[block] for block in X.blocks()) if isinstance(X, StoredRows) else [X]
     fingerprints = np.concatenate(
-        [part @ probe if is_sparse(X) else np.einsum("ij,j->i", part, probe) for part in parts]
+        [
+            part @ probe if is_sparse(X) else np.einsum("ij,j->i", part, probe)
+            for part in parts_of(X)
+        ]
     )
     _, first, inverse = np.unique(
         np.column_stack([fingerprints, groups]), axis=0, return_index=True, return_inverse=True
