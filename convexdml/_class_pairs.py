@@ -8,6 +8,7 @@ from convexdml._backend import Floats
 from convexdml._memory import require_memory
 from convexdml._relation import Relation
 from convexdml._term import Term
+from convexdml._validation import frozen
 from convexdml.comparisons import AllSimilarities
 from convexdml.losses import Loss
 
@@ -47,9 +48,7 @@ class ClassPairTerm(Term):
         rows = np.arange(len(self.relation))
         job = f"Listing all pairs of {len(rows):,} rows"
         require_memory(2 * len(rows) ** 2, job, "Use fewer rows.")
-        coefficients = np.where(self.relation.related(rows, rows).ravel(), within, across)
-        coefficients.flags.writeable = False
-        return coefficients
+        return frozen(np.where(self.relation.related(rows, rows).ravel(), within, across))
 
     def _loss_at_zero(self) -> float:
         n_across = self.relation.n_unrelated.sum(dtype=float)

@@ -6,7 +6,7 @@ import numpy as np
 
 from convexdml._backend import Floats
 from convexdml._linalg import nearest_psd
-from convexdml._stored import StoredRows
+from convexdml._stored import StoredRows, parts_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class Moments:
     def of(cls, rows: StoredRows, *, full: bool) -> "Moments":
         d = rows.shape[1]
         nothing = cls(0, np.zeros(d), np.zeros((d, d) if full else d))
-        return sum((cls._of_block(rows[block], full) for block in rows.blocks()), nothing)
+        return sum((cls._of_block(part, full) for part in parts_of(rows)), nothing)
 
     @classmethod
     def _of_block(cls, block: Floats, full: bool) -> "Moments":

@@ -125,7 +125,7 @@ def check_indices(indices: Any, name: str, width: int, n_rows: int | None = None
     _reject(array, array < 0, name, "is negative, and so out of range")
     limit = np.iinfo(np.int64).max if n_rows is None else n_rows
     _reject(array, array >= limit, name, f"is out of range for {limit} rows")
-    # An array that nobody else can write to needs no copy, and there may be millions of rows.
+    # A read-only array that owns its data needs no copy, and there may be millions of rows.
     is_safe = array.flags.owndata and not array.flags.writeable
     return frozen(array.astype(np.int64, copy=not is_safe))
 

@@ -5,6 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
+from convexdml._stored import parts_of
 from convexdml.cli.readers._mapped import mapped_features
 from convexdml.cli.readers._numbers import Numbers, read_numbers
 from convexdml.cli.readers._table import Table, as_text
@@ -33,13 +34,11 @@ def _doubtful_columns(table: Table, names: list[str]) -> list[str]:
     """Return the columns of a memory map that may be empty or ids, in one pass over it."""
     if not names:
         return []
-    rows = mapped_features(table, names)
     n_finite, largest = np.zeros(len(names)), np.zeros(len(names))
     is_count = np.ones(len(names), dtype=bool)
-    for block in rows.blocks():
-        values = rows[block]
-        is_finite = np.isfinite(values)
-        values = np.where(is_finite, values, 0)
+    for part in parts_of(mapped_features(table, names)):
+        is_finite = np.isfinite(part)
+        values = np.where(is_finite, part, 0)
         n_finite += is_finite.sum(axis=0)
         largest = np.maximum(largest, values.max(axis=0))
         is_count &= ((values >= 0) & (values == np.round(values))).all(axis=0)
