@@ -99,10 +99,14 @@ def blocks(length: int, size: int) -> Iterator[slice]:
 
 @dataclass(frozen=True)
 class Backend:
-    """An array library and one of its devices."""
+    """An array library and one of its devices.
+
+    Without `has_kernels`, all work is done in plain array code, as an independent check needs.
+    """
 
     xp: Any = np
     device: Any = "cpu"
+    has_kernels: bool = True
 
     @classmethod
     def of(cls, data: Data) -> "Backend":

@@ -1,7 +1,6 @@
 """Squared distances of listed pairs."""
 
 from convexdml._backend import Array, Backend, Data
-from convexdml._linalg import row_products
 from convexdml.comparisons._base import Operator, Reading
 from convexdml.comparisons._norms import SquaredNorms
 from convexdml.comparisons._pairs import ListedPairs, PairOperator
@@ -29,15 +28,11 @@ class Distances(ListedPairs):
 class DistanceOperator(PairOperator):
     """Pulls back through the pairs' graph Laplacian."""
 
-    # A row paired with itself adds nothing to the Laplacian, except rounding.
-    _has_loops = False
-
-    def _compare(self, first: Array, second: Array) -> Array:
-        first -= second
-        return row_products(first, first)
+    def measure(self, embedding: Array) -> Array:
+        return self._graph.distances(embedding)
 
     def pull_back(self, coefficients: Array, embedding: Array) -> Array:
-        return self._multiply(-coefficients, self._degrees(coefficients), embedding)
+        return self._graph.laplacian(coefficients, embedding)
 
     def sides(self, rows: Data, positions: Array) -> tuple[Data, Data]:
         first, second = self._ends(rows, positions)

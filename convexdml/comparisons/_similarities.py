@@ -3,7 +3,6 @@
 from typing import Any
 
 from convexdml._backend import Array, Backend, Data, namespace, take_rows, to_dense
-from convexdml._linalg import row_products
 from convexdml._validation import check_count
 from convexdml.comparisons._base import Comparisons, Operator
 from convexdml.comparisons._pairs import ListedPairs, PairOperator
@@ -82,17 +81,14 @@ class Similarities(ListedPairs):
 
 
 class _ProductOperator(PairOperator):
-    def _compare(self, first: Array, second: Array) -> Array:
-        return row_products(first, second)
+    def measure(self, embedding: Array) -> Array:
+        return self._graph.products(embedding)
 
     def pull_back(self, coefficients: Array, embedding: Array) -> Array:
-        zeros = self._backend.xp.zeros(
-            self._n_rows, dtype=coefficients.dtype, device=self._backend.device
-        )
-        return self._multiply(coefficients / 2, zeros, embedding)
+        return self._graph.adjacency(coefficients / 2, embedding)
 
     def spread(self, coefficients: Array, embedding: Array) -> Array:
-        return self._degrees(coefficients / 2)[:, None] * embedding
+        return self._graph.degrees(coefficients / 2)[:, None] * embedding
 
     def sides(self, rows: Data, positions: Array) -> tuple[Data, Data]:
         return self._ends(rows, positions)

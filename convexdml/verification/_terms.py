@@ -38,7 +38,8 @@ class Terms:
         self._terms = tuple(problem.terms)
         self.rows = self.center(to_host(problem.X if rows is None else rows))
         n_rows = self.rows.shape[0]
-        self._operators = [term.comparisons._operator(Backend(), n_rows) for term in self._terms]
+        plain = Backend(has_kernels=False)
+        self._operators = [term.comparisons._operator(plain, n_rows) for term in self._terms]
         self.sizes = [len(term.comparisons) for term in self._terms]
         self.offsets = self._fill(term.offset for term in self._terms)
         self.weights = self._fill(term.weight for term in self._terms)

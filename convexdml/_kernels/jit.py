@@ -1,0 +1,32 @@
+"""Compiling a loop with Numba. Import this, and the modules that use it, only for a large job.
+
+Numba's own thread pools are unsafe under users' threads or after a fork. So a kernel is a serial
+loop over a range that releases the interpreter's lock, and `_threads` shares the ranges out.
+"""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.core.compiler_lock import global_compiler_lock
+
+# Reordering lets a sum vectorise. Infinities and NaN keep their meaning.
+_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract"}}
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would inherit a lock that nobody releases.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def kernel(loop: Callable[..., Any]) -> Any:
+    """Compile `loop` on its first call, and keep the machine code on disk where that is allowed."""
+    try:
+        return numba.njit(loop, cache=True, **_OPTIONS)
+    except RuntimeError:
+        # Neither the installation nor the user's cache folder can be written to.
+        return numba.njit(loop, **_OPTIONS)
