@@ -11,6 +11,7 @@ import numpy as np
 from convexdml._any_program import Outline, Slopes
 from convexdml._backend import Array, Backend, Floats, blocks, cast, to_host
 from convexdml._bound_term import BoundTerm, multipliers_of, slopes_of
+from convexdml._kernels import WORTH_COMPILING, gather_vectors
 from convexdml._stored import StoredRows, rows_at_a_time
 from convexdml._term import Term
 from convexdml._threads import map_blocks
@@ -64,6 +65,7 @@ class Block:
     positions: slice
     reading: Reading
     term: Term
+    is_compiled: bool
     _bound: dict[str, BoundTerm] = field(default_factory=dict)
 
     def bound(self, dtype: str) -> BoundTerm:
@@ -76,9 +78,8 @@ class Block:
         return self._bound[dtype]
 
     def vectors(self, dtype: str) -> Array:
-        return self.backend.upload(
-            self.rows.vectors(self.reading.first, self.reading.second, dtype)
-        )
+        read = gather_vectors if self.is_compiled else StoredRows.vectors
+        return self.backend.upload(read(self.rows, self.reading.first, self.reading.second, dtype))
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +164,7 @@ class Shard(Shards):
         n_features = self.rows.shape[1]
         # A device wants few launches, and no cache limits it.
         size = rows_at_a_time(n_features) * (1 if self._backend.is_host else 16)
+        is_compiled = len(comparisons) * n_features >= WORTH_COMPILING
         for positions in blocks(len(comparisons), len(comparisons) if is_whole else size):
             reading = read(positions)
             coefficients = {
@@ -170,7 +172,7 @@ class Shard(Shards):
                 for name in ("weight", "scale", "offset")
             }
             part = Term(reading.comparisons, term.loss, **coefficients)
-            yield Block(self.rows, self._backend, place, positions, reading, part)
+            yield Block(self.rows, self._backend, place, positions, reading, part, is_compiled)
 
 
 def add(total: Any, summand: Any) -> Any:

@@ -34,7 +34,7 @@ class BinSums:
     def __init__(self, backend: Backend, bins: Indices, n_bins: int) -> None:
         self._backend, self._bins, self._n_bins = backend, bins, n_bins
         if not backend.is_host:
-            members, starts = _sort_by_row(bins, n_bins)
+            members, starts = sort_by_row(bins, n_bins)
             self._matrix = _DeviceRows(backend, members, starts, len(bins))
 
     def __call__(self, values: Array) -> Array:
@@ -47,7 +47,7 @@ class _HostPattern(SparsePattern):
     def __init__(
         self, _: Backend, rows: Indices, columns: Indices, sources: Indices, shape: tuple[int, int]
     ) -> None:
-        order, starts = _sort_by_row(rows, shape[0])
+        order, starts = sort_by_row(rows, shape[0])
         index_type = _index_type(len(rows), *shape)
         self._shape = shape
         self._sources = sources[order]
@@ -135,7 +135,7 @@ class _DeviceRows:
         return xp.astype(at_starts[1:, :] - at_starts[:-1, :], operand.dtype)
 
 
-def _sort_by_row(rows: Indices, n_rows: int) -> tuple[Indices, Indices]:
+def sort_by_row(rows: Indices, n_rows: int) -> tuple[Indices, Indices]:
     """Return the stable order of the entries by row, and where each row starts in it."""
     # Converting between sparse formats is a counting sort, several times faster than argsort.
     parts = (np.ones(len(rows), dtype=np.int8), rows, np.arange(len(rows) + 1))

@@ -1,5 +1,7 @@
 """Threads for the CPU's pair kernels, which BLAS does not run."""
 
+import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -48,10 +50,45 @@ def map_blocks(job: Callable[[_Part], _Value], parts: Sequence[_Part]) -> Iterat
         yield from pool.map(job, parts)
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
+class _BlasLimit:
+    """Holds BLAS to one thread for as long as any of our callers needs that.
+
+    The limit belongs to the process. If overlapping callers each restored what they had found,
+    the last to leave could restore the limit of another, and it would stay for good.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._n_users = 0
+        self._limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._n_users == 0:
+                self._limit = _blas().limit(limits=1)
+            self._n_users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._n_users -= 1
+            if self._n_users == 0:
+                self._limit.restore_original_limits()
+
+    def reset_in_child(self) -> None:
+        """Forget the threads that a fork left behind."""
+        if self._n_users:
+            self._limit.restore_original_limits()
+        self._lock, self._n_users = threading.Lock(), 0
+
+
+_BLAS_LIMIT = _BlasLimit()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_BLAS_LIMIT.reset_in_child)
+
+
+def one_blas_thread() -> AbstractContextManager[None]:
     """Return a context for work in which BLAS's threads would only get in the way."""
-    limit: AbstractContextManager[Any] = _blas().limit(limits=1)
-    return limit
+    return _BLAS_LIMIT
 
 
 def _count_threads() -> int:

@@ -1,11 +1,15 @@
 """The inner loops: in plain array code, compiled for the CPU, and fused for the GPU."""
 
 from convexdml._backend import Backend, Indices
+from convexdml._kernels.compiled_graph import WORTH_COMPILING, CompiledPairGraph
+from convexdml._kernels.gather import gather_vectors
 from convexdml._kernels.graph import PairGraph
 
-__all__ = ["PairGraph", "pair_graph"]
+__all__ = ["WORTH_COMPILING", "PairGraph", "gather_vectors", "pair_graph"]
 
 
 def pair_graph(backend: Backend, pairs: Indices, n_rows: int) -> PairGraph:
     """Return the fastest graph of the (m, 2) `pairs` that the backend allows."""
+    if backend.is_host and backend.has_kernels:
+        return CompiledPairGraph(backend, pairs, n_rows)
     return PairGraph(backend, pairs, n_rows)
