@@ -13,7 +13,7 @@ demo: $(VENV)/.package
 test: $(VENV)/.test
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
 
-# The real CuPy wheel with no CVXPY beside it. It needs no GPU.
+# The real CuPy wheel with no CVXPY beside it, and NVRTC on our kernels. It needs no GPU.
 test-cupy: $(CUPY_VENV)/.ready
 	$(CUPY_VENV)/bin/pytest -q --confcutdir tests/gpu tests/gpu/test_cupy_wheel.py
 
@@ -41,8 +41,8 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
-$(CUPY_VENV)/.ready: pyproject.toml
+$(CUPY_VENV)/.ready: pyproject.toml Makefile
 	$(PYTHON) -m venv $(CUPY_VENV)
 	$(CUPY_VENV)/bin/python -m pip install --quiet \
-		cupy-cuda12x array-api-compat psutil pytest scikit-learn tqdm
+		cupy-cuda12x nvidia-cuda-nvrtc-cu12 array-api-compat psutil pytest scikit-learn tqdm
 	touch $@

@@ -1,8 +1,16 @@
 """The only module that imports CuPy. It does so on first use."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from importlib.resources import files
 from typing import Any
+
+import numpy as np
+
+_WARP = 32
+_THREADS_A_BLOCK = 128
+_C_TYPES = {"float32": "float", "float64": "double"}
 
 
 def owns(data: Any) -> bool:
@@ -55,6 +63,18 @@ def session(device: Any) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def linalg_errors() -> Iterator[None]:
+    """Raise a bad status of cuSOLVER as the error that NumPy has for a failed decomposition."""
+    try:
+        yield
+    except RuntimeError as error:
+        # Importing the class would load cuSOLVER, which a solve on the CPU must not need.
+        if type(error).__name__ != "CUSOLVERError":
+            raise
+        raise np.linalg.LinAlgError(f"cuSOLVER failed with {error}") from error
+
+
 def free_bytes(device: Any) -> int:
     """Return how much can be allocated, counting what CuPy's pool holds for reuse."""
     import cupy
@@ -76,13 +96,47 @@ def download(data: Any) -> Any:
     return data.get()
 
 
-def csr_matrix(entries: Any, columns: Any, starts: Any, shape: tuple[int, int]) -> Any:
-    """Return a sparse matrix whose columns are sorted and distinct in each row.
+def packed(array: Any) -> Any:
+    """Return the array in C order with no gaps, which is a copy only if it must be."""
+    return array if array.flags.c_contiguous else array.copy(order="C")
 
-    Building one synchronises, so callers keep it and replace its `data`.
+
+def row_major(matrix: Any) -> tuple[Any, int]:
+    """Return the matrix with each row in one piece, and how many numbers apart the rows start.
+
+    A slice of the columns of a matrix in C order needs no copy.
     """
-    import cupyx.scipy.sparse
+    if matrix.shape[1] > 1 and matrix.strides[1] != matrix.itemsize:
+        matrix = matrix.copy(order="C")
+    return matrix, matrix.strides[0] // matrix.itemsize
 
-    matrix = cupyx.scipy.sparse.csr_matrix((entries, columns, starts), shape=shape)
-    matrix.has_canonical_format = True
-    return matrix
+
+def lanes_for(n_parts: float) -> int:
+    """Return how many threads should share an item of so many parts: a power of two, to a warp."""
+    lanes = 1
+    while lanes < min(n_parts, _WARP):
+        lanes *= 2
+    return lanes
+
+
+def launch(name: str, arguments: Sequence[Any], n_items: int, lanes: int = 1) -> None:
+    """Start a kernel of `_cuda.cu` with `lanes` threads an item, in its first array's precision."""
+    # CUDA refuses an empty grid.
+    if n_items:
+        n_blocks = -(-n_items * lanes // _THREADS_A_BLOCK)
+        values = [*arguments, lanes.bit_length() - 1]
+        typed = tuple(np.int64(v) if isinstance(v, int | np.integer) else v for v in values)
+        _kernel(name, arguments[0].dtype.name)((n_blocks,), (_THREADS_A_BLOCK,), typed)
+
+
+def kernel_source(precision: str) -> str:
+    """Return the source of all kernels, in "float32" or "float64"."""
+    source = files("convexdml").joinpath("_cuda.cu").read_text(encoding="utf-8")
+    return f"typedef {_C_TYPES[precision]} real;\n{source}"
+
+
+@cache
+def _kernel(name: str, precision: str) -> Any:
+    import cupy
+
+    return cupy.RawKernel(kernel_source(precision), name)

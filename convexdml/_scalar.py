@@ -1,5 +1,6 @@
 """Scalar equations that proximal steps solve, entry by entry."""
 
+from convexdml import _cuda
 from convexdml._backend import Array, namespace
 from convexdml._linalg import positive_part
 
@@ -14,6 +15,11 @@ def log_barrier_prox(b: Array, t: float) -> Array:
 def wright_omega(z: Array) -> Array:
     """Solve ``omega + log(omega) = z``. SciPy's version does not run on a GPU."""
     xp = namespace(z)
+    if _cuda.owns(z):
+        # The array code below would take 53 launches, in each iteration of two solvers.
+        omega = xp.empty(z.shape, dtype=z.dtype, device=z.device)
+        _cuda.launch("wright_omega", (_cuda.packed(z), z.size, omega), z.size)
+        return omega
     # Newton's method on log(omega). The equation is convex, and this start is above the root.
     log_omega = xp.where(z > 1, xp.log(xp.maximum(z, 1.0)), z)
     for _ in range(8):

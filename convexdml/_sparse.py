@@ -1,7 +1,7 @@
 """Products with a sparse matrix whose pattern is fixed and whose values change."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -34,13 +34,48 @@ class BinSums:
     def __init__(self, backend: Backend, bins: Indices, n_bins: int) -> None:
         self._backend, self._bins, self._n_bins = backend, bins, n_bins
         if not backend.is_host:
-            members, starts = sort_by_row(bins, n_bins)
-            self._matrix = _DeviceRows(backend, members, starts, len(bins))
+            self._on_device = DeviceBins.sort(backend, backend.upload(bins), n_bins)
 
     def __call__(self, values: Array) -> Array:
         if self._backend.is_host:
             return np.bincount(self._bins, values, self._n_bins).astype(values.dtype, copy=False)
-        return self._matrix.multiply(self._backend.xp.ones_like(values), values[:, None])[:, 0]
+        return self._on_device.sums(values)
+
+
+class DeviceBins(NamedTuple):
+    """Positions listed bin after bin, on a device: ``members[starts[b]:starts[b + 1]]``."""
+
+    backend: Backend
+    members: Array
+    starts: Array
+
+    @classmethod
+    def sort(cls, backend: Backend, bins: Array, n_bins: int) -> "DeviceBins":
+        """List the positions of `bins` by their value. Nothing passes through the host."""
+        xp = backend.xp
+        # A stable order fixes the order of each sum, and so its rounding.
+        members = xp.argsort(bins, stable=True)
+        every_bin = xp.arange(n_bins + 1, dtype=bins.dtype, device=backend.device)
+        return cls(backend, members, xp.searchsorted(xp.take(bins, members), every_bin))
+
+    def sums(self, values: Array) -> Array:
+        """Return the sum of each bin's values."""
+        backend, members, starts = self
+        if not (backend.is_cuda and backend.has_kernels):
+            return self.add_up(backend.xp.take(values, members))
+        n_bins = starts.shape[0] - 1
+        sums = backend.xp.empty(n_bins, dtype=values.dtype, device=backend.device)
+        lanes = _cuda.lanes_for(members.shape[0] / max(n_bins, 1))
+        arguments = (_cuda.packed(values), starts, members, n_bins, sums)
+        _cuda.launch("bin_sums", arguments, n_bins, lanes)
+        return sums
+
+    def add_up(self, listed: Array) -> Array:
+        """Return each bin's sum along the first axis, of values in the order of `members`."""
+        xp = self.backend.xp
+        # The array API has no sparse type and no scatter: a bin is a difference of running sums.
+        running = xp.cumulative_sum(listed, axis=0, dtype=xp.float64, include_initial=True)
+        return xp.astype(xp.diff(xp.take(running, self.starts, axis=0), axis=0), listed.dtype)
 
 
 class _HostPattern(SparsePattern):
@@ -79,7 +114,7 @@ class _HostPattern(SparsePattern):
 
 
 class _DevicePattern(SparsePattern):
-    """Adds up the repeats first, since a GPU's sparse products need distinct, sorted entries."""
+    """Array code for any device. On CUDA, the fused kernels take its place."""
 
     def __init__(
         self,
@@ -89,50 +124,15 @@ class _DevicePattern(SparsePattern):
         sources: Indices,
         shape: tuple[int, int],
     ) -> None:
-        cells, places = np.unique(rows * shape[1] + columns, return_inverse=True)
-        starts = np.searchsorted(cells, shape[1] * np.arange(shape[0] + 1))
         self._xp = backend.xp
-        self._matrix = _DeviceRows(backend, cells % shape[1], starts, shape[1])
-        self._merge = BinSums(backend, places, len(cells)) if len(cells) < len(rows) else None
-        if self._merge is None:
-            in_order = np.empty_like(sources)
-            in_order[places] = sources
-            sources = in_order
-        self._sources = backend.upload(sources)
+        self._rows = DeviceBins.sort(backend, backend.upload(rows), shape[0])
+        self._columns, self._sources = (
+            self._xp.take(backend.upload(part), self._rows.members) for part in (columns, sources)
+        )
 
     def multiply(self, values: Array, operand: Array) -> Array:
         entries = self._xp.take(values, self._sources)
-        entries = entries if self._merge is None else self._merge(entries)
-        return self._matrix.multiply(entries, operand)
-
-
-class _DeviceRows:
-    """The index arrays of a canonical CSR matrix, on a device."""
-
-    def __init__(self, backend: Backend, columns: Indices, starts: Indices, n_columns: int) -> None:
-        self._backend = backend
-        self._shape = (len(starts) - 1, n_columns)
-        index_type = _index_type(len(columns), *self._shape)
-        self._columns = backend.upload(columns.astype(index_type))
-        self._starts = backend.upload(starts.astype(index_type))
-        self._native: Any = None
-
-    def multiply(self, entries: Array, operand: Array) -> Array:
-        xp = self._backend.xp
-        if 0 in (entries.shape[0], operand.shape[1]):
-            # cuSPARSE need not take an empty operand.
-            shape = (self._shape[0], operand.shape[1])
-            return xp.zeros(shape, dtype=operand.dtype, device=self._backend.device)
-        if self._backend.is_cuda:
-            if self._native is None:
-                self._native = _cuda.csr_matrix(entries, self._columns, self._starts, self._shape)
-            self._native.data = entries
-            return self._native @ operand
-        # The array API has no sparse type and no scatter: a row is a difference of running sums.
-        products = entries[:, None] * xp.take(operand, self._columns, axis=0)
-        running = xp.cumulative_sum(products, axis=0, dtype=xp.float64, include_initial=True)
-        at_starts = xp.take(running, self._starts, axis=0)
-        return xp.astype(at_starts[1:, :] - at_starts[:-1, :], operand.dtype)
+        return self._rows.add_up(entries[:, None] * self._xp.take(operand, self._columns, axis=0))
 
 
 def sort_by_row(rows: Indices, n_rows: int) -> tuple[Indices, Indices]:

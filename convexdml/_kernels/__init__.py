@@ -2,6 +2,7 @@
 
 from convexdml._backend import Backend, Indices
 from convexdml._kernels.compiled_graph import WORTH_COMPILING, CompiledPairGraph
+from convexdml._kernels.cuda_graph import CudaPairGraph
 from convexdml._kernels.gather import gather_vectors
 from convexdml._kernels.graph import PairGraph
 
@@ -12,4 +13,6 @@ def pair_graph(backend: Backend, pairs: Indices, n_rows: int) -> PairGraph:
     """Return the fastest graph of the (m, 2) `pairs` that the backend allows."""
     if backend.is_host and backend.has_kernels:
         return CompiledPairGraph(backend, pairs, n_rows)
+    if backend.is_cuda and backend.has_kernels:
+        return CudaPairGraph(backend, pairs, n_rows)
     return PairGraph(backend, pairs, n_rows)

@@ -1,13 +1,14 @@
 """Each test that takes `device` runs on a simulated device, and on a GPU if there is one."""
 
 from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import scipy.sparse
 
 from convexdml import _cuda
+from tests.gpu import host_kernels
 
 
 @pytest.fixture
@@ -34,12 +35,23 @@ def device(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture(scope="session")
+def host_libraries(tmp_path_factory):
+    if host_kernels.COMPILER is None:
+        pytest.skip("no C++ compiler, which runs the CUDA source on the host")
+    folder = tmp_path_factory.mktemp("kernels")
+    return {name: host_kernels.build(name, folder) for name in ("float32", "float64")}
+
+
 @pytest.fixture
-def simulated_cuda(strict, monkeypatch):
-    """The strict device behind the adapter's functions, so that device="cuda" reaches it."""
+def simulated_cuda(strict, host_libraries, monkeypatch):
+    """The strict device behind the adapter's functions, so that device="cuda" reaches it.
+
+    The kernels are the real source, compiled for the host.
+    """
     xp, host = strict.xp, strict.xp.Device("CPU_DEVICE")
     array_type = type(strict.upload(0))
-    strict.free_bytes, strict.downloads = 2**30, []
+    strict.free_bytes, strict.downloads, strict.launches = 2**30, [], []
 
     def fetch(array):
         return np.asarray(array.to_device(host))
@@ -48,16 +60,19 @@ def simulated_cuda(strict, monkeypatch):
         strict.downloads.append(array.shape)
         return fetch(array)
 
-    class Rows:
-        def __init__(self, entries, columns, starts, shape):
-            self.data, self.pattern, self.shape = entries, (fetch(columns), fetch(starts)), shape
+    def memory_of(value):
+        """Return the NumPy array inside a strict one. Any public way to it makes a copy."""
+        if isinstance(value, array_type):
+            assert value.device == strict.where
+            return value._array
+        return value
 
-        def __matmul__(self, operand):
-            matrix = scipy.sparse.csr_array((fetch(self.data), *self.pattern), shape=self.shape)
-            assert matrix.has_canonical_format
-            assert operand.shape[1] > 0
-            assert matrix.dtype == fetch(operand).dtype
-            return strict.upload(np.asfortranarray(matrix @ fetch(operand)))
+    def launch(name, arguments, *sizes, real=_cuda.launch):
+        strict.launches.append(name)
+        real(name, [memory_of(argument) for argument in arguments], *sizes)
+
+    def kernel(name, precision):
+        return partial(host_kernels.run, host_libraries[precision], name)
 
     def owns(thing):
         return isinstance(thing, array_type | xp.Device)
@@ -67,7 +82,11 @@ def simulated_cuda(strict, monkeypatch):
     monkeypatch.setattr(_cuda, "session", lambda where: nullcontext())
     monkeypatch.setattr(_cuda, "free_bytes", lambda where: strict.free_bytes)
     monkeypatch.setattr(_cuda, "download", download)
-    monkeypatch.setattr(_cuda, "csr_matrix", Rows)
+    monkeypatch.setattr(_cuda, "launch", launch)
+    monkeypatch.setattr(_cuda, "_kernel", kernel)
+    for name in ("packed", "row_major"):
+        real = getattr(_cuda, name)
+        monkeypatch.setattr(_cuda, name, lambda array, real=real: real(memory_of(array)))
     return strict
 
 

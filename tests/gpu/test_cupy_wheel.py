@@ -12,6 +12,7 @@ import pytest
 import convexdml
 from convexdml import _cuda, solve
 from tests.gpu.family import FAMILY, SOLVERS, X
+from tests.gpu.host_kernels import kernel_names
 
 cupy = pytest.importorskip("cupy", reason="CuPy is not installed: make test-cupy runs these")
 cupyx = pytest.importorskip("cupyx")
@@ -50,12 +51,16 @@ def bind(function, node):
 def test_each_call_of_the_adapter_fits_cupy():
     roots = {"cupy": cupy, "cupyx": cupyx}
     found = list(calls(PACKAGE / "_cuda.py", roots))
-    assert {"cuda.Device", "errstate", "scipy.sparse.csr_matrix"} <= {name for _, name, _ in found}
+    assert {"cuda.Device", "errstate", "RawKernel"} <= {name for _, name, _ in found}
     for root, name, node in found:
         function = operator.attrgetter(name)(roots[root])
         if name == "cuda.Device":
             # This compiled class has no signature, but a device can be named without a driver.
             assert function(3).id == 3
+        elif name == "RawKernel":
+            # Nor has this one. It compiles nothing before its first launch.
+            kernel = _cuda._kernel("bin_sums", "float32")
+            assert (kernel.name, kernel.code) == ("bin_sums", _cuda.kernel_source("float32"))
         else:
             bind(function, node)
     assert cupy.get_default_memory_pool().free_bytes.__doc__.startswith(
@@ -63,8 +68,6 @@ def test_each_call_of_the_adapter_fits_cupy():
     )
     assert "get(self, stream=None" in cupy.ndarray.get.__doc__
     inspect.signature(sparse.csr_matrix.get).bind("self")
-    assert sparse.csr_matrix.has_canonical_format.fset is not None
-    assert hasattr(sparse.csr_matrix, "__matmul__")
 
 
 def test_each_array_call_of_the_package_fits_cupy():
@@ -72,6 +75,24 @@ def test_each_array_call_of_the_package_fits_cupy():
     assert {"take", "linalg.eigh", "argsort"} <= {name for _, name, _ in found}
     for _, name, node in found:
         bind(operator.attrgetter(name)(xp), node)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_nvrtc_compiles_the_kernels_for_sm_90(precision):
+    nvrtc, source = cupy.cuda.nvrtc, _cuda.kernel_source(precision)
+    program = nvrtc.createProgram(source, "_cuda.cu", [], [])
+    try:
+        nvrtc.compileProgram(program, ["--gpu-architecture=sm_90"])
+    except nvrtc.NVRTCError:
+        pytest.fail(nvrtc.getProgramLog(program))
+    else:
+        assert nvrtc.getProgramLog(program).strip("\0 \n") == ""
+        machine_code = nvrtc.getCUBIN(program)
+    finally:
+        nvrtc.destroyProgram(program)
+    names = kernel_names(source)
+    assert {"pair_distances", "laplacian_product"} <= set(names)
+    assert all(f".text.{name}\0".encode() in machine_code for name in names)
 
 
 def test_cupy_objects_are_recognised():

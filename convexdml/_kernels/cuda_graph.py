@@ -1,0 +1,64 @@
+"""The pair operations as fused CUDA kernels, whose source is in `_cuda.cu`."""
+
+from functools import cached_property
+
+import numpy as np
+
+from convexdml import _cuda
+from convexdml._backend import Array, Backend, Indices
+from convexdml._kernels.graph import PairGraph
+from convexdml._sparse import DeviceBins
+
+# The source has the same number.
+_COLUMNS_A_THREAD = 4
+
+
+class CudaPairGraph(PairGraph):
+    """Takes one launch for each operation, with no temporary and no synchronisation."""
+
+    def __init__(self, backend: Backend, pairs: Indices, n_rows: int) -> None:
+        super().__init__(backend, pairs.astype(np.int64, copy=False), n_rows)
+
+    def distances(self, embedding: Array) -> Array:
+        return self._for_each_pair("pair_distances", embedding)
+
+    def products(self, embedding: Array) -> Array:
+        return self._for_each_pair("pair_products", embedding)
+
+    def laplacian(self, weights: Array, embedding: Array) -> Array:
+        return self._for_each_row("laplacian_product", weights, embedding)
+
+    def adjacency(self, weights: Array, embedding: Array) -> Array:
+        return self._for_each_row("adjacency_product", weights, embedding)
+
+    def degrees(self, weights: Array) -> Array:
+        return self._incidence[0].sums(weights)
+
+    def _for_each_pair(self, kernel: str, embedding: Array) -> Array:
+        n_pairs, width = len(self.pairs), embedding.shape[1]
+        values = self.backend.xp.empty(n_pairs, dtype=embedding.dtype, device=self.backend.device)
+        arguments = (*_cuda.row_major(embedding), width, *self.ends, n_pairs, values)
+        _cuda.launch(kernel, arguments, n_pairs, _cuda.lanes_for(width / _COLUMNS_A_THREAD))
+        return values
+
+    def _for_each_row(self, kernel: str, weights: Array, embedding: Array) -> Array:
+        xp, width = self.backend.xp, embedding.shape[1]
+        # A kernel sees only addresses, so it could not tell that the precisions differ.
+        dtype = xp.result_type(weights, embedding)
+        weights, embedding = (xp.astype(part, dtype, copy=False) for part in (weights, embedding))
+        product = xp.empty((self.n_rows, width), dtype=dtype, device=self.backend.device)
+        edges, neighbors = self._incidence
+        pattern = (self.n_rows, edges.starts, neighbors, edges.members)
+        arguments = (*_cuda.row_major(embedding), width, *pattern, _cuda.packed(weights), product)
+        lanes = _cuda.lanes_for(width / _COLUMNS_A_THREAD)
+        n_bands = -(-width // (lanes * _COLUMNS_A_THREAD))
+        _cuda.launch(kernel, arguments, n_bands * self.n_rows, lanes)
+        return product
+
+    @cached_property
+    def _incidence(self) -> tuple[DeviceBins, Array]:
+        """The pairs that each row is in, and beside each of them the pair's other row."""
+        xp, (first, second) = self.backend.xp, self.ends
+        ends = DeviceBins.sort(self.backend, xp.concat([first, second]), self.n_rows)
+        neighbors = xp.take(xp.concat([second, first]), ends.members)
+        return ends._replace(members=ends.members % max(len(self.pairs), 1)), neighbors
