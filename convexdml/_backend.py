@@ -102,11 +102,14 @@ class Backend:
     """An array library and one of its devices.
 
     Without `has_kernels`, all work is done in plain array code, as an independent check needs.
+    On the host, a pass over fewer than `least_compiled` numbers is too: loading Numba takes as long
+    as a hundred such passes.
     """
 
     xp: Any = np
     device: Any = "cpu"
     has_kernels: bool = True
+    least_compiled: float = 2**22
 
     @classmethod
     def of(cls, data: Data) -> "Backend":

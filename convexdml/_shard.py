@@ -11,7 +11,7 @@ import numpy as np
 from convexdml._any_program import Outline, Slopes
 from convexdml._backend import Array, Backend, Floats, blocks, cast, to_host
 from convexdml._bound_term import BoundTerm, multipliers_of, slopes_of
-from convexdml._kernels import WORTH_COMPILING, gather_vectors
+from convexdml._kernels import gather_vectors
 from convexdml._stored import StoredRows, rows_at_a_time
 from convexdml._term import Term
 from convexdml._threads import map_blocks
@@ -164,7 +164,7 @@ class Shard(Shards):
         n_features = self.rows.shape[1]
         # A device wants few launches, and no cache limits it.
         size = rows_at_a_time(n_features) * (1 if self._backend.is_host else 16)
-        is_compiled = len(comparisons) * n_features >= WORTH_COMPILING
+        is_compiled = len(comparisons) * n_features >= self._backend.least_compiled
         for positions in blocks(len(comparisons), len(comparisons) if is_whole else size):
             reading = read(positions)
             coefficients = {

@@ -1,12 +1,12 @@
 """The inner loops: in plain array code, compiled for the CPU, and fused for the GPU."""
 
 from convexdml._backend import Backend, Indices
-from convexdml._kernels.compiled_graph import WORTH_COMPILING, CompiledPairGraph
+from convexdml._kernels.compiled_graph import CompiledPairGraph
 from convexdml._kernels.cuda_graph import CudaPairGraph
 from convexdml._kernels.gather import gather_vectors
 from convexdml._kernels.graph import PairGraph
 
-__all__ = ["WORTH_COMPILING", "PairGraph", "gather_vectors", "pair_graph"]
+__all__ = ["PairGraph", "gather_vectors", "pair_graph"]
 
 
 def pair_graph(backend: Backend, pairs: Indices, n_rows: int) -> PairGraph:

@@ -10,8 +10,6 @@ from convexdml._kernels.graph import PairGraph
 from convexdml._sparse import sort_by_row
 from convexdml._threads import run_blocks
 
-# Loading Numba takes as long as a hundred passes of this many numbers in array code.
-WORTH_COMPILING = 2**22
 # A pair's indices cost about as much as this many of its columns.
 _COST_OF_PAIR = 16
 _NUMBERS_A_TASK = 2**20
@@ -41,7 +39,7 @@ class CompiledPairGraph(PairGraph):
         return self._sum_neighbors(weights, embedding, subtract=False)
 
     def _is_small(self, embedding: Array) -> bool:
-        return self._work(embedding) < WORTH_COMPILING
+        return self._work(embedding) < self.backend.least_compiled
 
     def _work(self, embedding: Array) -> int:
         return len(self.pairs) * int(embedding.shape[1] + _COST_OF_PAIR)
