@@ -1,5 +1,6 @@
 """Which rows count as similar: those of one class, or those that share a label."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convexdml._backend import Floats, Indices, to_host
+from convexdml._backend import Backend, Floats, Indices, blocks, to_host
+from convexdml._bits import Bits, count_bits, pack
 from convexdml._labels import check_indicator, encode_labels, is_multilabel
 
 
@@ -23,8 +25,12 @@ class Relation:
         """Read class labels or a 0/1 indicator, which must give both kinds of pair."""
         y = to_host(y)
         if is_multilabel(y):
-            sets, groups = np.unique(check_indicator(y).toarray(), axis=0, return_inverse=True)
-            relation = cls(groups.ravel().astype(np.int64), sets)
+            indicator = check_indicator(y).toarray()
+            # As one string of bytes, a row sorts many times faster than label by label.
+            bits = pack(indicator)
+            keys = bits.view(f"V{8 * bits.shape[1]}").ravel()
+            _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
+            relation = cls(groups.astype(np.int64), indicator[first])
         else:
             relation = cls(encode_labels(y)[1])
         if n_rows is not None and len(relation.groups) != n_rows:
@@ -46,7 +52,8 @@ class Relation:
         """For each row, how many other rows are similar to it."""
         sizes = np.bincount(self.groups)
         if self.label_sets is not None:
-            sizes = np.array([sizes[self._overlaps([g])[0]].sum() for g in range(len(sizes))])
+            parts = self.similar_rows(np.arange(len(sizes)))
+            sizes = np.concatenate([count_bits(bits) for _, bits in parts])
         counts: Indices = np.maximum(sizes[self.groups] - 1, 0)
         return counts
 
@@ -71,6 +78,26 @@ class Relation:
         return np.asarray(
             (self.label_sets[left] & self.label_sets[right]).any(axis=1) | (first == second)
         )
+
+    @cached_property
+    def label_bits(self) -> Bits:
+        """Each group's set of labels. It has no columns if the groups are classes."""
+        return pack(np.zeros((0, 0), dtype=bool) if self.label_sets is None else self.label_sets)
+
+    def similar_rows(self, groups: Indices) -> Iterator[tuple[slice, Bits]]:
+        """Yield blocks of `groups`, with a bit for each row that shares a label with the group."""
+        assert self.label_sets is not None
+        rows_of_label = pack(self.label_sets[self.groups].T)
+        n_words = rows_of_label.shape[1]
+        for block in blocks(len(groups), 4 * Backend().cache_block // n_words):
+            places, labels = np.nonzero(self.label_sets[groups[block]])
+            ranks = np.arange(len(places)) - np.searchsorted(places, places)
+            bits = np.zeros((block.stop - block.start, n_words), dtype=np.uint64)
+            # All groups take their first label at once, then their second, and so on.
+            for rank in range(ranks.max(initial=-1) + 1):
+                chosen = ranks == rank
+                bits[places[chosen]] |= rows_of_label[labels[chosen]]
+            yield block, bits
 
     def balancing_weights(self) -> Floats:
         """Return row weights, of mean one, under which all classes are equally large."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from convexdml._backend import Floats, Indices
+from convexdml._bits import select_bits
 from convexdml._relation import Relation
 
 
@@ -24,11 +25,12 @@ def draw_triplets(
         near = order[near + (near >= np.argsort(order)[anchors])]
         far = order[far_ranks + sizes * (far_ranks >= starts)]
         return np.column_stack([anchors, near, far])
-    near, far, rows = np.empty_like(anchors), np.empty_like(anchors), np.arange(len(relation))
-    for group in np.unique(relation.groups[anchors]):
-        chosen = np.flatnonzero(relation.groups[anchors] == group)
-        related = relation.related(anchors[chosen[:1]], rows)[0]
-        kin, ranks = rows[related], near_ranks[chosen]
-        near[chosen] = kin[ranks + (ranks >= np.searchsorted(kin, anchors[chosen]))]
-        far[chosen] = rows[~related][far_ranks[chosen]]
+    near, far = np.empty_like(anchors), np.empty_like(anchors)
+    groups, places = np.unique(relation.groups[anchors], return_inverse=True)
+    for block, similar in relation.similar_rows(groups):
+        chosen = np.flatnonzero((block.start <= places) & (places < block.stop))
+        rows, ranks = places[chosen] - block.start, near_ranks[chosen]
+        here, following = select_bits(similar, rows, np.stack([ranks, ranks + 1]))
+        near[chosen] = np.where(here < anchors[chosen], here, following)
+        far[chosen] = select_bits(~similar, rows, far_ranks[chosen])
     return np.column_stack([anchors, near, far])
