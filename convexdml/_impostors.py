@@ -68,16 +68,22 @@ class Impostors(Comparisons):
         impostors, distances = nearest_rows(rows, self.relation, depth, similar=False)
         return self._positions(impostors, np.isfinite(distances[self._anchors]))
 
-    def scan(self, embedding: Array, margin: float, depth: int = _FIRST_DEPTH) -> Scan:
+    def scan(
+        self,
+        embedding: Array,
+        margin: float,
+        depth: int = _FIRST_DEPTH,
+        backend: Backend | None = None,
+    ) -> Scan:
         """Sum all hinges, and find the near triplets among each anchor's `depth` nearest rows."""
-        backend, n_rows = Backend.of(embedding), len(self.relation)
+        backend, n_rows = backend or Backend.of(embedding), len(self.relation)
         if embedding.shape[1] == 0:
             nothing = np.zeros(0, dtype=np.int64)
             return Scan(margin * self._total_share(), nothing, nothing > 0, is_complete=False)
         radii = margin + to_host(
             Distances(self.targets)._operator(backend, n_rows).measure(embedding)
         )
-        search = NeighborSearch(embedding, self.relation)
+        search = NeighborSearch(embedding, self.relation, backend)
         impostors, distances = search.nearest(min(depth, n_rows), similar=False)
         distances = distances[self._anchors]
         hinges = positive_part(radii[:, None] - distances)
@@ -199,7 +205,7 @@ class ImpostorProblem(Problem):
 
     def _scan(self, metric: Metric, depth: int = _FIRST_DEPTH) -> Scan:
         embedding = self._backend.xp.concat(list(self._embeddings(metric)), axis=1)
-        return self._impostors.scan(embedding, self.terms[-1].offset, depth)
+        return self._impostors.scan(embedding, self.terms[-1].offset, depth, self._backend)
 
     def _loss(self, metric: Metric, terms: Sequence[Term] | None = None) -> float:
         others = super()._loss(metric, self.terms[:-1])

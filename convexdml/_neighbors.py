@@ -1,6 +1,7 @@
 """Exact neighbours among the similar or the dissimilar rows, with no n x n array."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,10 +24,17 @@ from convexdml._relation import Relation
 from convexdml._stored import StoredRows
 from convexdml._threads import run_blocks
 
+if TYPE_CHECKING:
+    from convexdml._kernels.nearest import Gallery
+
 _FAR = 1e300
 _BUNDLE = 32
 _TILT = 1e-9
 _TILE = 1024
+_COMPILED_QUERIES = 192
+# Fewer pairs do not pay for loading the compiler. The kernel inserts, so it suits few ranks.
+_PAIRS_WORTH_COMPILING = 2**26
+_MOST_INSERTED = 256
 
 
 def nearest_rows(
@@ -39,7 +47,8 @@ def nearest_rows(
     tiles = list(blocks(len(order), _TILE))
     indices = np.zeros((len(order), count), dtype=np.int64)
     distances = np.full((len(order), count), np.inf)
-    tilt = _tilt(len(order))
+    tilt, groups = _tilt(len(order)), relation.groups[order]
+    is_compiled = _is_worth_compiling(len(order), count)
     for tile in tiles:
         queries = order[tile]
         block = rows[queries]
@@ -47,11 +56,17 @@ def nearest_rows(
         left = _augment(block - origin, as_queries=True)
         columns, values = indices[queries], distances[queries]
         for other in tiles:
-            ends = relation.groups[order[[tile.start, other.start, tile.stop - 1, other.stop - 1]]]
+            ends = groups[[tile.start, other.start, tile.stop - 1, other.stop - 1]]
             may_meet = relation.label_sets is not None or ends[:2].max() <= ends[2:].min()
             if similar and not may_meet:
                 continue
-            found = left @ (_augment(rows[order[other]] - origin) * tilt[other, None]).T
+            right = _augment(rows[order[other]] - origin) * tilt[other, None]
+            if is_compiled:
+                gallery = _compiled_gallery(right, other.start, groups, relation)
+                whole = slice(0, len(right))
+                gallery.merge(left, tile.start, whole, columns, values, similar=similar)
+                continue
+            found = left @ right.T
             if may_meet:
                 found[relation.related(queries, order[other]) != similar] = np.inf
             if other == tile:
@@ -67,6 +82,16 @@ def nearest_rows(
                 values[some] = np.take_along_axis(merged, best, axis=1)
         indices[queries], distances[queries] = order[columns], values / tilt[columns]
     return indices, np.maximum(distances, 0)
+
+
+def _is_worth_compiling(n_rows: int, count: int) -> bool:
+    return n_rows**2 >= _PAIRS_WORTH_COMPILING and count <= _MOST_INSERTED
+
+
+def _compiled_gallery(rows: Floats, first: int, groups: Indices, relation: Relation) -> "Gallery":
+    from convexdml._kernels.nearest import Gallery
+
+    return Gallery(rows, first, groups, relation.label_bits)
 
 
 def _tilt(n_rows: int) -> Floats:
@@ -87,8 +112,8 @@ class NeighborSearch:
     The columns of a block are sorted by class, so that a row's own class is a short range.
     """
 
-    def __init__(self, rows: Data, relation: Relation) -> None:
-        self._backend = backend = Backend.of(rows)
+    def __init__(self, rows: Data, relation: Relation, backend: Backend | None = None) -> None:
+        self._backend = backend = backend or Backend.of(rows)
         rows = backend.upload(rows)
         self._relation = relation
         self._order = np.argsort(relation.groups, kind="stable")
@@ -112,16 +137,28 @@ class NeighborSearch:
         gallery = self._rows
         if not is_sparse(gallery):
             gallery = gallery * self._backend.upload(tilt)[:, None]
+        compiled, chunks = None, self._chunks(n_rows)
+        may_compile = self._backend.is_host and self._backend.has_kernels and not is_sparse(gallery)
+        if may_compile and _is_worth_compiling(n_rows, count):
+            compiled = _compiled_gallery(gallery, 0, self._groups, self._relation)
+            chunks = blocks(n_rows, _COMPILED_QUERIES)
 
         def fill(chunk: slice) -> None:
             places = np.arange(chunk.start, chunk.stop)
-            first, block = self._block(places, gallery, tilt, similar=similar)
-            columns, values = map(to_host, _smallest(self._backend, block, count))
+            if compiled:
+                among = self._range_of_similar(places) if similar else slice(0, n_rows)
+                queries = _augment(self._rows[chunk, :-2], as_queries=True)
+                columns, values = indices[self._order[chunk]], distances[self._order[chunk]]
+                compiled.merge(queries, chunk.start, among, columns, values, similar=similar)
+            else:
+                first, block = self._block(places, gallery, tilt, similar=similar)
+                columns, values = map(to_host, _smallest(self._backend, block, count))
+                columns = first + columns
             found = self._order[places], slice(0, columns.shape[1])
-            indices[found] = self._order[first + columns]
-            distances[found] = np.where(values < _FAR, values / tilt[first + columns], np.inf)
+            indices[found] = self._order[columns]
+            distances[found] = np.where(values < _FAR, values / tilt[columns], np.inf)
 
-        run_blocks(fill, self._chunks(n_rows), n_rows**2 if self._backend.is_host else 0)
+        run_blocks(fill, chunks, n_rows**2 if self._backend.is_host else 0)
         return indices, np.maximum(distances, 0)
 
     def dissimilar_blocks(self, anchors: Indices) -> Iterator[tuple[Indices, Array]]:

@@ -4,8 +4,13 @@ import scipy.sparse
 from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import NearestNeighbors
 
+from convexdml import _neighbors
+from convexdml._backend import Backend
+from convexdml._bits import count_bits, pack, select_bits
+from convexdml._kernels import nearest
 from convexdml._neighbors import NeighborSearch
 from convexdml._relation import Relation
+from convexdml._stored import StoredRows
 from tests.objectives.plain import label_sets, same_class
 from tests.problems import blobs
 
@@ -39,6 +44,74 @@ def test_a_row_with_too_few_neighbors_gets_infinite_distances(y, similar):
     np.testing.assert_allclose(distances, np.sort(expected)[:, :4], atol=1e-12)
     found = np.isfinite(distances)
     np.testing.assert_array_equal(indices[found], np.argsort(expected)[:, :4][found])
+
+
+def awkward_rows(kind, rng, shape):
+    X = rng.normal(size=shape)
+    return {
+        "plain": X,
+        "ties": rng.integers(4, size=shape).astype(float),
+        "copies": X[rng.integers(5, size=len(X))],
+        "equal": np.ones(shape),
+        "huge": 1e100 * X,
+        "tiny": 1e-100 * X,
+        # Float32 cannot tell the rows of one cluster apart.
+        "far clusters": X + 1e4 * rng.integers(2, size=(len(X), 1)),
+    }[kind]
+
+
+@pytest.mark.parametrize("similar", [True, False])
+@pytest.mark.parametrize("n_labels", [0, 5, 130])
+@pytest.mark.parametrize(
+    "kind", ["plain", "ties", "copies", "equal", "huge", "tiny", "far clusters"]
+)
+def test_the_compiled_search_equals_the_array_code(monkeypatch, kind, n_labels, similar):
+    monkeypatch.setattr(_neighbors, "_PAIRS_WORTH_COMPILING", 0)
+    monkeypatch.setattr(_neighbors, "_TILE", 90)
+    monkeypatch.setattr(nearest, "_TILE_WIDTH", 75)
+    rng = np.random.default_rng(n_labels)
+    for n_rows, width, count in [(23, 1, 30), (129, 7, 1), (301, 33, 5)]:
+        X = awkward_rows(kind, rng, (n_rows, width))
+        y = rng.geometric(0.3, size=n_rows)
+        if n_labels:
+            y = rng.random((n_rows, n_labels)) < 2 / n_labels
+        relation = Relation.from_labels(y)
+        plain = NeighborSearch(X, relation, Backend(has_kernels=False))
+        expected_indices, expected = plain.nearest(count, similar=similar)
+        true = np.sum((X[:, None] - X) ** 2, axis=2)
+        true[(same_class(y) != similar) | np.eye(n_rows, dtype=bool)] = np.inf
+        rounding = 1e-13 * np.sum(np.ptp(X, axis=0) ** 2)
+        for rows in (X, StoredRows(X)):
+            indices, distances = _neighbors.nearest_rows(rows, relation, count, similar=similar)
+            found = np.isfinite(distances)
+            measured = np.where(found, np.take_along_axis(true, indices, axis=1), np.inf)
+            np.testing.assert_allclose(distances, expected, rtol=1e-8, atol=rounding)
+            np.testing.assert_allclose(measured, expected, rtol=1e-8, atol=rounding)
+            assert all(
+                len(set(row[some])) == some.sum() for row, some in zip(indices, found, strict=True)
+            )
+            # Among copies of the row itself, rounding decides.
+            is_apart = found & (expected > 1e4 * rounding)
+            np.testing.assert_array_equal(indices[is_apart], expected_indices[is_apart])
+
+
+def test_a_backend_without_kernels_searches_in_array_code(monkeypatch):
+    monkeypatch.setattr(_neighbors, "_PAIRS_WORTH_COMPILING", 0)
+    monkeypatch.setattr(nearest, "Gallery", None)
+    X, y = blobs(30, 4)
+    relation = Relation.from_labels(y)
+    NeighborSearch(X, relation, Backend(has_kernels=False)).nearest(2, similar=False)
+    with pytest.raises(TypeError):
+        NeighborSearch(X, relation).nearest(2, similar=False)
+
+
+@pytest.mark.parametrize("width", [1, 63, 64, 65, 200])
+def test_packed_bits_are_counted_and_selected(width):
+    matrix = np.random.default_rng(width).random((9, width)) < np.linspace(0, 1, 9)[:, None]
+    rows, columns = np.nonzero(matrix)
+    ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    np.testing.assert_array_equal(count_bits(pack(matrix)), matrix.sum(axis=1))
+    np.testing.assert_array_equal(select_bits(pack(matrix), rows, ranks), columns)
 
 
 def test_a_large_offset_does_not_change_the_neighbors():

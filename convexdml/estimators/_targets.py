@@ -47,10 +47,10 @@ def distinct_rows(X: Data, groups: Indices) -> Indices:
             for part in parts_of(X)
         ]
     )
-    _, first, inverse = np.unique(
-        np.column_stack([fingerprints, groups]), axis=0, return_index=True, return_inverse=True
-    )
-    originals = first[inverse.ravel()]
+    # As complex numbers, the two keys sort several times faster than as rows.
+    keys = groups + 1j * fingerprints
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    originals = first[inverse]
     kept = originals == np.arange(len(groups))
     suspects = np.flatnonzero(~kept)
     for block in blocks(len(suspects), rows_at_a_time(X.shape[1])):
