@@ -90,6 +90,14 @@ def qr(matrix: Array, mode: str = "reduced") -> tuple[Array, Array]:
     return orthonormal, triangle
 
 
+def triangular_factor(factor: Array) -> Array:
+    """Return a lower triangular T with ``T @ T.T = factor @ factor.T``."""
+    if hasattr(factor, "__array_function__"):
+        # NumPy and CuPy can leave out the orthonormal part, which is half the work.
+        return np.linalg.qr(factor.T, mode="r").T
+    return qr(factor.T)[1].T
+
+
 def inner(left: Array, right: Array) -> Array:
     """Return the sum of the entrywise products, which stays on the device."""
     xp = namespace(left)
