@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from convexdml._backend import fetch
 from convexdml._labels import check_indicator, encode_labels, is_multilabel
 
 __all__ = ["sample_pairs"]
@@ -73,6 +74,7 @@ def sample_pairs(
         if isinstance(count, bool) or not isinstance(count, Integral) or count < 0:
             raise ValueError(f"{name} must be a non-negative integer; got {count!r}.")
     rng = _as_generator(random_state)
+    y = fetch(y)
     if not is_multilabel(y):
         draw = _draw_balanced if balanced else _draw_uniform
         similar, dissimilar = draw(_check_classes(y), int(n_similar), int(n_dissimilar), rng)

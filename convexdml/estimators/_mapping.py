@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from convexdml._backend import Data, Floats, cast, is_sparse, to_dense, to_host
+from convexdml._backend import Data, Floats, cast, fetch, is_sparse, to_dense, to_host
 from convexdml._linalg import eigh, factor_spectrum
 from convexdml._memory import require_memory
 from convexdml._metric import Metric
@@ -47,7 +47,7 @@ class Mapping:
 
     def __call__(self, u: ArrayLike, v: ArrayLike, squared: bool = False) -> float:
         # A tree calls this for one pair at a time, so it skips the checks of `distance`.
-        first, second = np.ravel(to_dense(u)), np.ravel(to_dense(v))
+        first, second = np.ravel(to_dense(fetch(u))), np.ravel(to_dense(fetch(v)))
         if not first.shape == second.shape == self.scales.shape:
             raise ValueError(
                 f"The metric takes two vectors of {len(self.scales)} features, "

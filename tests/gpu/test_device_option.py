@@ -11,6 +11,7 @@ import convexdml
 from convexdml import objectives, regularizers, solve
 from convexdml._backend import Backend
 from convexdml._program import Program
+from convexdml.sampling import sample_pairs
 from tests.gpu.family import FAMILY, X, Y
 from tests.problems import all_pairs, blobs
 
@@ -68,6 +69,28 @@ def test_estimators_fit_on_the_device_and_hold_numpy(cuda, programs, name, given
     assert b"cupy" not in stored
     assert b"array_api" not in stored
     np.testing.assert_array_equal(pickle.loads(stored).transform(rows), model.transform(rows))
+
+
+def test_the_metric_function_takes_vectors_from_a_device(cuda):
+    distance = convexdml.MDML(random_state=0).fit(X, Y).get_metric()
+    expected = distance(X[0], X[1])
+    assert distance(cuda.upload(X[0]), cuda.upload(X[1])) == expected > 0
+    assert distance(X[0], cuda.upload(X[1:2])) == expected
+
+
+@pytest.mark.parametrize("y", [Y, np.eye(3, dtype=int)[Y]], ids=["labels", "indicator"])
+def test_pairs_are_sampled_from_labels_on_a_device(cuda, y):
+    found = sample_pairs(cuda.upload(y), 20, 20, random_state=0)
+    np.testing.assert_array_equal(found, sample_pairs(y, 20, 20, random_state=0))
+
+
+def test_cupy_sparse_input_to_the_metric_function_and_the_sampler(gpu):
+    on_gpu = pytest.importorskip("cupyx.scipy.sparse").csr_matrix
+    distance = convexdml.MDML(random_state=0).fit(X, Y).get_metric()
+    assert distance(on_gpu(scipy.sparse.csr_matrix(X[:1])), X[1]) == distance(X[0], X[1])
+    y = scipy.sparse.csr_matrix(np.eye(3)[Y])
+    found = sample_pairs(on_gpu(y), 20, 20, random_state=0)
+    np.testing.assert_array_equal(found, sample_pairs(y, 20, 20, random_state=0))
 
 
 @pytest.mark.parametrize("name", ["mdml-CVND", "lmnn"])
