@@ -72,7 +72,8 @@ def _check_spectrum(matrix: Array, values: Array, vectors: Array | None = None) 
     norm = inner(*[matrix / unit] * 2)
     error = xp.abs(inner(*[values / unit] * 2) - norm) / xp.maximum(norm, 1.0)
     if vectors is not None:
-        error += xp.abs(inner(vectors, vectors) / vectors.shape[1] - 1)
+        # cuSOLVER answers in column order, so the transpose is flattened without a copy.
+        error += xp.abs(inner(vectors.T, vectors.T) / vectors.shape[1] - 1)
     if not float(error) <= 8 * float(limits.eps) ** 0.5:
         raise np.linalg.LinAlgError("the device's eigensolver returned a wrong result")
 
@@ -120,6 +121,14 @@ def clip(values: Array, low: float, high: float) -> Array:
     """Limit `values` to an interval, without the synchronisation of the standard's clip."""
     xp = namespace(values)
     return np.clip(values, low, high) if xp is np else xp.minimum(xp.maximum(values, low), high)
+
+
+def sign(values: Array) -> Array:
+    """Return -1, 0 or 1 for each number, without the synchronisation of the standard's sign."""
+    xp = namespace(values)
+    if xp is np:
+        return np.sign(values)
+    return xp.copysign(xp.astype(values != 0, values.dtype), values)
 
 
 def positive_part(values: Array) -> Array:

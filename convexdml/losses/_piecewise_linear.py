@@ -3,7 +3,7 @@
 from typing import Any
 
 from convexdml._backend import Array, namespace
-from convexdml._linalg import clip
+from convexdml._linalg import clip, sign
 from convexdml.losses._base import Loss
 
 
@@ -15,7 +15,7 @@ class _PiecewiseLinear(Loss):
         return namespace(t).maximum(low * t, high * t)
 
     def subgradient(self, t: Array) -> Array:
-        return clip(namespace(t).sign(t), *self.slope_range)
+        return clip(sign(t), *self.slope_range)
 
     def prox(self, t: Array, step: float) -> Array:
         low, high = self.slope_range

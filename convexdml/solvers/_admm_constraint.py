@@ -8,7 +8,7 @@ import numpy as np
 
 from convexdml._any_program import Slopes
 from convexdml._backend import Array, cast, namespace, to_dense
-from convexdml._linalg import Spectrum, count_true, eigh, eigvalsh, inner, symmetrize
+from convexdml._linalg import Spectrum, eigh, eigvalsh, inner, symmetrize
 from convexdml._program import Program
 from convexdml.comparisons import AllSimilarities
 from convexdml.solvers._base import DivergenceError, Start
@@ -96,9 +96,11 @@ def positive_factor(spectrum: Spectrum) -> Array:
     """Return a factor of the positive part of an ascending spectrum, of at least one column."""
     values, vectors = spectrum
     xp = namespace(values)
-    if not math.isfinite(float(xp.sum(values))):
+    # One read brings both answers, since each read waits for the device.
+    n_positive = int(xp.where(xp.isfinite(xp.sum(values)), xp.count_nonzero(values > 0), -1))
+    if n_positive < 0:
         raise DivergenceError("W is no longer finite")
-    first = values.shape[0] - max(count_true(values > 0), 1)
+    first = values.shape[0] - max(n_positive, 1)
     return vectors[:, first:] * xp.sqrt(xp.maximum(values[first:], 0.0))
 
 

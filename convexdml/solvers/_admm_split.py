@@ -154,6 +154,7 @@ class _Steps:
         weight = self._regularizer.weight
         if size := self._regularizer.value(matrix) / weight:
             self._copy_step = size / (weight * program.order)
+        self._set_resistance()
         # At an optimum, Y points along the large entries and cancels the gradient at the others.
         gradient = program.linear + program.adjoint(slopes)
         guess = 100 * matrix / self._copy_step - gradient if start.matrix is None else start.matrix
@@ -183,8 +184,7 @@ class _Steps:
         )
         mismatch = self._stretch * (2 * whitened - point.whitened)
         mismatch -= self._rotate(2 * copy - point.copy)
-        resistance = step / (1 - _LOSS_SHARE) * self._stretch**2 + self._copy_step
-        rotated_multiplier = point.rotated_multiplier + mismatch / resistance
+        rotated_multiplier = point.rotated_multiplier + mismatch / self._resistance
         return (
             _Point(whitened, copy, rotated_multiplier, arguments, slopes),
             Iterate(factor, arguments, copies, slopes, slopes, norm_multiplier),
@@ -203,6 +203,12 @@ class _Steps:
         if adapt_rho:
             self.rho = self._tau / _balanced(self._tau / self.rho, primal, dual)
         self._copy_step = _balanced(self._copy_step, copy, copy_dual)
+        self._set_resistance()
+
+    def _set_resistance(self) -> None:
+        """Find what divides the step of Y. It changes only with the two step sizes."""
+        step = self._tau / self.rho
+        self._resistance = step / (1 - _LOSS_SHARE) * self._stretch**2 + self._copy_step
 
     def _squared_moves(self, first: _Point, second: _Point) -> tuple[float, float, float, float]:
         """Return how far W, its multipliers, N and its multiplier moved."""

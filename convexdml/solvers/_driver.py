@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from tqdm.auto import tqdm
 
+from convexdml import _cuda
 from convexdml._admm_run import AdmmRun
 from convexdml._result import Record, Result, Status
 from convexdml.solvers._base import DivergenceError, Step, Steps
@@ -67,7 +68,7 @@ class Driver:
         bar = tqdm(desc=self.solver_name, disable=not self.progress)
         cause = ""
         try:
-            with bar, closing(steps):
+            with bar, closing(steps), _cuda.linalg_errors():
                 reason = self._loop(incumbent, steps, bar)
         except KeyboardInterrupt:
             reason = "interrupted"
@@ -130,7 +131,8 @@ class Driver:
 
     def _result(self, incumbent: Scorer, reason: Status, cause: str) -> Result:
         try:
-            incumbent.settle()
+            with _cuda.linalg_errors():
+                incumbent.settle()
         except KeyboardInterrupt:
             reason = "interrupted"
         except (DivergenceError, np.linalg.LinAlgError) as error:

@@ -98,8 +98,9 @@ class ProxSSD(Solver):
             step_size = rule.step_size(matrix, gradient) if rule else self.step_size
             assert step_size is not None
             matrix = regularizer._prox_spectrum(matrix - step_size * gradient, step_size).to_dense()
-            if not math.isfinite(float(matrix[0, 0])):
-                raise DivergenceError("M is no longer finite")
+            if rule is None:
+                # Each read waits for the device, and the rule checks a norm that it reads anyway.
+                _require_finite(float(matrix[0, 0]))
             average = average + newest_share(n_iter) * (matrix - average) if rule else matrix
             candidate = partial(_candidate, working, average, sources)
             yield Step(n_iter, candidate, due=cadence.is_due(n_iter))
@@ -117,9 +118,16 @@ class _DistanceOverGradients:
         self._gradients = _norm(program.linear + program.scatter) or 1.0
 
     def step_size(self, matrix: Array, gradient: Array) -> float:
-        self._reach = max(self._reach, _norm(matrix - self._origin))
+        distance = _norm(matrix - self._origin)
+        _require_finite(distance)
+        self._reach = max(self._reach, distance)
         self._gradients = math.hypot(self._gradients, _norm(gradient))
         return self._reach / self._gradients
+
+
+def _require_finite(part_of_matrix: float) -> None:
+    if not math.isfinite(part_of_matrix):
+        raise DivergenceError("M is no longer finite")
 
 
 def _norm(matrix: Array) -> float:

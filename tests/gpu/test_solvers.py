@@ -58,9 +58,9 @@ def test_neighbour_search_matches_numpy(device, similar):
     [
         (SOLVERS[0], "mdml-CVND", 16),
         (SOLVERS[0], "lrsml", 16),
-        (SOLVERS[1], "mdml-CSFN", 6),
-        (SOLVERS[2], "lrsml", 4),
-        (SOLVERS[2], "mdml-L1", 6),
+        (SOLVERS[1], "mdml-CSFN", 5),
+        (SOLVERS[2], "lrsml", 3),
+        (SOLVERS[2], "mdml-L1", 5),
     ],
     ids=case_id,
 )
@@ -122,6 +122,49 @@ def test_a_silent_eigensolver_failure_is_reported(device, monkeypatch, solver, r
     assert "eigensolver" in result.message
     assert result.lower_bound <= solve(declare(X), tol=1e-9).objective
     assert result.objective == pytest.approx(declare(X).value(result.metric), rel=1e-10)
+
+
+class CUSOLVERError(RuntimeError):
+    """Stands in for CuPy's class, which cannot be imported without the cuSOLVER library."""
+
+
+def solve_until_linalg_raises(device, monkeypatch, solver, error, first_check):
+    def broken(*arguments, **options):
+        raise error
+
+    def break_it(record):
+        if record.n_iter >= first_check:
+            for routine in ("eigh", "eigvalsh", "svd", "qr", "cholesky", "inv"):
+                monkeypatch.setattr(device.xp.linalg, routine, broken)
+
+    problem = FAMILY["mdml-CVND"](device.upload(X))
+    return solve(problem, solver, tol=1e-12, callback=break_it, random_state=0)
+
+
+@pytest.mark.parametrize("first_check", [0, 1], ids=["at-once", "later"])
+@pytest.mark.parametrize("solver", SOLVERS, ids=case_id)
+def test_a_bad_status_of_cusolver_is_divergence(device, monkeypatch, solver, first_check):
+    error = CUSOLVERError("CUSOLVER_STATUS_EXECUTION_FAILED")
+    result = solve_until_linalg_raises(device, monkeypatch, solver, error, first_check)
+    assert result.status == "diverged"
+    assert "cuSOLVER failed with CUSOLVER_STATUS_EXECUTION_FAILED" in result.message
+    assert result.objective == pytest.approx(FAMILY["mdml-CVND"](X).value(result.metric), rel=1e-10)
+
+
+def test_another_runtime_error_is_not_divergence(device, monkeypatch):
+    with pytest.raises(RuntimeError, match="the card fell off the bus"):
+        solve_until_linalg_raises(
+            device, monkeypatch, SOLVERS[0], RuntimeError("the card fell off the bus"), 1
+        )
+
+
+@pytest.mark.parametrize("solver", SOLVERS[1:], ids=case_id)
+def test_a_proximal_step_that_overflows_is_divergence(device, monkeypatch, solver):
+    problem = FAMILY["mdml-CSFN"](device.upload(X))
+    monkeypatch.setattr(type(problem.regularizer), "shrink", lambda _, v, t: v * float("nan"))
+    result = solve(problem, solver, random_state=0)
+    assert result.status == "diverged"
+    assert "no longer finite" in result.message
 
 
 def test_a_failure_during_the_reduction_is_an_error(device, monkeypatch):
