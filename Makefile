@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(if $(filter Windows_NT,$(OS)),python,python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -17,9 +17,9 @@ test: $(VENV)/.test
 test-cupy: $(CUPY_VENV)/.ready
 	$(CUPY_VENV)/bin/pytest -q --confcutdir tests/gpu tests/gpu/test_cupy_wheel.py
 
-# Runs in the environment that has your CuPy, and installs nothing.
+# Runs in the environment that has your CuPy, and installs nothing. DATA=folder adds real data.
 gpu-check:
-	$(PYTHON) -m solvers.gpu_check
+	$(PYTHON) -m solvers.gpu_check $(if $(DATA),--data "$(DATA)")
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -84,6 +84,11 @@ def free_bytes(device: Any) -> int:
         return int(free + cupy.get_default_memory_pool().free_bytes())
 
 
+def synchronize(device: Any) -> None:
+    """Wait until the device has done all that it was given."""
+    device.synchronize()
+
+
 def card_name(device: Any) -> str:
     """Return the model of the card."""
     import cupy

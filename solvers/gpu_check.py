@@ -1,31 +1,39 @@
 """Check the GPU path on a real card: ``python -m solvers.gpu_check``.
 
-It runs the device tests, compares each solver with its CPU result, and times both. It needs
-CuPy and pytest, but neither a network nor CVXPY, and it ends within eight minutes.
+It runs the device tests, compares each solver with its CPU result, and times a step and a whole
+solve of each. It needs CuPy and pytest, but neither a network nor CVXPY.
 """
 
 import argparse
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from convexdml import Problem, _cuda, objectives, regularizers, solve
 from convexdml._backend import Backend
 from convexdml.sampling import sample_pairs
-from convexdml.solvers import Factored, LinearizedADMM, ProxSSD
-from solvers.measure import timed
+from convexdml.solvers import Factored, LinearizedADMM, ProxSSD, Solver
+from solvers.gpu_timing import Race
+from solvers.workloads import WORKLOADS
 
 _TEST_SECONDS = 150
-# For each of the four timed runs on the CPU. Set-up and the last certificate come on top.
-_CPU_SECONDS = 20
 _AGREEMENT = 1e-8
-_TARGET = 30
-_PRECISIONS: tuple[Literal["float32", "float64"], ...] = ("float32", "float64")
+# The workloads that --data may hold, the largest first, with a file that each needs.
+_REAL_DATA = {
+    "fashion": "train-images-idx3-ubyte.gz",
+    "reuters-1000": "reuters.npz",
+    "har": "har.npz",
+}
+_CROSSOVER_SIZES = ((1000, 32), (2000, 64), (4000, 128), (8000, 256), (16_000, 512))
+# The two first-order methods suit a looser gap than factored.
+_FACTORED: tuple[Solver, float] = (Factored(precision="float32"), 1e-3)
+_PROX_SSD: tuple[Solver, float] = (ProxSSD(precision="float32"), 1e-2)
+_ADMM: tuple[Solver, float] = (LinearizedADMM(precision="float32"), 1e-2)
 
 
 def generate(n_rows: int, n_features: int, n_pairs: int | None) -> Problem:
@@ -42,9 +50,9 @@ def generate(n_rows: int, n_features: int, n_pairs: int | None) -> Problem:
 
 
 def run_tests() -> bool:
-    """Run the tests that take a GPU, and return whether they passed."""
+    """Run the tests that take a GPU, list those that are skipped, and say if none failed."""
     folder = Path(__file__).parent.parent / "tests" / "gpu"
-    options = ["-q", "-rf", "-k", "not strict and not simulated", "--confcutdir", str(folder)]
+    options = ["-q", "-rfEs", "-k", "not strict and not simulated", "--confcutdir", str(folder)]
     try:
         run = subprocess.run(
             [sys.executable, "-m", "pytest", *options, folder], timeout=_TEST_SECONDS
@@ -69,44 +77,79 @@ def compare_solvers(device: str) -> bool:
     return all(difference <= _AGREEMENT for difference in differences)
 
 
-def compare_times(name: str, declare: Callable[[], Problem], tol: float, device: str) -> None:
-    """Print both times for the same number of iterations, set-up and certificate included."""
-    problem = declare()
-    for precision in _PRECISIONS:
-        run = partial(solve, problem, Factored(precision=precision), tol=tol)
-        run(device=device, max_iter=2)
-        cpu_seconds, on_cpu = timed(partial(run, max_time=_CPU_SECONDS))
-        seconds, same = timed(partial(run, device=device, max_iter=on_cpu.n_iter))
-        whole_seconds, whole = timed(partial(run, device=device, max_time=_CPU_SECONDS / 2))
-        print(
-            f"{name} {precision}: {on_cpu.n_iter} iterations take {cpu_seconds:.1f} s on the CPU, "
-            f"{same.n_iter} take {seconds:.2f} s on {device}: {cpu_seconds / seconds:.1f} times "
-            f"(target {_TARGET}). On {device}, gap {whole.gap:.1e} takes {whole_seconds:.1f} s.",
-            flush=True,
+def load_real_data(folder: Path) -> tuple[str, Problem]:
+    """Return the name and the problem of the largest workload whose data is in the folder."""
+    for name, file in _REAL_DATA.items():
+        if (folder / file).is_file():
+            return name, WORKLOADS[name].declare(WORKLOADS[name].load(folder, 0))
+    raise ValueError(f"{folder} holds none of {', '.join(_REAL_DATA.values())}.")
+
+
+def timed_cases(
+    shrink: int, real: tuple[str, Problem] | None
+) -> Iterator[tuple[str, Problem, Solver, float]]:
+    """Yield each solver on the problem of its paper, and then all three on the real data."""
+    n_rows, n_features, n_pairs = 200_000 // shrink, 1000 // shrink, 2_000_000 // shrink
+    name = f"MDML on {n_rows:,} x {n_features:,} with {n_pairs:,} pairs"
+    problem = generate(n_rows, n_features, n_pairs)
+    for solver, tol in (_FACTORED, (Factored(precision="float64"), 1e-3), _PROX_SSD):
+        yield name, problem, solver, tol
+    n_rows = 5000 // shrink
+    problem = generate(n_rows, n_rows, None)
+    for solver, _ in (_FACTORED, _ADMM):
+        yield f"LRSML on {n_rows:,} rows", problem, solver, 1e-2
+    if real is not None:
+        for solver, tol in (_FACTORED, _PROX_SSD, _ADMM):
+            yield *real, solver, tol
+
+
+def compare_times(race: Race, shrink: int, real: tuple[str, Problem] | None) -> bool:
+    """Print all timings, and return whether no solve on the device diverged."""
+    if race.has_cpu:
+        # Enough pairs for the CPU to compile its kernels now, and not while it is timed.
+        warm_up = generate(2000, 64, 200_000)
+        for precision in ("float32", "float64"):
+            solve(warm_up, Factored(precision=precision), max_iter=2)
+    else:
+        print("\nSkipped the CPU's times and the crossover: Numba is not installed.")
+    held_up = [race.compare(*case) for case in timed_cases(shrink, real)]
+    if real is None:
+        print("\nSkipped the real data set: no folder was given with --data.")
+    if race.has_cpu:
+        race.find_crossover(
+            (f"{n:,} x {d} with {10 * n:,} pairs", partial(generate, n, d, 10 * n))
+            for n, d in _CROSSOVER_SIZES
         )
+    return all(held_up)
 
 
 def main(arguments: list[str] | None = None) -> int:
     """Return 0 if the tests pass and the solvers agree. Speed is reported, not judged."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--shrink", type=int, default=1, help="divide the timed sizes by this")
+    parser.add_argument("--data", type=Path, help="a folder with fashion, reuters or har data")
+    parser.add_argument("--shrink", type=int, default=1, help="divide the generated sizes by this")
+    parser.add_argument(
+        "--seconds", type=float, default=10, help="how long each timed run may go on iterating"
+    )
     options = parser.parse_args(arguments)
-    device, shrink = options.device, options.shrink
+    if not 1 <= options.shrink <= 100:
+        parser.error("--shrink must be from 1 to 100.")
+    if not 0 <= options.seconds < float("inf"):
+        parser.error("--seconds must be a finite number, and not negative.")
+    device = options.device
     try:
         backend = Backend.choose(device, np.zeros(0))
+        if not backend.is_cuda:
+            raise ValueError("--device must name a GPU.")
+        real = None if options.data is None else load_real_data(options.data)
     except (ImportError, RuntimeError, ValueError) as error:
         print(error, file=sys.stderr)
         return 2
-    if not backend.is_cuda:
-        print("--device must name a GPU.", file=sys.stderr)
-        return 2
     print(f"{device}: {_cuda.card_name(backend.device)}", flush=True)
-    passed = [run_tests(), compare_solvers(device)]
-    mdml = partial(generate, 200_000 // shrink, 1000 // shrink, 2_000_000 // shrink)
-    compare_times("MDML", mdml, 1e-3, device)
-    compare_times("LRSML", partial(generate, 5000 // shrink, 5000 // shrink, None), 1e-2, device)
-    print("The GPU path works." if all(passed) else "The GPU path FAILED a check above.")
+    race = Race(device, options.seconds, has_cpu=find_spec("numba") is not None)
+    passed = [run_tests(), compare_solvers(device), compare_times(race, options.shrink, real)]
+    print("\nThe GPU path works." if all(passed) else "\nThe GPU path FAILED a check above.")
     return 0 if all(passed) else 1
 
 

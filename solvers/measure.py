@@ -1,6 +1,5 @@
 """Time, memory, and the units that times are given in."""
 
-import resource
 import statistics
 import sys
 import time
@@ -8,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
+import psutil
 
 _Value = TypeVar("_Value")
 
@@ -31,5 +31,10 @@ def eigh_unit() -> float:
 
 def peak_gigabytes() -> float:
     """Return the most memory that this process has held, the data included."""
+    if sys.platform == "win32":
+        return float(psutil.Process().memory_info().peak_wset) / 1e9
+    # Windows has no such module.
+    import resource
+
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9

@@ -11,6 +11,12 @@ from convexdml import _cuda
 from tests.gpu import host_kernels
 
 
+def pytest_itemcollected(item):
+    # The check of a card leaves out the simulated device by this word.
+    if "strict" in item.fixturenames:
+        item.extra_keyword_matches.add("simulated")
+
+
 @pytest.fixture
 def strict():
     """A device that refuses NumPy operands, silent copies and shapes that depend on data."""
@@ -81,6 +87,7 @@ def simulated_cuda(strict, host_libraries, monkeypatch):
     monkeypatch.setattr(_cuda, "open_device", lambda index: (xp, strict.where))
     monkeypatch.setattr(_cuda, "session", lambda where: nullcontext())
     monkeypatch.setattr(_cuda, "free_bytes", lambda where: strict.free_bytes)
+    monkeypatch.setattr(_cuda, "synchronize", lambda where: None)
     monkeypatch.setattr(_cuda, "download", download)
     monkeypatch.setattr(_cuda, "launch", launch)
     monkeypatch.setattr(_cuda, "_kernel", kernel)

@@ -1,35 +1,120 @@
 import re
+import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from convexdml import _cuda
-from solvers import gpu_check
-from tests.gpu.family import FAMILY, X
+from convexdml import _cuda, solve
+from convexdml.solvers import ProxSSD
+from solvers import gpu_check, gpu_timing
+from solvers.gpu_timing import Race, Timing
+from tests.gpu.family import FAMILY, SOLVERS, X, Y
+
+PROBLEM = FAMILY["mdml-CSFN"](X)
 
 
 @pytest.fixture
 def small_check(simulated_cuda, monkeypatch):
     monkeypatch.setattr(_cuda, "card_name", lambda device: "a simulated card")
     monkeypatch.setattr(gpu_check, "run_tests", lambda: True)
-    monkeypatch.setattr(gpu_check, "_CPU_SECONDS", 0.2)
-    monkeypatch.setattr(gpu_check, "generate", lambda *sizes: FAMILY["mdml-CSFN"](X))
+    monkeypatch.setattr(gpu_check, "generate", lambda *sizes: PROBLEM)
+
+
+def timing(seconds, status="optimal", step=None):
+    return Timing(SimpleNamespace(status=status, n_iter=7, gap=0.5), seconds, step)
 
 
 @pytest.mark.usefixtures("small_check")
-def test_simulated_check_prints_each_comparison(capsys):
-    assert gpu_check.main([]) == 0
+def test_check_prints_each_comparison(capsys, tmp_path):
+    np.savez(tmp_path / "har.npz", X=X, y=Y, is_test=np.zeros(len(Y)))
+    assert gpu_check.main(["--seconds", "0", "--data", str(tmp_path)]) == 0
     output = capsys.readouterr().out
     assert output.count("objectives differ by") == 6
-    assert len(re.findall(r"float(32|64): \d+ iterations take", output)) == 4
+    assert len(re.findall(r"step: CPU [\d.]+ ms, GPU [\d.]+ ms: [\d.]+ times.* 30", output)) == 8
+    assert len(re.findall(r"times, which \w+ 15", output)) == 8
+    assert all(f"har, {solver.name}" in output for solver in SOLVERS)
+    assert re.search("The GPU was (not )?faster", output)
+    assert "Skipped" not in output
 
 
 @pytest.mark.usefixtures("small_check")
-def test_simulated_check_fails_with_the_tests(monkeypatch):
-    monkeypatch.setattr(gpu_check, "run_tests", lambda: False)
+def test_check_says_what_it_skips(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "numba", None)
     monkeypatch.setattr(gpu_check, "compare_solvers", lambda device: True)
-    monkeypatch.setattr(gpu_check, "compare_times", lambda *arguments: None)
+    assert gpu_check.main(["--seconds", "0"]) == 0
+    output = capsys.readouterr().out
+    assert "Numba is not installed" in output
+    assert "no folder was given" in output
+    assert len(re.findall(r"step: GPU [\d.]+ ms\n", output)) == 5
+    assert "times, which" not in output
+
+
+@pytest.mark.usefixtures("small_check")
+@pytest.mark.parametrize("failing", ["run_tests", "compare_solvers", "compare_times"])
+def test_check_fails_with_any_part(monkeypatch, failing):
+    for part in ("run_tests", "compare_solvers", "compare_times"):
+        monkeypatch.setattr(gpu_check, part, lambda *_, passed=part != failing: passed)
     assert gpu_check.main([]) == 1
+
+
+@pytest.mark.usefixtures("small_check")
+def test_a_folder_without_data_is_refused_at_once(capsys, tmp_path):
+    assert gpu_check.main(["--data", str(tmp_path)]) == 2
+    assert "holds none of" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: solver.name)
+def test_the_clock_leaves_a_solve_as_it_is(solver):
+    options = {"tol": 1e-9, "max_iter": 30}
+    clocked = gpu_timing.time_solve(PROBLEM, solver, "cpu", 1e6, **options).result
+    plain = solve(PROBLEM, solver, random_state=0, **options)
+    assert (clocked.objective, clocked.n_iter) == (plain.objective, plain.n_iter)
+
+
+def test_a_run_that_is_cut_short_is_scored():
+    result = gpu_timing.time_solve(PROBLEM, ProxSSD(), "cpu", 0, tol=1e-9).result
+    assert result.history[-1].n_iter == result.n_iter == 5
+
+
+def test_steps_and_solves_have_their_own_targets(monkeypatch, capsys):
+    monkeypatch.setattr(Race, "_run", lambda *_: (timing(40, step=2), timing(2, step=0.1)))
+    assert Race("cuda", 1, has_cpu=True).compare("MDML", PROBLEM, ProxSSD(), 0.1)
+    _, _, step, whole = capsys.readouterr().out.splitlines()
+    assert step.endswith("20.0 times, which misses 30")
+    assert whole.endswith("20.0 times, which meets 15")
+
+
+def test_divergence_on_the_device_fails_the_check(monkeypatch):
+    monkeypatch.setattr(Race, "_run", lambda *_: (timing(4), timing(2, "diverged")))
+    assert not Race("cuda", 1, has_cpu=True).compare("MDML", PROBLEM, ProxSSD(), 0.1)
+
+
+@pytest.mark.parametrize(
+    ("on_gpu", "verdict"),
+    [
+        ([timing(1), timing(3), timing(1), timing(1)], "faster from c on"),
+        ([timing(1), timing(1), timing(1), timing(1, "stalled")], "not faster"),
+    ],
+)
+def test_the_crossover_is_where_the_device_stays_ahead(monkeypatch, capsys, on_gpu, verdict):
+    runs = iter(on_gpu)
+    monkeypatch.setattr(Race, "_run", lambda *_: (timing(2), next(runs)))
+    Race("cuda", 1, has_cpu=True).find_crossover((name, lambda: PROBLEM) for name in "abcd")
+    assert verdict in capsys.readouterr().out
+
+
+def test_it_starts_without_cvxpy_numba_or_a_module_that_windows_lacks():
+    # psutil comes first, since it chooses its own modules by the platform.
+    script = (
+        "import psutil, sys; sys.modules.update(resource=None, cvxpy=None, numba=None);"
+        "from solvers import gpu_check; gpu_check.main(['--help'])"
+    )
+    root = Path(gpu_check.__file__).parent.parent
+    run = subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True, text=True)
+    assert "--shrink" in run.stdout, run.stderr
 
 
 def test_without_cupy_it_says_what_to_install(monkeypatch, capsys):
