@@ -32,16 +32,18 @@ class CudaPairGraph(PairGraph):
         return self._for_each_row("adjacency_product", weights, embedding)
 
     def degrees(self, weights: Array) -> Array:
+        self._check_weights(weights)
         return self._incidence[0].sums(weights)
 
     def _for_each_pair(self, kernel: str, embedding: Array) -> Array:
         n_pairs, width = len(self.pairs), embedding.shape[1]
         values = self.backend.xp.empty(n_pairs, dtype=embedding.dtype, device=self.backend.device)
-        arguments = (*_cuda.row_major(embedding), width, *self.ends, n_pairs, values)
+        arguments = (*self._rows(embedding), width, *self.ends, n_pairs, values)
         _cuda.launch(kernel, arguments, n_pairs, _cuda.lanes_for(width / _COLUMNS_A_THREAD))
         return values
 
     def _for_each_row(self, kernel: str, weights: Array, embedding: Array) -> Array:
+        self._check_weights(weights)
         xp, width = self.backend.xp, embedding.shape[1]
         # A kernel sees only addresses, so it could not tell that the precisions differ.
         dtype = xp.result_type(weights, embedding)
@@ -49,11 +51,21 @@ class CudaPairGraph(PairGraph):
         product = xp.empty((self.n_rows, width), dtype=dtype, device=self.backend.device)
         edges, neighbors = self._incidence
         pattern = (self.n_rows, edges.starts, neighbors, edges.members)
-        arguments = (*_cuda.row_major(embedding), width, *pattern, _cuda.packed(weights), product)
+        arguments = (*self._rows(embedding), width, *pattern, _cuda.packed(weights), product)
         lanes = _cuda.lanes_for(width / _COLUMNS_A_THREAD)
         n_bands = -(-width // (lanes * _COLUMNS_A_THREAD))
         _cuda.launch(kernel, arguments, n_bands * self.n_rows, lanes)
         return product
+
+    def _rows(self, embedding: Array) -> tuple[Array, int]:
+        # A kernel checks no bounds, and a bad address would end all CUDA work in the process.
+        if embedding.shape[0] != self.n_rows:
+            raise ValueError(f"The pairs are of {self.n_rows} rows, not of {embedding.shape[0]}.")
+        return _cuda.row_major(embedding)
+
+    def _check_weights(self, weights: Array) -> None:
+        if weights.shape != (len(self.pairs),):
+            raise ValueError(f"{len(self.pairs)} pairs cannot have weights of {weights.shape}.")
 
     @cached_property
     def _incidence(self) -> tuple[DeviceBins, Array]:

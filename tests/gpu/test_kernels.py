@@ -97,6 +97,16 @@ def test_narrow_types_are_promoted(cuda):
         assert_close(graph.laplacian(*map(cuda.upload, parts)), expected)
 
 
+def test_arrays_that_are_too_short_reach_no_kernel(cuda):
+    graph = pair_graph(Backend(cuda.xp, cuda.where), np.array([[0, 1], [2, 1]]), 3)
+    with pytest.raises(ValueError, match="of 3 rows, not of 2"):
+        graph.distances(cuda.upload(np.eye(2)))
+    with pytest.raises(ValueError, match="2 pairs cannot have weights"):
+        graph.laplacian(cuda.upload(np.ones(1)), cuda.upload(np.eye(3)))
+    with pytest.raises(ValueError, match="2 pairs cannot have weights"):
+        graph.degrees(cuda.upload(np.ones(1)))
+
+
 def test_a_pair_of_no_weight_is_not_read_and_a_nan_weight_is(cuda):
     graph = pair_graph(Backend(cuda.xp, cuda.where), np.array([[0, 1], [1, 2], [3, 4]]), 5)
     weights, E = np.array([2, 0, np.nan]), np.array([[1], [4], [np.nan], [0], [0]])
