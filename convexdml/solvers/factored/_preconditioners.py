@@ -1,9 +1,10 @@
 """Changes of variable under which the Lagrangian's Hessian is near the identity."""
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from convexdml._backend import Array, cast, namespace
+from convexdml._backend import Array, blocks, cast, namespace
 from convexdml._bound_term import BoundTerm
 from convexdml._linalg import count_true, eigh, positive_part
 from convexdml.solvers.factored._lagrangian import Lagrangian, Point
@@ -51,7 +52,7 @@ def kronecker(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) 
     pushed = program.pull_back(curvatures, point.factor)
     mean_row = (2 / math.sqrt(mass)) * scales * (frame.T @ pushed)
     jacobian = xp.reshape(cast(mean_row, "float64"), (1, -1))
-    return Preconditioner(frame, scales, cast(_correction(jacobian), program.dtype))
+    return Preconditioner(frame, scales, cast(_correction([jacobian]), program.dtype))
 
 
 def newton(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) -> Preconditioner:
@@ -67,26 +68,38 @@ def newton(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) -> 
     return Preconditioner(*(cast(part, dtype) for part in (model.frame, scales, correction)))
 
 
-def _jacobian(lagrangian: Lagrangian, point: Point, frame: Array, scales: Array) -> Array:
-    """Return a row for each comparison on its margin, in the scaled frame."""
+def _jacobian(lagrangian: Lagrangian, point: Point, frame: Array, scales: Array) -> Iterator[Array]:
+    """Yield blocks with a row for each comparison on its margin, in the scaled frame."""
     program = lagrangian.program
     xp = program.backend.xp
     factor = cast(point.factor, "float64")
-    parts = []
+    width = math.prod(factor.shape)
     for left, right, weights in program.curved(lagrangian.curvatures(point)):
-        rows = (left @ frame)[:, :, None] * (right @ factor)[:, None, :]
-        rows += (right @ frame)[:, :, None] * (left @ factor)[:, None, :]
-        rows *= scales
-        rows *= xp.sqrt(weights)[:, None, None]
-        parts.append(xp.reshape(rows, (rows.shape[0], math.prod(factor.shape))))
-    return xp.concat(parts)
+        left = left * xp.sqrt(weights)[:, None]
+        for part in blocks(left.shape[0], max(program.backend.cache_block // width, 256)):
+            sides = left[part, :], right[part, :]
+            framed = xp.stack([side @ frame for side in sides], axis=2)
+            rows = framed @ xp.stack([side @ factor for side in reversed(sides)], axis=1)
+            rows *= scales
+            yield xp.reshape(rows, (rows.shape[0], width))
 
 
-def _correction(jacobian: Array) -> Array:
+def _correction(jacobian_blocks: Iterable[Array]) -> Array:
     """Return K with ``I - K K' = (I + J'J)^(-1/2)``, from the smaller Gram matrix of J."""
-    xp = namespace(jacobian)
-    is_wide = jacobian.shape[0] < jacobian.shape[1]
-    values, vectors = eigh(jacobian @ jacobian.T if is_wide else jacobian.T @ jacobian)
+    rest, first, height = iter(jacobian_blocks), [], 0
+    for block in rest:
+        first.append(block)
+        height += block.shape[0]
+        if height >= block.shape[1]:
+            break
+    xp = namespace(first[0])
+    jacobian = xp.concat(first)
+    is_wide = height < jacobian.shape[1]
+    gram = jacobian @ jacobian.T if is_wide else jacobian.T @ jacobian
+    # A tall Jacobian is never held whole.
+    for block in rest:
+        gram += block.T @ block
+    values, vectors = eigh(gram)
     roots = xp.sqrt(1 + positive_part(values))
     if is_wide:
         return jacobian.T @ (vectors / xp.sqrt(roots * (1 + roots)))
