@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from convexdml._backend import Floats
+from convexdml._backend import Floats, Indices
 from convexdml._memory import require_memory
 from convexdml._relation import Relation
 from convexdml._term import Term
@@ -35,20 +35,26 @@ class ClassPairTerm(Term):
 
     @cached_property
     def scale(self) -> Floats:
-        return self._by_class(-1.0, 1.0)
+        return self._listed[0]
 
     @cached_property
     def offset(self) -> Floats:
-        return self._by_class(1.0, -self.dissimilar_max)
+        return self._listed[1]
+
+    def coefficients(self, rows: Indices, columns: Indices) -> tuple[Floats, Floats]:
+        """Return the scales and the offsets of each of `rows` with each of `columns`."""
+        same = self.relation.related(rows, columns).ravel()
+        return np.where(same, -1.0, 1.0), np.where(same, 1.0, -self.dissimilar_max)
 
     def __repr__(self) -> str:
         return f"Term({self.comparisons}, {self.loss}, dissimilar_max={self.dissimilar_max:g})"
 
-    def _by_class(self, within: float, across: float) -> Floats:
+    @cached_property
+    def _listed(self) -> list[Floats]:
         rows = np.arange(len(self.relation))
         job = f"Listing all pairs of {len(rows):,} rows"
         require_memory(2 * len(rows) ** 2, job, "Use fewer rows.")
-        return frozen(np.where(self.relation.related(rows, rows).ravel(), within, across))
+        return [frozen(part) for part in self.coefficients(rows, rows)]
 
     def _loss_at_zero(self) -> float:
         n_across = self.relation.n_unrelated.sum(dtype=float)

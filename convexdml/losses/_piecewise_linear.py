@@ -3,7 +3,7 @@
 from typing import Any
 
 from convexdml._backend import Array, namespace
-from convexdml._linalg import clip, sign
+from convexdml._linalg import clip, positive_part, sign
 from convexdml.losses._base import Loss
 
 
@@ -49,6 +49,9 @@ class Hinge(_PiecewiseLinear):
     """The loss ``max(t, 0)``."""
 
     slope_range = (0.0, 1.0)
+
+    def value(self, t: Array) -> Array:
+        return positive_part(t)
 
     def to_cvxpy(self, t: Any) -> Any:
         import cvxpy as cp
