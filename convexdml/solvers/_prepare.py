@@ -11,11 +11,13 @@ from convexdml._memory import require_memory, reuse_temporaries
 from convexdml._metric import Metric
 from convexdml._problem import Problem
 from convexdml._shard import Shard
+from convexdml.regularizers import SpectralRegularizer
 from convexdml.solvers import matrix_free
 from convexdml.solvers._base import Candidate, Solver
 from convexdml.solvers._cvxpy import CVXPY
 from convexdml.solvers._incumbent import Incumbent
 from convexdml.solvers._scorer import Scorer
+from convexdml.solvers._tiled import tiled_if_worthwhile
 from convexdml.solvers._working_set import WorkingSet
 from convexdml.solvers.factored import Factored
 
@@ -32,7 +34,7 @@ def prepare(
 ) -> tuple[Scorer, Spectrum | None, Slopes | None, Array | None]:
     """Return the incumbent, which has scored the warm start, and that start in its coordinates."""
     reuse_temporaries()
-    is_sharded = isinstance(solver, Factored) and problem._shards is not None
+    is_sharded = takes_any_program(solver, problem) and problem._shards is not None
     if not is_sharded:
         problem = problem._in_memory()
     if isinstance(solver, Factored) and not is_sharded and matrix_free.suits(problem, backend, tol):
@@ -46,7 +48,10 @@ def prepare(
         _require_memory_beside_shards(problem)
     elif not isinstance(problem, ImpostorProblem):
         _require_memory(problem, solver, backend)
-    listed = problem = problem._on(backend)
+    problem = problem._on(backend)
+    if takes_any_program(solver, problem):
+        problem = tiled_if_worthwhile(problem)
+    listed = problem
     if isinstance(problem, ImpostorProblem):
         dual = dual if dual is not None and problem._fits(dual) else None
         positions = _first_triplets(problem, solver, metric, dual)
@@ -66,6 +71,11 @@ def prepare(
         slopes, matrix = from_dual(program, dual)
     incumbent.offer(Candidate(spectrum, slopes or program.zero_slopes(), matrix))
     return incumbent, spectrum, slopes, matrix
+
+
+def takes_any_program(solver: Solver, problem: Problem) -> bool:
+    """Return whether the solver can work on shards or tiles of this problem's comparisons."""
+    return isinstance(solver, Factored) and isinstance(problem._regularizer, SpectralRegularizer)
 
 
 def _first_triplets(

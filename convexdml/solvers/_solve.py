@@ -11,12 +11,13 @@ from convexdml._collapse import describe_collapse
 from convexdml._problem import Problem
 from convexdml._result import Record, Result
 from convexdml._validation import check_choice, check_count, check_number, check_random_state
+from convexdml.regularizers._norms import GroupNorm
 from convexdml.solvers._admm import LinearizedADMM
 from convexdml.solvers._base import Solver, Start
 from convexdml.solvers._checkpoint import Checkpoint
 from convexdml.solvers._cvxpy import CVXPY
 from convexdml.solvers._driver import Driver
-from convexdml.solvers._prepare import prepare
+from convexdml.solvers._prepare import prepare, takes_any_program
 from convexdml.solvers._prox_ssd import ProxSSD
 from convexdml.solvers.factored import Factored
 
@@ -49,8 +50,8 @@ def solve(
         For example from `convexdml.objectives`.
     solver : str or Solver, default="auto"
         "auto", "factored", "cvxpy", "prox_ssd", "linearized_admm", or an object from
-        `convexdml.solvers`. "auto" takes the fastest that applies, and lets "cvxpy" finish a
-        small problem if that one stalls.
+        `convexdml.solvers`. "auto" takes the fastest that applies, and lets another finish
+        if that one stalls: "cvxpy" a small problem, or "linearized_admm" one with `L1` or `L21`.
     tol : float, default=1e-4
         The relative duality gap at which the answer is "optimal". See `Problem.gap`.
     max_iter : int, optional
@@ -123,17 +124,14 @@ def solve(
         is_stuck = result.status in ("stalled", "diverged") or (
             result.status == "max_iter" and max_iter is None
         )
-        if (
-            solver == "auto"
-            and is_stuck
-            and not isinstance(method, CVXPY)
-            and not (isinstance(method, Factored) and problem._shards)
-            and _suits_cvxpy(problem, backend)
-        ):
-            # An interior-point method minds no conditioning.
-            driver.solver_name, driver.max_iter = CVXPY.name, driver.n_iter + 100
+        if solver == "auto" and is_stuck and (second := _second_solver(problem, method, backend)):
+            driver.solver_name = second.name
+            if isinstance(second, CVXPY):
+                driver.max_iter = driver.n_iter + 100
+            elif max_iter is None:
+                driver.max_iter = driver.n_iter + second._default_max_iter
             start = Start(None, None, driver.tol, driver.time_left, rng)
-            result = driver.run(incumbent, incumbent.steps(CVXPY()._steps, start))
+            result = driver.run(incumbent, incumbent.steps(second._steps, start))
         if result.metric.rank == 0:
             limit, weight = incumbent.largest_useful_weight(), problem._regularizer.weight
             if reason := describe_collapse(limit, weight, result.status):
@@ -146,15 +144,25 @@ def _choose_solver(problem: Problem, solver: str | Solver, backend: Backend) -> 
         check_choice(solver, "solver", ("auto", *_SOLVERS))
         if solver != "auto":
             solver = _SOLVERS[solver]
-        elif Factored().refusal(problem) is None:
+        elif Factored().refusal(problem) is None or not _suits_cvxpy(problem, backend):
             solver = Factored()
         else:
-            solver = CVXPY() if _suits_cvxpy(problem, backend) else LinearizedADMM()
+            solver = CVXPY()
     if isinstance(solver, CVXPY) and backend.is_cuda:
         raise ValueError("The cvxpy solver runs on the CPU only. Pass NumPy data and device='cpu'.")
     if (refusal := solver.refusal(problem)) is not None:
         raise ValueError(f"The {solver.name} solver cannot take this problem: {refusal}.")
     return solver
+
+
+def _second_solver(problem: Problem, first: Solver, backend: Backend) -> Solver | None:
+    """Return the solver that may finish where the first is stuck."""
+    if isinstance(first, CVXPY) or (takes_any_program(first, problem) and problem._shards):
+        return None
+    if _suits_cvxpy(problem, backend):
+        # An interior-point method minds no conditioning.
+        return CVXPY()
+    return LinearizedADMM() if isinstance(problem._regularizer, GroupNorm) else None
 
 
 def _suits_cvxpy(problem: Problem, backend: Backend) -> bool:

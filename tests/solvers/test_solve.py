@@ -127,7 +127,7 @@ def test_too_little_memory_is_said_beforehand(monkeypatch):
     [
         ({"problem": np.eye(2)}, "problem must be a Problem"),
         ({"solver": "newton"}, "solver must be one of 'auto'"),
-        ({"problem": wine_mdml("L1"), "solver": "factored"}, "factored solver cannot take.*L1"),
+        ({"problem": wine_mdml("L1"), "solver": "prox_ssd"}, "prox_ssd solver cannot take.*L1"),
         ({"tol": -1}, "tol must not be negative"),
         ({"tol": np.nan}, "tol must be a finite number"),
         ({"max_iter": 1.5}, "max_iter must be an integer"),

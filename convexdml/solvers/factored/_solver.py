@@ -5,20 +5,24 @@ from typing import Literal
 
 from convexdml._any_program import AnyProgram
 from convexdml._problem import Problem
+from convexdml._program import Program
 from convexdml._validation import check_choice
 from convexdml.regularizers import SpectralRegularizer
+from convexdml.regularizers._norms import GroupNorm
 from convexdml.solvers._base import Solver, Start, Steps
+from convexdml.solvers._norm_as_term import steps_with_norm_as_term
 from convexdml.solvers.factored._lbfgs import MEMORY
 from convexdml.solvers.factored._run import Run
 
 
 @dataclass(frozen=True, kw_only=True)
 class Factored(Solver):
-    """An augmented Lagrangian method on ``M = F F'``, for any spectral regulariser.
+    """An augmented Lagrangian method on ``M = F F'``, for any problem.
 
     Each round takes preconditioned L-BFGS steps on F and then updates the multipliers. An
     iteration is one such step, and costs ``n d r + m r`` for m comparisons at rank r. The rank
-    follows the optimum's. The method draws no random numbers.
+    follows the optimum's. The method draws no random numbers. `L1` and `L21` are treated like one
+    more loss, on the entries of M.
 
     Parameters
     ----------
@@ -36,15 +40,20 @@ class Factored(Solver):
         check_choice(self.precision, "precision", ("auto", "float64", "float32"))
 
     def refusal(self, problem: Problem) -> str | None:
-        if isinstance(problem._regularizer, SpectralRegularizer):
+        if isinstance(problem._regularizer, SpectralRegularizer | GroupNorm):
             return None
-        return f"{problem.regularizer} is not a function of the eigenvalues of M"
+        return f"{problem.regularizer} is neither a function of the eigenvalues, L1 nor L21"
 
     def _memory(self, problem: Problem) -> float:
         n_rows, order = int(problem.X.shape[0]), problem._order
         rank = order if problem._regularizer.rest_value else min(order, 128)
         factors = (2 * MEMORY + 8) * order * rank
+        if isinstance(problem._regularizer, GroupNorm):
+            factors += 24 * (order**2 + problem._n_nonlinear) + n_rows * order
         return factors + 2 * n_rows * rank + 4 * order**2 + 8 * problem._n_nonlinear
 
     def _steps(self, program: AnyProgram, start: Start) -> Steps:
+        if isinstance(program.regularizer, GroupNorm):
+            assert isinstance(program, Program)
+            return steps_with_norm_as_term(self._steps, program, start)
         return Run(program, start, self.precision).steps()

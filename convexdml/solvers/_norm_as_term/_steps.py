@@ -1,0 +1,61 @@
+"""Running a solver on the program with the norm as a term, and the way back."""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import cache, partial
+
+from convexdml._backend import Array, cast, namespace
+from convexdml._linalg import Spectrum, count_true, nearest_psd
+from convexdml._program import Program
+from convexdml._term import Term
+from convexdml.regularizers._norms import GroupNorm
+from convexdml.solvers._base import Candidate, Iteration, Start, Steps
+from convexdml.solvers._identity_start import natural_eigenvalue
+from convexdml.solvers._norm_as_term._loss import GroupRoots
+from convexdml.solvers._norm_as_term._program import Entries, with_term_for_regularizer
+
+
+def steps_with_norm_as_term(solver_steps: Iteration, program: Program, start: Start) -> Steps:
+    """Yield the solver's steps, with candidates of the given program."""
+    norm, order, xp = program.regularizer, program.order, program.backend.xp
+    assert isinstance(norm, GroupNorm)
+    loss, square = GroupRoots.of(norm, order), (order, order)
+    # A slope of one is this much of the norm's multiplier.
+    gain = norm.weight / loss.norm.weight
+    # One penalty suits all terms if a typical entry is as large as a typical comparison.
+    scale = program.argument_unit / natural_eigenvalue(program)
+    term = Term(Entries(order), loss, weight=gain / scale, scale=scale)
+
+    def translate(build: Callable[[], Candidate]) -> Candidate:
+        spectrum, (*slopes, last), _ = build()
+        is_zero = xp.reshape(loss.is_held_at_zero(last), square)
+        if count_true(is_zero):
+            spectrum = _sparse_if_as_good(program, spectrum, is_zero, start.tol)
+        return Candidate(spectrum, slopes, gain * xp.reshape(cast(last, "float64"), square))
+
+    if start.slopes is not None:
+        matrix = program.backend.zeros(*square) if start.matrix is None else start.matrix
+        start = start._replace(slopes=[*start.slopes, xp.reshape(matrix / gain, (-1,))])
+    feedback = None
+    with closing(solver_steps(with_term_for_regularizer(program, term), start)) as steps:
+        while True:
+            step = steps.send(feedback)
+            build = cache(step.candidate)
+            feedback = yield step._replace(candidate=partial(translate, build))
+            feedback = feedback and feedback._replace(candidate=build())
+
+
+def _sparse_if_as_good(
+    program: Program, spectrum: Spectrum, is_zero: Array, tol: float
+) -> Spectrum:
+    """Set to zero the entries that the iteration only approaches it in, if that costs little."""
+    xp, rank = namespace(is_zero), spectrum.values.shape[0]
+    is_unused = xp.linalg.diagonal(is_zero)
+    is_zero = is_zero | is_zero.T | is_unused | is_unused[:, None]
+    dense = spectrum.to_dense()
+    values, vectors = nearest_psd(xp.where(is_zero, xp.zeros_like(dense), dense))
+    # Neither rounding nor the change may add to the rank.
+    rank = min(rank, count_true(values > 1e-14 * values[-1]))
+    sparse = Spectrum(values[program.order - rank :], vectors[:, program.order - rank :])
+    is_as_good = program.value(sparse) <= (1 + tol / 4) * program.value(spectrum)
+    return sparse if is_as_good else spectrum
