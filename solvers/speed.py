@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
+from solvers.figures import Figure
 from solvers.peers import PeerError
-from solvers.targets import TARGETS, Figure
+from solvers.targets import TARGETS
 
 
 def _measure(name: str, folder: Path, repeats: int) -> list[Figure]:

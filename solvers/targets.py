@@ -3,10 +3,8 @@
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -15,7 +13,8 @@ from sklearn.preprocessing import normalize
 from convexdml import LMNN, Problem, Result, objectives, regularizers, solve
 from convexdml.evaluation import knn_accuracy
 from convexdml.sampling import sample_pairs
-from solvers import datasets
+from solvers import datasets, everyday
+from solvers.figures import Figure, certified, timed_beside
 from solvers.measure import eigh_unit, peak_gigabytes, timed
 from solvers.peers import Peer
 from solvers.workloads import WORKLOADS
@@ -23,15 +22,6 @@ from solvers.workloads import WORKLOADS
 _REGULARIZERS = ("CSFN", "CVND", "CLDD")
 _SCS_SECONDS = 60
 _LETTER_ACCURACY = 0.968
-
-
-class Figure(NamedTuple):
-    """One line of the report."""
-
-    name: str
-    measured: str
-    target: str
-    is_met: bool
 
 
 def small(folder: Path, repeats: int) -> Iterator[Figure]:
@@ -51,11 +41,12 @@ def in_eigh_units(
     workload: str, most_units: float, names: tuple[str, ...], folder: Path, repeats: int
 ) -> Iterator[Figure]:
     """Against one float64 eigendecomposition of order 1,000."""
-    split, unit = WORKLOADS[workload].load(folder, 0), eigh_unit()
+    split = WORKLOADS[workload].load(folder, 0)
     for name in names:
         problem = WORKLOADS[workload].declare(split, name)
-        seconds, result = _solve(problem, WORKLOADS[workload].tol, repeats)
-        measured = f"{seconds / unit:.0f} eigh units ({seconds:.1f} s, {result.n_iter} iterations)"
+        job = partial(_count_iterations, problem, WORKLOADS[workload].tol)
+        seconds, unit, n_iter = timed_beside(job, eigh_unit, repeats)
+        measured = f"{seconds / unit:.0f} eigh units ({seconds:.1f} s, {n_iter} iterations)"
         label = f"{workload}, {type(problem.regularizer).__name__}"
         yield Figure(label, measured, f"{most_units:g} units", seconds / unit <= most_units)
 
@@ -77,10 +68,14 @@ def fashion(folder: Path, repeats: int) -> Iterator[Figure]:
     """Against one float64 product of the rows with a square matrix."""
     problem = _declare("fashion", folder)
     square = np.random.default_rng(0).normal(size=(784, 784))
-    unit, _ = timed(lambda: (problem.X @ square).shape, 5)
-    seconds, result = _solve(problem, WORKLOADS["fashion"].tol, repeats)
-    measured = f"{seconds / unit:.0f} X @ M units ({seconds:.0f} s, {result.n_iter} iterations)"
-    yield Figure("fashion, time", measured, "40 units", seconds / unit <= 40)
+
+    def product_unit() -> float:
+        return timed(lambda: (problem.X @ square).shape, 3)[0]
+
+    job = partial(_count_iterations, problem, WORKLOADS["fashion"].tol)
+    seconds, unit, n_iter = timed_beside(job, product_unit, repeats)
+    measured = f"{seconds / unit:.0f} X @ M units ({seconds:.0f} s, {n_iter} iterations)"
+    yield Figure("fashion, time", measured, "35 units", seconds / unit <= 35)
     yield Figure("fashion, memory", f"{peak_gigabytes():.2f} GB", "1.5 GB", peak_gigabytes() <= 1.5)
 
 
@@ -91,18 +86,20 @@ def letter(folder: Path, repeats: int) -> Iterator[Figure]:
     def accuracy(components: datasets.Rows) -> float:
         return knn_accuracy(test @ components.T, test_labels, X @ components.T, y)
 
-    seconds, model = timed(lambda: LMNN().fit(X, y), repeats)
-    ours = accuracy(model.components_)
     for n_iter in (2, 3, 5, 7, 10, 15):
-        peer = _mlpack(n_iter).fit(X, y)
-        if (theirs := accuracy(peer.components)) >= _LETTER_ACCURACY:
+        mlpack = _mlpack(n_iter)
+        if (theirs := accuracy(mlpack.fit(X, y).components)) >= _LETTER_ACCURACY:
             break
-    measured = (
-        f"{peer.seconds / seconds:.1f} times ({ours:.4f} in {seconds:.1f} s, mlpack {theirs:.4f} "
-        f"in {peer.seconds:.1f} s with {n_iter} iterations)"
+    seconds, peer, model = timed_beside(
+        lambda: LMNN().fit(X, y), lambda: mlpack.fit(X, y).seconds, repeats
     )
-    is_met = ours >= _LETTER_ACCURACY and peer.seconds / seconds >= 5
-    yield Figure("letter, LMNN", measured, f"5 times, at 3-NN {_LETTER_ACCURACY}", is_met)
+    ours = accuracy(model.components_)
+    measured = (
+        f"{peer / seconds:.1f} times ({ours:.4f} in {seconds:.2f} s, mlpack {theirs:.4f} "
+        f"in {peer:.1f} s with {n_iter} iterations)"
+    )
+    is_met = ours >= _LETTER_ACCURACY and peer / seconds >= 8
+    yield Figure("letter, LMNN", measured, f"8 times, at 3-NN {_LETTER_ACCURACY}", is_met)
 
 
 def news_full(folder: Path, repeats: int) -> Iterator[Figure]:
@@ -124,22 +121,6 @@ def scaling(folder: Path, repeats: int) -> Iterator[Figure]:
         yield Figure(f"10 times the {name}", measured, f"{most} times", max(time, memory) <= most)
 
 
-def path(folder: Path, repeats: int) -> Iterator[Figure]:
-    """Ten weights from 1e-2 down to 1e-4, each from the last answer, against a mean cold fit."""
-    base = _declare("small", folder)
-    weights = np.geomspace(1e-2, 1e-4, 10)
-    problems = [replace(base, regularizer=regularizers.CVND(weight)) for weight in weights]
-
-    def follow() -> None:
-        result = None
-        for problem in problems:
-            result = _certified(solve(problem, warm_start=result))
-
-    single = float(np.mean([_solve(problem, 1e-4, repeats)[0] for problem in problems]))
-    fits = timed(follow, repeats)[0] / single
-    yield Figure("10-weight path on small", f"{fits:.1f} single fits", "4 fits", fits <= 4)
-
-
 TARGETS: dict[str, Callable[[Path, int], Iterator[Figure]]] = {
     "small": small,
     "reuters-1000": partial(in_eigh_units, "reuters-1000", 80, _REGULARIZERS),
@@ -149,7 +130,9 @@ TARGETS: dict[str, Callable[[Path, int], Iterator[Figure]]] = {
     "letter": letter,
     "news-full": news_full,
     "scaling": scaling,
-    "path": path,
+    "lrsml-2000": everyday.lrsml_on_letter,
+    "l21": everyday.l21_against_default,
+    "multi-label": everyday.label_sets_against_classes,
 }
 
 
@@ -157,14 +140,12 @@ def _declare(workload: str, folder: Path, regularizer: str = "CVND") -> Problem:
     return WORKLOADS[workload].declare(WORKLOADS[workload].load(folder, 0), regularizer)
 
 
-def _certified(result: Result) -> Result:
-    if result.status != "optimal":
-        raise RuntimeError(result.message)
-    return result
-
-
 def _solve(problem: Problem, tol: float, repeats: int) -> tuple[float, Result]:
-    return timed(lambda: _certified(solve(problem, tol=tol)), repeats)
+    return timed(lambda: certified(solve(problem, tol=tol)), repeats)
+
+
+def _count_iterations(problem: Problem, tol: float) -> int:
+    return certified(solve(problem, tol=tol)).n_iter
 
 
 def _mlpack(n_iter: int) -> Peer:
