@@ -4,6 +4,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -33,6 +34,10 @@ def peak_gigabytes() -> float:
     """Return the most memory that this process has held, the data included."""
     if sys.platform == "win32":
         return float(psutil.Process().memory_info().peak_wset) / 1e9
+    if sys.platform == "linux":
+        # The figure of getrusage would include the peak of the process that started this one.
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
     # Windows has no such module.
     import resource
 
