@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
+from convexdml._any_program import AnyProgram, Slopes
 from convexdml._backend import Array, blocks, cast, namespace
 from convexdml._bound_term import BoundTerm
 from convexdml._linalg import count_true, eigh, positive_part
@@ -11,6 +13,8 @@ from convexdml.solvers.factored._lagrangian import Lagrangian, Point
 from convexdml.solvers.factored._model import Model
 
 _MAX_JACOBIAN = 2**24
+# A sample of this many comparisons for each variable has about the curvature of all.
+_ROWS_PER_VARIABLE = 20
 
 
 class Preconditioner(NamedTuple):
@@ -74,7 +78,11 @@ def _jacobian(lagrangian: Lagrangian, point: Point, frame: Array, scales: Array)
     xp = program.backend.xp
     factor = cast(point.factor, "float64")
     width = math.prod(factor.shape)
-    for left, right, weights in program.curved(lagrangian.curvatures(point)):
+    curvatures = lagrangian.curvatures(point)
+    stride, _ = _sample_size(program, curvatures, width)
+    if stride > 1:
+        curvatures = program.each(partial(_thinned, stride), curvatures)
+    for left, right, weights in program.curved(curvatures):
         left = left * xp.sqrt(weights)[:, None]
         for part in blocks(left.shape[0], max(program.backend.cache_block // width, 256)):
             sides = left[part, :], right[part, :]
@@ -108,13 +116,33 @@ def _correction(jacobian_blocks: Iterable[Array]) -> Array:
 
 def newton_cost(lagrangian: Lagrangian, point: Point) -> float:
     """Return about how many operations `newton` takes, or infinity if it is of no use."""
-    n_curved = lagrangian.program.total(_count_positive, lagrangian.curvatures(point))
     n_variables = math.prod(point.factor.shape)
+    _, n_curved = _sample_size(lagrangian.program, lagrangian.curvatures(point), n_variables)
     if not 0 < n_curved * n_variables <= _MAX_JACOBIAN:
         return math.inf
     smaller = min(n_curved, n_variables)
     return n_curved * n_variables * (2 * smaller + 300) + 10 * smaller**3
 
 
-def _count_positive(_: BoundTerm, values: Array) -> int:
-    return count_true(values > 0)
+def _sample_size(program: AnyProgram, curvatures: Slopes, n_variables: int) -> tuple[int, float]:
+    """Return the stride at which to take the comparisons on their margin, and how many that is."""
+    # Where a loss couples its comparisons, as a norm does, none can stand for the others.
+    n_coupled, n_separable = (
+        program.total(partial(_count_positive, is_separable), curvatures)
+        for is_separable in (False, True)
+    )
+    stride = max(int(n_separable / (_ROWS_PER_VARIABLE * max(n_variables, 1))), 1)
+    return stride, n_coupled + n_separable / stride
+
+
+def _thinned(stride: int, term: BoundTerm, curvatures: Array) -> Array:
+    """Let one in `stride` of the positive curvatures stand for the others."""
+    if not term.loss._is_separable:
+        return curvatures
+    xp = namespace(curvatures)
+    counts = xp.cumulative_sum(xp.astype(curvatures > 0, xp.int32), dtype=xp.int32)
+    return xp.where(counts % stride == 1, stride * curvatures, xp.zeros_like(curvatures))
+
+
+def _count_positive(is_separable: bool, term: BoundTerm, values: Array) -> int:
+    return count_true(values > 0) if term.loss._is_separable == is_separable else 0
