@@ -16,7 +16,6 @@ from convexdml._backend import (
     is_sparse,
     namespace,
     take_rows,
-    to_dense,
     to_host,
 )
 from convexdml._linalg import row_products
@@ -115,9 +114,9 @@ class NeighborSearch:
     def __init__(self, rows: Data, relation: Relation, backend: Backend | None = None) -> None:
         self._backend = backend = backend or Backend.of(rows)
         rows = backend.upload(rows)
-        self._relation = relation
         self._order = np.argsort(relation.groups, kind="stable")
         self._groups = relation.groups[self._order]
+        self._relation = Relation(self._groups, relation.label_sets)
         rows = take_rows(cast(rows, "float64"), backend.upload(self._order))
         if is_sparse(rows):
             self._norms = rows.multiply(rows).sum(axis=1).ravel()
@@ -178,12 +177,15 @@ class NeighborSearch:
         xp, kin = self._backend.xp, self._range_of_similar(places)
         columns = kin if similar else slice(0, len(self._order))
         block = self._distances(places, gallery[columns, :], columns, tilt)
-        related = self._relation.related(self._order[places], self._order[kin])
+        is_far = self._relation.related_to_range(places, kin)
         if similar:
-            related[np.arange(len(places)), places - kin.start] = False
-            return kin.start, xp.where(self._backend.upload(related), block, _FAR)
-        block[:, kin] = xp.where(self._backend.upload(related), _FAR, block[:, kin])
-        return 0, block
+            is_far = ~is_far
+        is_far[np.arange(len(places)), places - kin.start] = True
+        # With label sets the mask is irregular, and a sum is several times faster than a choice.
+        far = xp.astype(self._backend.upload(is_far), xp.float64)
+        far *= _FAR
+        block[:, slice(None) if similar else kin] += far
+        return columns.start, block
 
     def _range_of_similar(self, places: Indices) -> slice:
         if self._relation.label_sets is not None:
@@ -195,8 +197,12 @@ class NeighborSearch:
         places = self._backend.upload(places)
         queries = take_rows(self._rows, places)
         if is_sparse(queries):
-            products = to_dense(gallery @ queries.T).T
-            return (self._norms[places, None] + self._norms[columns] - 2 * products) * tilt[columns]
+            # In this order the passes that follow run along the rows.
+            block = (gallery @ (-2 * queries).T).T.toarray(order="C")
+            block += self._norms[places, None]
+            block += self._norms[columns]
+            block *= tilt[columns]
+            return block
         swapped = [-2 * queries[:, :-2], queries[:, -1:], queries[:, -2:-1]]
         return self._backend.xp.concat(swapped, axis=1) @ gallery.T
 

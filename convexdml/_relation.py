@@ -87,7 +87,7 @@ class Relation:
     def similar_rows(self, groups: Indices) -> Iterator[tuple[slice, Bits]]:
         """Yield blocks of `groups`, with a bit for each row that shares a label with the group."""
         assert self.label_sets is not None
-        rows_of_label = pack(self.label_sets[self.groups].T)
+        rows_of_label = self._rows_of_label
         n_words = rows_of_label.shape[1]
         for block in blocks(len(groups), 4 * Backend().cache_block // n_words):
             places, labels = np.nonzero(self.label_sets[groups[block]])
@@ -98,6 +98,13 @@ class Relation:
                 chosen = ranks == rank
                 bits[places[chosen]] |= rows_of_label[labels[chosen]]
             yield block, bits
+
+    def related_to_range(self, rows: Indices, columns: slice) -> NDArray[np.bool_]:
+        """Do as `related`, faster, except that a row with no label is not similar to itself."""
+        if self.label_sets is None:
+            return np.asarray(self.groups[rows, None] == self.groups[columns])
+        bits = np.concatenate([bits for _, bits in self.similar_rows(self.groups[rows])])
+        return np.unpackbits(bits.view(np.uint8), axis=1).view(bool)[:, columns]
 
     def balancing_weights(self) -> Floats:
         """Return row weights, of mean one, under which all classes are equally large."""
@@ -122,6 +129,11 @@ class Relation:
     def _overlaps(self, groups: Any) -> NDArray[np.bool_]:
         overlaps: NDArray[np.bool_] = self._memberships[groups] @ self._memberships.T > 0
         return overlaps
+
+    @cached_property
+    def _rows_of_label(self) -> Bits:
+        assert self.label_sets is not None
+        return pack(self.label_sets[self.groups].T)
 
     @cached_property
     def _memberships(self) -> NDArray[np.float32]:

@@ -99,7 +99,7 @@ def _insert(
             for shift in range(8):
                 flags |= words[np.uint64(8 * run + shift)] << np.uint64(shift)
             while flags:
-                bit = np.int64(trailing_zeros(flags))
+                bit = int(np.int64(trailing_zeros(flags)))
                 row = 64 * run + 8 * (bit & 7) + (bit >> 3)
                 flags &= flags - np.uint64(1)
                 if bounds[query, row] > limit:
