@@ -59,11 +59,13 @@ class AnyProgram(ABC):
 
     The declared linear terms are folded into the matrix C, which is `linear`. Every method is a
     sum over the comparisons or gives one number for each, so the comparisons can be shared out.
+    A program that stands in for a `whole` one, with fewer comparisons, keeps that one's scales.
     """
 
     linear: Array
     regularizer: Regularizer
     dtype: str = "float64"
+    whole: "AnyProgram | None" = None
 
     @property
     @abstractmethod
@@ -76,6 +78,11 @@ class AnyProgram(ABC):
         """How many rows a pass multiplies by the factor."""
 
     @property
+    def n_fixed_rows(self) -> int:
+        """How many of those it still multiplies after `select`, however little is kept."""
+        return self.n_rows
+
+    @property
     @abstractmethod
     def backend(self) -> Backend:
         """Where M and its factor are."""
@@ -84,6 +91,15 @@ class AnyProgram(ABC):
     @abstractmethod
     def outlines(self) -> Sequence[Outline]:
         """One for each declared term."""
+
+    @property
+    @abstractmethod
+    def can_select(self) -> bool:
+        """Whether `select` is on offer. On a GPU or a cluster it would cost more than it saves."""
+
+    @abstractmethod
+    def select(self, is_kept: Slopes) -> Self:
+        """Return the program with only some comparisons, and at least one of each term."""
 
     @abstractmethod
     def astype(self, dtype: str) -> Self:
@@ -113,8 +129,13 @@ class AnyProgram(ABC):
         """Return the sum of the terms that are not linear, at ``M = F F'``."""
 
     @abstractmethod
-    def smoothed(self, factor: Array, anchors: Slopes, penalty: float) -> Smoothed:
-        """Evaluate the losses' part of the augmented Lagrangian, in one pass over the rows."""
+    def smoothed(
+        self, factor: Array, anchors: Slopes, penalty: float, arguments: Slopes = None
+    ) -> Smoothed:
+        """Evaluate the losses' part of the augmented Lagrangian, in one pass over the rows.
+
+        The `arguments` at this factor spare a part of the work, if they are known.
+        """
 
     @abstractmethod
     def adjoint(self, slopes: Slopes) -> Array:
@@ -146,7 +167,7 @@ class AnyProgram(ABC):
 
     @property
     def has_linear_part(self) -> bool:
-        return len(self._others) < len(self.outlines)
+        return self.whole is not None or len(self._others) < len(self.outlines)
 
     @property
     def n_comparisons(self) -> int:
@@ -158,6 +179,8 @@ class AnyProgram(ABC):
 
     @cached_property
     def total_weight(self) -> float:
+        if self.whole is not None:
+            return self.whole.total_weight
         return sum(term.total_weight for term in self._others) or 1.0
 
     @cached_property
@@ -168,6 +191,8 @@ class AnyProgram(ABC):
     @cached_property
     def scatter(self) -> Array:
         """A semidefinite matrix that says how strongly the terms see each direction."""
+        if self.whole is not None:
+            return self.whole.scatter
         return self.spread(self.each(_plus_one, self.zero_slopes()))
 
     def value(self, spectrum: Spectrum) -> float:

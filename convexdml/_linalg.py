@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexdml._backend import Array, Backend, namespace
+from convexdml._backend import Array, Backend, namespace, to_host
 
 EPSILON = float(np.finfo(np.float64).eps)
 
 # Squaring a matrix squares its condition number. Above this ratio of eigenvalues, a Gram matrix
 # still gives singular vectors that are orthonormal to about 1e-10.
 GRAM_RESOLUTION = 1e-6
+_WORTH_ROUGH_EIGH = 256
 
 
 class Spectrum(NamedTuple):
@@ -38,6 +39,12 @@ def count_true(mask: Array) -> int:
     return int(namespace(mask).count_nonzero(mask))
 
 
+def to_floats(scalars: list[Array]) -> list[float]:
+    """Return some arrays of no dimension as numbers, waiting for their device only once."""
+    xp = namespace(scalars[0])
+    return [float(scalar) for scalar in (scalars if xp is np else to_host(xp.stack(scalars)))]
+
+
 def true_positions(mask: Array) -> Array:
     """Return where a boolean vector is true. Only the count leaves the device."""
     xp = namespace(mask)
@@ -53,6 +60,20 @@ def eigh(matrix: Array) -> Spectrum:
     values, vectors = namespace(matrix).linalg.eigh(matrix)
     _check_spectrum(matrix, values, vectors)
     return Spectrum(values, vectors)
+
+
+def rough_eigh(matrix: Array) -> Spectrum:
+    """Do as `eigh`, but decompose a large float32 matrix in float32, which takes half the time.
+
+    `numpy.linalg.eigh` converts it to float64. SciPy's does not, but it has a second BLAS, whose
+    threads compete with NumPy's. So this calls the routine behind NumPy's, where that exists.
+    """
+    routine = getattr(getattr(np.linalg, "_umath_linalg", None), "eigh_lo", None)
+    is_single = isinstance(matrix, np.ndarray) and matrix.dtype == np.float32
+    if routine is None or not is_single or len(matrix) < _WORTH_ROUGH_EIGH:
+        return eigh(matrix)
+    values, vectors = routine(matrix, signature="f->ff")
+    return Spectrum(values, vectors) if np.isfinite(values).all() else eigh(matrix)
 
 
 def eigvalsh(matrix: Array) -> Array:
@@ -89,14 +110,6 @@ def qr(matrix: Array, mode: str = "reduced") -> tuple[Array, Array]:
     """Return the QR decomposition."""
     orthonormal, triangle = namespace(matrix).linalg.qr(matrix, mode=mode)
     return orthonormal, triangle
-
-
-def triangular_factor(factor: Array) -> Array:
-    """Return a lower triangular T with ``T @ T.T = factor @ factor.T``."""
-    if hasattr(factor, "__array_function__"):
-        # NumPy and CuPy can leave out the orthonormal part, which is half the work.
-        return np.linalg.qr(factor.T, mode="r").T
-    return qr(factor.T)[1].T
 
 
 def inner(left: Array, right: Array) -> Array:

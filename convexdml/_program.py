@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from convexdml._any_program import AnyProgram, Curved, Outline, Slopes, Smoothed
-from convexdml._backend import Array, Backend, Data, Floats, blocks, cast, is_sparse, to_dense
+from convexdml._backend import Array, Backend, Data, Floats, blocks, cast, to_dense
 from convexdml._bound_term import BoundTerm, multipliers_of, slopes_of
-from convexdml._linalg import qr, symmetrize, true_positions
+from convexdml._kernels.sandwich import STRIP, has_cheap_slices
+from convexdml._linalg import true_positions
 from convexdml._term import Term
 from convexdml.regularizers import Regularizer
-
-_LEAST_WIDTH = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Program(AnyProgram):
         for term in (BoundTerm.bind(term, backend, X.shape[0]) for term in terms):
             if term.declared._is_linear:
                 gains = backend.zeros(term.size) + term.gain
-                linear += _sandwich(X, term.operator.pull_back, gains)
+                linear += term.operator.adjoint(gains, X)
             else:
                 kept.append(term)
         return cls(X, tuple(terms), tuple(kept), linear=linear, regularizer=regularizer)
@@ -52,6 +53,21 @@ class Program(AnyProgram):
     def outlines(self) -> Sequence[Outline]:
         return [Outline.of(term) for term in self.declared_terms]
 
+    @property
+    def can_select(self) -> bool:
+        is_selectable = all(term.declared.comparisons._is_selectable for term in self.terms)
+        return self.backend.is_host and is_selectable
+
+    def select(self, is_kept: Slopes) -> Self:
+        terms = []
+        for term, positions in zip(self.terms, map(true_positions, is_kept), strict=True):
+            part = term.declared._part(positions, term.declared.comparisons._select(positions))
+            # A part is compiled if its whole is.
+            least = self.backend.least_compiled * len(positions) / term.size
+            backend = replace(self.backend, least_compiled=least)
+            terms.append(BoundTerm.bind(part, backend, self.n_rows).astype(self.dtype))
+        return replace(self, terms=tuple(terms), declared_terms=tuple(t.declared for t in terms))
+
     def astype(self, dtype: str) -> Self:
         if dtype == self.dtype:
             return self
@@ -68,9 +84,12 @@ class Program(AnyProgram):
     def zero_slopes(self) -> list[Array]:
         return [self.backend.zeros(term.size, dtype=self.dtype) for term in self.terms]
 
-    def smoothed(self, factor: Array, anchors: Slopes, penalty: float) -> Smoothed:
-        embedding = None if self.is_worth_blocks(factor) else self.X @ factor
-        arguments, totals, slopes = self.arguments(factor, embedding), [], []
+    def smoothed(
+        self, factor: Array, anchors: Slopes, penalty: float, arguments: Slopes = None
+    ) -> Smoothed:
+        is_worth_adjoint = self._is_worth_adjoint(factor)
+        embedding = None if is_worth_adjoint else self.X @ factor
+        arguments, totals, slopes = arguments or self.arguments(factor, embedding), [], []
         for term, t, anchor in zip(self.terms, arguments, anchors, strict=True):
             values, term_slopes = term.loss._augmented(t, anchor, penalty)
             slopes.append(term_slopes)
@@ -98,14 +117,14 @@ class Program(AnyProgram):
         return [self.backend.upload(slopes_of(t, part)) for t, part in pairs if not t._is_linear]
 
     def arguments(self, factor: Array, embedding: Array | None = None) -> list[Array]:
-        if not self.is_worth_blocks(factor):
+        if embedding is not None or not self._is_worth_triangle(factor):
             embedding = self.X @ factor if embedding is None else embedding
             return [term.arguments(embedding) for term in self.terms]
         # Comparisons add over columns, so the embedding is never held whole. A triangular factor
         # of the same matrix spares nearly half of the product.
-        triangle = qr(factor.T)[1].T
+        triangle = np.transpose(np.linalg.qr(factor.T, mode="r"))
         totals = [self.backend.zeros(term.size, dtype=self.dtype) for term in self.terms]
-        for columns in blocks(triangle.shape[1], _block_width(self.X)):
+        for columns in blocks(triangle.shape[1], STRIP):
             embedding = self.X[:, columns.start :] @ triangle[columns.start :, columns]
             for term, total in zip(self.terms, totals, strict=True):
                 total += term.operator.measure(embedding)
@@ -113,19 +132,27 @@ class Program(AnyProgram):
             term.offset + term.scale * total for term, total in zip(self.terms, totals, strict=True)
         ]
 
-    def is_worth_blocks(self, factor: Array) -> bool:
-        """Return whether the rows are so many, and the rank so high, that triangles pay."""
-        is_tall = self.X.shape[0] >= 12 * self.order and not is_sparse(self.X)
-        return is_tall and factor.shape[1] > max(0.6 * self.order, 2 * _LEAST_WIDTH)
+    def _is_worth_triangle(self, factor: Array) -> bool:
+        """Return whether the rows are so many that a triangular factor pays for its QR."""
+        is_tall = self.X.shape[0] >= 12 * self.order and has_cheap_slices(self.X)
+        return is_tall and factor.shape[1] > max(0.4 * self.order, 2 * STRIP)
+
+    def _is_worth_adjoint(self, factor: Array) -> bool:
+        """Return whether one triangle of the gradient in M is cheaper than that in the factor."""
+        n_rows, (order, rank) = self.X.shape[0], factor.shape
+        is_cheaper = order * (0.65 * n_rows + rank) < n_rows * rank
+        is_cheaper = is_cheaper and rank > 2 * STRIP and has_cheap_slices(self.X)
+        # Where there are triangles, there is no embedding to pull back through.
+        return is_cheaper or self._is_worth_triangle(factor)
 
     def adjoint(self, slopes: Slopes) -> Array:
         gradient = self.backend.zeros(self.order, self.order, dtype=self.dtype)
         for term, term_slopes in zip(self.terms, slopes, strict=True):
-            gradient += _sandwich(self.X, term.operator.pull_back, term.gain * term_slopes)
+            gradient += term.operator.adjoint(term.gain * term_slopes, self.X)
         return gradient
 
     def pull_back(self, slopes: Slopes, factor: Array, embedding: Array | None = None) -> Array:
-        if self.is_worth_blocks(factor):
+        if self._is_worth_adjoint(factor):
             return self.adjoint(slopes) @ factor
         embedding = self.X @ factor if embedding is None else embedding
         product = self.backend.xp.zeros_like(factor)
@@ -136,7 +163,7 @@ class Program(AnyProgram):
     def spread(self, shares: Slopes) -> Array:
         scatter = self.backend.zeros(self.order, self.order, dtype=self.dtype)
         for term, term_shares in zip(self.terms, shares, strict=True):
-            scatter += _sandwich(self.X, term.operator.spread, abs(term.gain) * term_shares)
+            scatter += term.operator.scatter(abs(term.gain) * term_shares, self.X)
         return scatter
 
     def response(self, directions: Array) -> float:
@@ -152,22 +179,3 @@ class Program(AnyProgram):
 
     def loss(self, factor: Array) -> float:
         return self.total(BoundTerm.total_loss, self.arguments(factor))
-
-
-def _block_width(X: Data) -> int:
-    n_rows, order = X.shape
-    return int(max(min(Backend.of(X).memory_block // n_rows, -(-order // 4)), _LEAST_WIDTH))
-
-
-def _sandwich(X: Data, apply: Callable[[Array, Array], Array], coefficients: Array) -> Array:
-    """Return the symmetric ``X' apply(coefficients, X)``, by blocks of columns of one triangle."""
-    backend = Backend.of(X)
-    order = X.shape[1]
-    product = backend.xp.zeros((order, order), dtype=X.dtype, device=backend.device)
-    for columns in blocks(order, _block_width(X)):
-        applied = apply(coefficients, to_dense(X[:, columns]))
-        below = slice(columns.start, order)
-        part = (X.T @ applied)[below, :] if is_sparse(X) else X[:, below].T @ applied
-        product[below, columns] = part
-        product[columns, below] = part.T
-    return symmetrize(product)

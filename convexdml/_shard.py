@@ -1,15 +1,15 @@
 """Comparisons that one process goes through block by block, reading their rows as it goes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from convexdml._any_program import Outline, Slopes
-from convexdml._backend import Array, Backend, Floats, blocks, cast, to_host
+from convexdml._backend import Array, Backend, Floats, Indices, blocks, cast, to_host
 from convexdml._bound_term import BoundTerm, multipliers_of, slopes_of
 from convexdml._kernels import gather_vectors
 from convexdml._stored import StoredRows, rows_at_a_time
@@ -54,6 +54,15 @@ class Shards(ABC):
     def to_slopes(self, multipliers: Sequence[Any]) -> Slopes:
         """Undo `to_multipliers`."""
 
+    @property
+    def can_select(self) -> bool:
+        """Whether `select` is on offer."""
+        return False
+
+    def select(self, is_kept: Slopes) -> "Shards":
+        """Return the same blocks, each with only some of its comparisons."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True, eq=False)
 class Block:
@@ -62,7 +71,7 @@ class Block:
     rows: StoredRows
     backend: Backend
     place: int
-    positions: slice
+    positions: slice | Indices
     reading: Reading
     term: Term
     is_compiled: bool
@@ -88,16 +97,32 @@ class Shard(Shards):
 
     `shares_rows` says that each row is in many comparisons, and that all rows fit in memory. A
     pass then maps each row once. Otherwise it forms and maps the pairs' differences.
+    `is_kept` narrows the blocks of the terms that are not linear.
     """
 
     rows: StoredRows
     terms: Sequence[Term | None]
     device: str | Backend = "cpu"
     shares_rows: bool = False
+    is_kept: PerBlock | None = None
 
     @cached_property
     def outlines(self) -> Sequence[Outline]:
-        return [Outline.of(term) if term else Outline(0, True, 0.0, 0.0) for term in self.terms]
+        whole = [Outline.of(term) if term else Outline(0, True, 0.0, 0.0) for term in self.terms]
+        if self.is_kept is None:
+            return whole
+        places, sizes = zip(
+            *((b.place, len(b.term.comparisons)) for b in self._blocks), strict=True
+        )
+        totals = np.bincount(places, sizes, len(whole))
+        return [term._replace(size=int(size)) for term, size in zip(whole, totals, strict=True)]
+
+    @property
+    def can_select(self) -> bool:
+        return self._backend.is_host
+
+    def select(self, is_kept: PerBlock) -> "Shard":
+        return replace(self, is_kept=is_kept)
 
     @property
     def n_vectors(self) -> int:
@@ -151,12 +176,14 @@ class Shard(Shards):
 
     @cached_property
     def _blocks(self) -> list[Block]:
-        return [b for place, term in enumerate(self.terms) if term for b in self._cut(place, term)]
+        masks = None if self.is_kept is None else iter(self.is_kept)
+        terms = [(place, term) for place, term in enumerate(self.terms) if term]
+        return [block for place, term in terms for block in self._cut(place, term, masks)]
 
     def _of_kind(self, kind: Kind) -> list[Block]:
         return [b for b in self._blocks if kind == "all" or b.term._is_linear == (kind == "linear")]
 
-    def _cut(self, place: int, term: Term) -> Iterable[Block]:
+    def _cut(self, place: int, term: Term, masks: Iterator[Array] | None) -> Iterable[Block]:
         comparisons = term.comparisons
         assert isinstance(comparisons, Listed)
         is_whole = self.shares_rows and not term._is_linear
@@ -165,13 +192,12 @@ class Shard(Shards):
         # A device wants few launches, and no cache limits it.
         size = rows_at_a_time(n_features) * (1 if self._backend.is_host else 16)
         is_compiled = len(comparisons) * n_features >= self._backend.least_compiled
-        for positions in blocks(len(comparisons), len(comparisons) if is_whole else size):
+        for span in blocks(len(comparisons), len(comparisons) if is_whole else size):
+            positions: slice | Indices = span
+            if masks is not None and not term._is_linear:
+                positions = span.start + np.flatnonzero(next(masks))
             reading = read(positions)
-            coefficients = {
-                name: value[positions] if np.ndim(value := getattr(term, name)) else value
-                for name in ("weight", "scale", "offset")
-            }
-            part = Term(reading.comparisons, term.loss, **coefficients)
+            part = term._part(positions, reading.comparisons)
             yield Block(self.rows, self._backend, place, positions, reading, part, is_compiled)
 
 

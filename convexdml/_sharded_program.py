@@ -43,12 +43,23 @@ class ShardedProgram(AnyProgram):
         return self.shards.n_vectors
 
     @property
+    def n_fixed_rows(self) -> int:
+        return 0
+
+    @property
     def backend(self) -> Backend:
         return Backend()
 
     @property
     def outlines(self) -> Sequence[Outline]:
         return self.shards.outlines
+
+    @property
+    def can_select(self) -> bool:
+        return self.shards.can_select
+
+    def select(self, is_kept: Slopes) -> Self:
+        return replace(self, shards=self.shards.select(is_kept))
 
     def astype(self, dtype: str) -> Self:
         if dtype == self.dtype:
@@ -70,7 +81,10 @@ class ShardedProgram(AnyProgram):
     def loss(self, factor: Array) -> float:
         return float(self._run(_of_factor, Program.loss, factor)[0])
 
-    def smoothed(self, factor: Array, anchors: Slopes, penalty: float) -> Smoothed:
+    def smoothed(
+        self, factor: Array, anchors: Slopes, penalty: float, arguments: Slopes = None
+    ) -> Smoothed:
+        # A block has to map its vectors in any case, so known arguments would spare nothing.
         (total, half_gradient), arguments, slopes = self._run(_smoothed, factor, anchors, penalty)
         return Smoothed([total], cast(half_gradient, self.dtype), arguments, slopes)
 

@@ -169,7 +169,10 @@ def _left_singular_from_qr(X: Data) -> tuple[Array, Array]:
 
 def _span_of_tall(X: Array) -> Span | None:
     xp = namespace(X)
-    values, vectors = equilibrated_eigh(X.T @ X)
+    gram = X.T @ X
+    if _is_well_conditioned(gram):
+        return None
+    values, vectors = equilibrated_eigh(gram)
     n_weak = count_true(values <= _WEAK * xp.maximum(values[-1], 1.0))
     if n_weak in (0, X.shape[1]):
         return None
@@ -179,3 +182,15 @@ def _span_of_tall(X: Array) -> Span | None:
     weakest_first = vectors[:, :n_weak] @ xp.flip(mix.T, axis=1)
     basis = qr(weakest_first, mode="complete")[0][:, count_true(extents <= _NEGLIGIBLE) :]
     return Span(Basis(basis), X @ basis)
+
+
+def _is_well_conditioned(gram: Array) -> bool:
+    """Return True only if no direction is weak, at a tenth of the cost of finding such ones."""
+    backend, order = Backend.of(gram), gram.shape[0]
+    xp = backend.xp
+    # At a unit diagonal, no eigenvalue is above the order.
+    shifted = gram * (1 - _WEAK * order * backend.eye(order))
+    try:
+        return bool(xp.all(xp.isfinite(xp.linalg.cholesky(shifted))))
+    except np.linalg.LinAlgError:
+        return False

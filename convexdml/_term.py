@@ -77,6 +77,14 @@ class Term:
         assert isinstance(listed, Listed)
         return replace(self, comparisons=type(listed)(numbers[listed._indices]))
 
+    def _part(self, positions: slice | Indices, comparisons: Comparisons) -> "Term":
+        """Return the term of `comparisons`, which stand for this one's at `positions`."""
+        coefficients = {
+            name: value[positions] if np.ndim(value := getattr(self, name)) else value
+            for name in ("weight", "scale", "offset")
+        }
+        return Term(comparisons, self.loss, **coefficients)
+
     def _loss_at_zero(self) -> float:
         """Return the term at M = 0, counting an infinite loss as one: it only sets a scale."""
         losses = self.loss.value(np.atleast_1d(self.offset))

@@ -16,6 +16,7 @@ from convexdml import (
     losses,
     regularizers,
 )
+from convexdml._kernels import sandwich
 from convexdml._program import Program
 
 
@@ -69,12 +70,13 @@ def test_threads_and_triangles_equal_the_plain_products(monkeypatch):
     X, pairs = rng.normal(size=(700, 12)), rng.integers(700, size=(900, 2))
     factor, slopes = rng.normal(size=(12, 11)), rng.random(900)
     differences = X[pairs[:, 0]] - X[pairs[:, 1]]
-    monkeypatch.setattr(_program, "_LEAST_WIDTH", 2)
+    monkeypatch.setattr(_program, "STRIP", 2)
+    monkeypatch.setattr(sandwich, "STRIP", 2)
     monkeypatch.setattr(_sparse, "_PRODUCT_BLOCK", 64 * 50)
     monkeypatch.setattr(_backend, "_CACHE_BLOCK", 100)
     monkeypatch.setattr(_threads, "_WORTH_THREADS", 0)
     program = Problem(X, Term(comparisons.Distances(pairs), losses.Hinge()))._reduce().program
-    assert program.is_worth_blocks(factor)
+    assert program._is_worth_triangle(factor)
     answers = []
     for n_threads in (1, 3):
         monkeypatch.setattr(_threads, "_count_threads", lambda count=n_threads: count)

@@ -1,18 +1,21 @@
 """The pair operations on the CPU, in compiled loops where a job is large enough to pay for them."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Array, blocks
+from convexdml._backend import Array, Data, blocks
 from convexdml._kernels.graph import PairGraph
+from convexdml._kernels.sandwich import fill_strips, has_cheap_slices
+from convexdml._linalg import symmetrize
 from convexdml._sparse import sort_by_row
-from convexdml._threads import run_blocks
+from convexdml._threads import map_blocks, run_blocks
 
 # A pair's indices cost about as much as this many of its columns.
 _COST_OF_PAIR = 16
 _NUMBERS_A_TASK = 2**20
+_ROWS_A_FORM = 2048
 
 
 class CompiledPairGraph(PairGraph):
@@ -33,6 +36,21 @@ class CompiledPairGraph(PairGraph):
             return super().laplacian(weights, embedding)
         return self._sum_neighbors(weights, embedding, subtract=True)
 
+    def laplacian_form(self, weights: Array, X: Data) -> Array:
+        if not self._is_worth_row_blocks(X):
+            return super().laplacian_form(weights, X)
+        fill = self._neighbor_sums(weights, X, subtract=True)
+
+        def share_of(part: slice) -> Array:
+            applied, product = np.empty_like(X[part]), np.empty_like(X, shape=(X.shape[1],) * 2)
+            fill(part, applied)
+            fill_strips(product, X[part], applied)
+            return product
+
+        # The rows of L X are multiplied while they are in the cache, and never held all at once.
+        parts = list(blocks(self.n_rows, max(_ROWS_A_FORM, 2 * X.shape[1])))
+        return symmetrize(sum(map_blocks(share_of, parts)))
+
     def adjacency(self, weights: Array, embedding: Array) -> Array:
         if self._is_small(embedding):
             return super().adjacency(weights, embedding)
@@ -44,31 +62,50 @@ class CompiledPairGraph(PairGraph):
     def _work(self, embedding: Array) -> int:
         return len(self.pairs) * int(embedding.shape[1] + _COST_OF_PAIR)
 
+    def _is_worth_row_blocks(self, X: Data) -> bool:
+        is_plain = has_cheap_slices(X) and X.flags.c_contiguous
+        is_tall = self.n_rows >= 8 * max(_ROWS_A_FORM, 2 * X.shape[1])
+        return is_plain and is_tall and not self._is_small(X)
+
     def _compare_rows(self, embedding: Array, *, subtract: bool) -> Array:
         from convexdml._kernels.pair_loops import compare_rows
 
-        out = np.empty(len(self.pairs), dtype=embedding.dtype)
-        return self._run(compare_rows, out, embedding, *self._sorted_pairs, subtract)
+        rows, (order, pairs) = self._checked(embedding), self._sorted_pairs
+        out = np.empty(len(pairs), dtype=rows.dtype)
+
+        def fill(part: slice) -> None:
+            compare_rows(part.start, part.stop, out, rows, order, pairs, subtract)
+
+        self._share_out(fill, len(out), embedding)
+        return out
 
     def _sum_neighbors(self, weights: Array, embedding: Array, *, subtract: bool) -> Array:
+        out = np.empty(embedding.shape, dtype=embedding.dtype)
+        fill = self._neighbor_sums(weights, embedding, subtract=subtract)
+        self._share_out(lambda part: fill(part, out[part]), len(out), embedding)
+        return out
+
+    def _neighbor_sums(
+        self, weights: Array, embedding: Array, *, subtract: bool
+    ) -> Callable[[slice, Array], None]:
+        """Return a function that writes a range of the rows of L E, or of A E, to an array."""
         from convexdml._kernels.pair_loops import sum_neighbors
 
         if weights.shape != (len(self.pairs),):
             raise ValueError(f"{len(self.pairs)} pairs cannot have weights of {weights.shape}.")
-        out = np.empty(embedding.shape, dtype=np.result_type(weights, embedding))
-        weights = np.ascontiguousarray(weights, dtype=out.dtype)
-        return self._run(sum_neighbors, out, embedding, weights, *self._neighbor_lists, subtract)
+        rows = self._checked(embedding)
+        shared = rows, np.ascontiguousarray(weights, rows.dtype), *self._neighbor_lists, subtract
+        return lambda part, out: sum_neighbors(part.start, part.stop, out, *shared)
 
-    def _run(self, loop: Any, out: Array, embedding: Array, *arguments: Any) -> Array:
+    def _checked(self, embedding: Array) -> Array:
+        """Return contiguous rows that no pair can reach beyond, since the loops check nothing."""
         if len(embedding) != self.n_rows:
             raise ValueError(f"The pairs are of {self.n_rows} rows, not of {len(embedding)}.")
-        rows, work = np.ascontiguousarray(embedding, dtype=out.dtype), self._work(embedding)
-        run_blocks(
-            lambda part: loop(part.start, part.stop, out, rows, *arguments),
-            blocks(len(out), len(out) * _NUMBERS_A_TASK // max(work, 1)),
-            work,
-        )
-        return out
+        return np.ascontiguousarray(embedding)
+
+    def _share_out(self, fill: Callable[[slice], None], length: int, embedding: Array) -> None:
+        work = self._work(embedding)
+        run_blocks(fill, blocks(length, length * _NUMBERS_A_TASK // max(work, 1)), work)
 
     @cached_property
     def _sorted_pairs(self) -> tuple[Array, Array]:

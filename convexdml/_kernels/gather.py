@@ -15,8 +15,8 @@ def gather_vectors(rows: StoredRows, first: Indices, second: Indices | None, dty
     from convexdml._kernels.pair_loops import subtract_rows
 
     ends = (end if rows.positions is None else rows.positions[end] for end in (first, second))
-    first, second = (np.array(end, dtype=np.uint64) for end in np.broadcast_arrays(*ends))
+    left, right = (np.array(end, dtype=np.uint64) for end in np.broadcast_arrays(*ends))
     scales = np.ones(rows.shape[1]) if rows.scales is None else np.array(rows.scales)
     out = np.empty((len(first), rows.shape[1]), dtype=dtype)
-    subtract_rows(out, np.asarray(source), first, second, scales)
+    subtract_rows(out, np.asarray(source), left, right, scales)
     return out

@@ -1,11 +1,12 @@
 """The pair operations in array code. It runs on any device, and every fast kernel must equal it."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from convexdml._backend import Array, Backend, Indices, blocks
+from convexdml._backend import Array, Backend, Data, Indices, blocks
+from convexdml._kernels.sandwich import sandwich
 from convexdml._linalg import row_products
 from convexdml._sparse import BinSums, SparsePattern
 from convexdml._threads import run_blocks
@@ -36,10 +37,14 @@ class PairGraph:
         return self._compare(row_products, embedding)
 
     def laplacian(self, weights: Array, embedding: Array) -> Array:
-        """Return L E, to which a pair adds ``w (E_i - E_j)`` in row i, and the opposite in row j."""
+        """Return L E, to which a pair adds ``w (E_i - E_j)`` in row i and takes it from row j."""
         # A row paired with itself would add nothing but rounding.
         weights = weights * self.backend.xp.astype(self.ends[0] != self.ends[1], weights.dtype)
         return self._multiply(-weights, self.degrees(weights), embedding)
+
+    def laplacian_form(self, weights: Array, X: Data) -> Array:
+        """Return X' L X, for rows that may be sparse."""
+        return sandwich(X, partial(self.laplacian, weights))
 
     def adjacency(self, weights: Array, embedding: Array) -> Array:
         """Return A E, to which a pair adds ``w E_j`` in row i and ``w E_i`` in row j."""

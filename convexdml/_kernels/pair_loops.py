@@ -1,4 +1,4 @@
-"""The pair operations as compiled loops. Each fills `out` from `start` to `stop`.
+"""The pair operations as compiled loops. Each does the items from `start` to `stop`.
 
 They check no bounds. Indices are unsigned, which spares Numba its test for a negative one.
 """
@@ -39,7 +39,10 @@ def sum_neighbors(
     edges: Array,
     subtract: bool,
 ) -> None:
-    """Sum ``w (rows[i] - rows[j])``, or else ``w rows[j]``, over the neighbours j of each row i."""
+    """Sum ``w (rows[i] - rows[j])``, or else ``w rows[j]``, over i's neighbours j, in `out`.
+
+    Row i goes to ``out[i - start]``.
+    """
     # Many weights are zero, and no processor can predict which. So the others are listed first,
     # with no branch, and then several of their rows can be on their way from memory at once.
     live_rows = np.empty(starts[stop] - starts[start], dtype=neighbors.dtype)
@@ -53,7 +56,7 @@ def sum_neighbors(
         live_starts[i - start + 1] = n_live
 
     for i in range(start, stop):
-        total, own = out[i], rows[i]
+        total, own = out[i - start], rows[i]
         for column in range(len(own)):
             total[column] = 0
         for k in range(live_starts[i - start], live_starts[i - start + 1]):
@@ -68,7 +71,7 @@ def sum_neighbors(
 
 @kernel
 def subtract_rows(out: Array, rows: Array, first: Array, second: Array, scales: Array) -> None:
-    """Fill all of `out` with ``(rows[first] - rows[second]) * scales``, rounding only at the end."""
+    """Fill all of `out` with ``(rows[first] - rows[second]) * scales``, rounding at the end."""
     for k in range(len(out)):
         left, right, difference = rows[first[k]], rows[second[k]], out[k]
         for column in range(len(left)):

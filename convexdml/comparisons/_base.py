@@ -1,11 +1,13 @@
 """What every kind of comparison provides."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from convexdml._backend import Array, Backend, Data, Indices, to_dense
+from convexdml._kernels.sandwich import sandwich
 
 
 class Operator(ABC):
@@ -20,7 +22,7 @@ class Operator(ABC):
 
     @abstractmethod
     def pull_back(self, coefficients: Array, embedding: Array) -> Array:
-        """Return ``(sum_i coefficients_i L_i) E``. With E = X, X' times this is the adjoint."""
+        """Return ``(sum_i coefficients_i L_i) E``."""
 
     @abstractmethod
     def sides(self, rows: Data, positions: Array) -> tuple[Data, Data]:
@@ -29,6 +31,14 @@ class Operator(ABC):
     def spread(self, coefficients: Array, embedding: Array) -> Array:
         """Like `pull_back`, with each ``L_i`` replaced by a semidefinite bound on its size."""
         return self.pull_back(coefficients, embedding)
+
+    def adjoint(self, coefficients: Array, X: Data) -> Array:
+        """Return X' times `pull_back` of X: the gradient in M of the weighted comparisons."""
+        return sandwich(X, partial(self.pull_back, coefficients))
+
+    def scatter(self, coefficients: Array, X: Data) -> Array:
+        """Return X' times `spread` of X."""
+        return sandwich(X, partial(self.spread, coefficients))
 
 
 class Comparisons(ABC):
@@ -40,6 +50,7 @@ class Comparisons(ABC):
 
     _translation_invariant: ClassVar[bool] = True
     _nonnegative: ClassVar[bool] = False
+    _is_selectable: ClassVar[bool] = False
 
     @abstractmethod
     def __len__(self) -> int:
@@ -52,6 +63,10 @@ class Comparisons(ABC):
     @abstractmethod
     def _operator(self, backend: Backend, n_rows: int) -> Operator:
         """Move the comparisons to a device."""
+
+    def _select(self, positions: Indices) -> "Listed":
+        """Return the comparisons at `positions`, for a kind that `_is_selectable`."""
+        raise NotImplementedError
 
     def _total_share(self) -> float:
         """Return how many comparisons a term's weight is spread over."""
@@ -80,6 +95,8 @@ class Reading(NamedTuple):
 class Listed(Comparisons):
     """One comparison for each row of an array of row indices, so that they can be shared out."""
 
+    _is_selectable = True
+
     @abstractmethod
     def __init__(self, indices: Any, /) -> None: ...
 
@@ -91,11 +108,14 @@ class Listed(Comparisons):
     def __len__(self) -> int:
         return len(self._indices)
 
-    def _reading(self, positions: slice) -> Reading:
+    def _select(self, positions: Indices) -> "Listed":
+        return type(self)(self._indices[positions])
+
+    def _reading(self, positions: slice | Indices) -> Reading:
         """Return the cheapest way to some of the comparisons, if few of them share a row."""
         return self._reading_of_rows(positions)
 
-    def _reading_of_rows(self, positions: slice) -> Reading:
+    def _reading_of_rows(self, positions: slice | Indices) -> Reading:
         """Return some of the comparisons, on the rows that they name."""
         rows, places = np.unique(self._indices[positions], return_inverse=True)
         # Any one row serves as the origin, and takes a common offset out.

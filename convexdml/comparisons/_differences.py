@@ -34,7 +34,7 @@ class _Differences(Listed):
         distances = DistanceOperator(backend, pairs, n_rows)
         return _DifferenceOperator(backend, distances, len(pairs), places)
 
-    def _reading(self, positions: slice) -> Reading:
+    def _reading(self, positions: slice | Indices) -> Reading:
         pairs, places = type(self)(self.indices[positions])._distinct_pairs
         return Reading(pairs[:, 0], pairs[:, 1], _NormDifferences(places))
 
@@ -110,13 +110,16 @@ class _DifferenceOperator(Operator):
         return self._xp.take(distances, self._near) - self._xp.take(distances, self._far)
 
     def pull_back(self, coefficients: Array, embedding: Array) -> Array:
-        near, far = self._per_pair(coefficients)
-        return self._distances.pull_back(near - far, embedding)
+        return self._distances.pull_back(self._net_weights(coefficients), embedding)
+
+    def adjoint(self, coefficients: Array, X: Data) -> Array:
+        return self._distances.adjoint(self._net_weights(coefficients), X)
 
     def spread(self, coefficients: Array, embedding: Array) -> Array:
-        near, far = self._per_pair(coefficients)
-        # The two pairs' curvatures add, and the model squares this sum.
-        return self._distances.pull_back((near + far) / math.sqrt(2), embedding)
+        return self._distances.pull_back(self._gross_weights(coefficients), embedding)
+
+    def scatter(self, coefficients: Array, X: Data) -> Array:
+        return self._distances.adjoint(self._gross_weights(coefficients), X)
 
     def sides(self, rows: Data, positions: Array) -> tuple[Data, Data]:
         near, far = (
@@ -125,5 +128,9 @@ class _DifferenceOperator(Operator):
         )
         return near - far, near + far
 
-    def _per_pair(self, coefficients: Array) -> tuple[Array, Array]:
-        return self._near_sums(coefficients), self._far_sums(coefficients)
+    def _net_weights(self, coefficients: Array) -> Array:
+        return self._near_sums(coefficients) - self._far_sums(coefficients)
+
+    def _gross_weights(self, coefficients: Array) -> Array:
+        # The two pairs' curvatures add, and the model squares this sum.
+        return (self._near_sums(coefficients) + self._far_sums(coefficients)) / math.sqrt(2)

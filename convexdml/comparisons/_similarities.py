@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from convexdml._backend import Array, Backend, Data, namespace, take_rows, to_dense
+import numpy as np
+
+from convexdml._backend import Array, Backend, Data, Indices, namespace, take_rows, to_dense
 from convexdml._validation import check_count
 from convexdml.comparisons._base import Comparisons, Operator
 from convexdml.comparisons._pairs import ListedPairs, PairOperator
@@ -18,6 +20,7 @@ class AllSimilarities(Comparisons):
     """
 
     _translation_invariant = False
+    _is_selectable = True
 
     def __init__(self, n_rows: int) -> None:
         self.n_rows = check_count(n_rows, "n_rows")
@@ -31,6 +34,9 @@ class AllSimilarities(Comparisons):
 
     def _operator(self, backend: Backend, n_rows: int) -> Operator:
         return _GramOperator()
+
+    def _select(self, positions: Indices) -> "Similarities":
+        return Similarities(np.column_stack(np.divmod(positions, self.n_rows)))
 
     def _to_cvxpy(self, X: Data, matrix: Any) -> Any:
         import cvxpy as cp

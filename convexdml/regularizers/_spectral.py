@@ -8,7 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from convexdml._backend import Array, namespace
-from convexdml._linalg import Spectrum, eigh, eigvalsh, nearest_psd, positive_part, symmetrize
+from convexdml._linalg import (
+    Spectrum,
+    eigh,
+    eigvalsh,
+    nearest_psd,
+    positive_part,
+    rough_eigh,
+    symmetrize,
+)
 from convexdml.regularizers._base import Regularizer
 
 
@@ -108,10 +116,10 @@ class SpectralRegularizer(Regularizer):
 
     def _factored(self, factor: Array) -> tuple[Array, Array]:
         """Return R at ``F F'``, less any finite R(0), and half its gradient, ``R'(F F') F``."""
-        values, vectors = nearest_psd(factor.T @ factor)
-        return self._total_above_zero(values), factor @ Spectrum(
-            self.weight * self.slope(values), vectors
-        ).to_dense()
+        values, vectors = rough_eigh(factor.T @ factor)
+        values = positive_part(values)
+        slope = Spectrum(self.weight * self.slope(values), vectors).to_dense()
+        return self._total_above_zero(values), factor @ slope
 
     def _factored_orthogonal(self, factor: Array, values: Array) -> tuple[Array, Array]:
         """Return `_factored`, for orthogonal columns whose squared norms are `values`."""

@@ -7,12 +7,15 @@ from typing import NamedTuple
 from convexdml._any_program import AnyProgram, Slopes
 from convexdml._backend import Array, cast
 from convexdml._bound_term import BoundTerm
-from convexdml._linalg import Spectrum, inner
+from convexdml._linalg import Spectrum, inner, to_floats
 from convexdml.regularizers import SpectralRegularizer
 
 
 class Point(NamedTuple):
-    """A factor, with the augmented Lagrangian there."""
+    """A factor, with the augmented Lagrangian there.
+
+    `regularization` is the regulariser's value and half gradient, which no multiplier changes.
+    """
 
     factor: Array
     value: float
@@ -20,6 +23,7 @@ class Point(NamedTuple):
     gradient: Array
     arguments: Slopes
     slopes: Slopes
+    regularization: tuple[Array, Array] = (None, None)
 
 
 @dataclass(frozen=True)
@@ -42,20 +46,27 @@ class Lagrangian:
         return self.program.regularizer
 
     def __call__(self, factor: Array) -> Point:
-        return self._evaluate(factor, *self.regularizer._factored(factor))
+        return self._evaluate(factor, self.regularizer._factored(factor))
 
     def at(self, spectrum: Spectrum) -> Point:
         """Evaluate at known eigenpairs, which spares the regulariser a decomposition."""
         factor, values = (
             cast(part, self.program.dtype) for part in (spectrum.factor(), spectrum.values)
         )
-        return self._evaluate(factor, *self.regularizer._factored_orthogonal(factor, values))
+        return self._evaluate(factor, self.regularizer._factored_orthogonal(factor, values))
 
-    def _evaluate(self, factor: Array, value: Array, half_gradient: Array) -> Point:
+    def revisit(self, point: Point) -> Point:
+        """Evaluate at a point of an earlier Lagrangian, which had the same comparisons."""
+        return self._evaluate(point.factor, point.regularization, point.arguments)
+
+    def _evaluate(
+        self, factor: Array, regularization: tuple[Array, Array], arguments: Slopes = None
+    ) -> Point:
         """Add the other parts to the regulariser's value and half gradient."""
         program = self.program
         xp = program.backend.xp
-        parts = [value]
+        losses = program.smoothed(factor, self.anchors, self.penalty, arguments)
+        parts, half_gradient = [regularization[0]], regularization[1] + losses.half_gradient
         if program.has_linear_part:
             pulled = program.linear @ factor
             parts.append(inner(factor, pulled))
@@ -65,12 +76,12 @@ class Lagrangian:
             size = inner(factor, seen)
             parts.append(-self.barrier * xp.log(size))
             half_gradient -= (self.barrier / size) * seen
-        losses = program.smoothed(factor, self.anchors, self.penalty)
-        half_gradient += losses.half_gradient
-        values = [float(part) for part in (*parts, *losses.totals)]
+        values = to_floats([*parts, *losses.totals])
         rounding = 32 * float(xp.finfo(factor.dtype).eps) * sum(map(abs, values))
         gradient = 2 * half_gradient
-        return Point(factor, sum(values), rounding, gradient, losses.arguments, losses.slopes)
+        return Point(
+            factor, sum(values), rounding, gradient, losses.arguments, losses.slopes, regularization
+        )
 
     def complementarity(self, point: Point) -> float:
         """Return the losses' share of the duality gap, which is zero at exact multipliers."""

@@ -5,7 +5,15 @@ import math
 from convexdml._any_program import AnyProgram
 from convexdml._backend import Array, Backend, cast, namespace
 from convexdml._bound_term import BoundTerm
-from convexdml._linalg import Spectrum, count_true, eigh, qr, quadratic_forms, row_products
+from convexdml._linalg import (
+    Spectrum,
+    count_true,
+    eigh,
+    positive_part,
+    qr,
+    quadratic_forms,
+    row_products,
+)
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.solvers.factored._model import Model
 
@@ -48,10 +56,46 @@ def live_columns(
     return spectrum.select(~(is_small & (slopes > 0)) & (values > 0))
 
 
+def without_smallest(
+    spectrum: Spectrum,
+    model: Model,
+    regularizer: SpectralRegularizer,
+    curvature: float,
+    spare: float,
+) -> Spectrum:
+    """Drop the smallest columns, for as long as that adds less than `spare` to the objective.
+
+    An entropy keeps many eigenvalues barely above zero, and each costs as much as any other.
+    """
+    values, vectors = spectrum
+    xp, rank = namespace(values), values.shape[0]
+    if rank == 0 or regularizer.max_slope < math.inf:
+        return spectrum
+    penalties = regularizer.weight * (regularizer.penalty(values) - regularizer._at_zero[0])
+    gains = -(values * quadratic_forms(model.loss_gradient, vectors) + penalties)
+    ascending = xp.argsort(values)
+    first_order, move = (
+        xp.cumulative_sum(xp.take(part, ascending))
+        for part in (positive_part(gains), values * model.sizes(vectors))
+    )
+    count = count_true(first_order + curvature * model.total_weight * move**2 <= spare)
+    # Only a much thinner factor is worth any error.
+    if not rank / 8 <= count < rank:
+        return spectrum
+    return spectrum.select(values > values[int(ascending[count - 1])])
+
+
 def new_columns(
-    spectrum: Spectrum, model: Model, regularizer: SpectralRegularizer, curvature: float
+    spectrum: Spectrum,
+    model: Model,
+    regularizer: SpectralRegularizer,
+    curvature: float,
+    spare: float,
 ) -> Array:
-    """Return columns that the factor lacks, along the most negative directions of the gradient."""
+    """Return columns that the factor lacks, along the most negative directions of the gradient.
+
+    The weakest are left out if together they would lower the gap by less than `spare`.
+    """
     gradients, frame = model.descent
     xp = namespace(frame)
     order, rank = spectrum.vectors.shape
@@ -79,5 +123,10 @@ def new_columns(
         # ...and of the regulariser.
         norms = row_products(columns.T, columns.T)
         balance = regularizer._at_zero[1] - slopes / (regularizer.weight * norms)
-        steps = xp.minimum(steps, xp.abs(regularizer.inverse_slope(balance)) / norms)
+        longest = xp.abs(regularizer.inverse_slope(balance)) / norms
+        steps = xp.minimum(steps, longest)
+        # This is about what the gap would keep if the last columns were left out.
+        left_out = xp.cumulative_sum(xp.flip(-slopes * longest / 2))
+        count -= count_true(left_out < spare)
+        columns, steps = columns[:, :count], steps[:count]
     return columns * xp.sqrt(steps)

@@ -1,5 +1,6 @@
 """The cycles and rounds of one solve."""
 
+import copy
 import math
 from collections.abc import Generator
 from dataclasses import replace
@@ -11,6 +12,7 @@ from convexdml._backend import Array, cast
 from convexdml._bound_term import BoundTerm
 from convexdml._linalg import Spectrum, factor_spectrum, nearest_psd, row_products
 from convexdml.solvers._base import Candidate, DivergenceError, Feedback, Start, Step, Steps
+from convexdml.solvers.factored._costs import cycle_cost, is_large, step_cost
 from convexdml.solvers.factored._lagrangian import Lagrangian, Point
 from convexdml.solvers.factored._lbfgs import descend
 from convexdml.solvers.factored._model import Model
@@ -20,16 +22,15 @@ from convexdml.solvers.factored._preconditioners import (
     newton,
     newton_cost,
 )
-from convexdml.solvers.factored._rank import cold_start, live_columns, new_columns
+from convexdml.solvers.factored._rank import cold_start, live_columns, new_columns, without_smallest
 from convexdml.solvers.factored._schedule import Schedule
+from convexdml.solvers.factored._screening import Screen, Screening
 
 _StepsToPoint: TypeAlias = Generator[Step, Feedback | None, Point]
 
-# Costs are counted in floating-point operations, never timed, so that a run can be repeated.
-_COST_OF_COMPARISON = 300
-_COST_OF_INTERPRETER = 1e7
-_WORTH_SINGLE_PRECISION = 1e7
 _SINGLE_PRECISION_GAP = 2e-5
+# The share of the tolerance that a large problem may spend on a thinner factor.
+_SPARE_GAP = 0.1
 
 
 class Run:
@@ -49,10 +50,10 @@ class Run:
         self.start = start
         self.may_refine = precision == "auto"
         if precision == "auto":
-            work = program.n_rows * program.order**2 + 50 * program.n_comparisons
-            precision = "float32" if work > _WORTH_SINGLE_PRECISION else "float64"
+            precision = "float32" if is_large(program) else "float64"
         self.program = self.exact.astype(precision)
         self.schedule = Schedule(program, start.tol, is_warm=start.slopes is not None)
+        self.screening = Screening()
         self.n_iter = 0
         self.wasted_cost = 0.0
 
@@ -62,43 +63,83 @@ class Run:
             spectrum = cold_start(self.exact, self.program)
         guesses = self.start.slopes or self.exact.zero_slopes()
         anchors = self.exact.each(partial(BoundTerm.nearest_slopes, dtype="float64"), guesses)
+        lagrangian = self._lagrangian(self.program, anchors)
+        point, model = self._refit(lagrangian, spectrum, None)
         while True:
-            point = yield from self._cycle(spectrum, anchors)
-            feedback = yield Step(self.n_iter, partial(_candidate, point), due=True)
+            end = yield from self._cycle(lagrangian, point, model)
+            feedback = yield Step(self.n_iter, partial(_candidate, end), due=True)
             assert feedback is not None
-            spectrum, anchors = feedback.candidate.spectrum, point.slopes
             self._choose_precision(feedback.relative_gap)
             self.schedule.after_check(feedback)
+            is_reusable = self.program is lagrangian.program and end.factor.shape[1] > 0
+            lagrangian = self._lagrangian(self.program, end.slopes)
+            if is_reusable and self.schedule.keeps_model and is_large(self.program):
+                point = lagrangian.revisit(end)
+            else:
+                spectrum = feedback.candidate.spectrum
+                point, model = self._refit(lagrangian, spectrum, end if is_reusable else None)
 
-    def _cycle(self, spectrum: Spectrum, anchors: Slopes) -> _StepsToPoint:
-        lagrangian = self._lagrangian(anchors)
-        point = lagrangian.at(spectrum)
-        if not math.isfinite(point.value):
-            raise DivergenceError("the objective overflowed")
-        model = Model.fit(lagrangian, point, spectrum)
-        point = self._adjust_rank(lagrangian, point, spectrum, model)
-        order, rank = point.factor.shape
-        if rank == 0:
+    def _refit(
+        self, lagrangian: Lagrangian, spectrum: Spectrum, end: Point | None
+    ) -> tuple[Point, Model]:
+        """Fit the model at the last cycle's `end`, and return it with a start of the right rank."""
+        point = end or _finite(lagrangian.at(spectrum))
+        model, regularizer = Model.fit(lagrangian, point, spectrum), lagrangian.regularizer
+        negligible = 0.01 * min(self.schedule.relative_gap, 0.01) * self.program.argument_unit
+        spectrum = live_columns(spectrum, model, regularizer, negligible)
+        spare = _SPARE_GAP * self.schedule.wanted_gap if is_large(self.program) else 0.0
+        if spare:
+            curvature = lagrangian.mean_curvature(point)
+            spectrum = without_smallest(spectrum, model, regularizer, curvature, spare)
+        rank = spectrum.values.shape[0]
+        if end or rank < point.factor.shape[1]:
+            point = _finite(lagrangian.at(spectrum))
+        curvature = lagrangian.mean_curvature(point) if rank else lagrangian.penalty
+        # More is spared here, so that what was just dropped does not come back.
+        columns = new_columns(spectrum, model, regularizer, curvature, 2 * spare)
+        return _widened(lagrangian, point, cast(columns, self.program.dtype)), model
+
+    def _cycle(self, lagrangian: Lagrangian, start: Point, model: Model) -> _StepsToPoint:
+        """Run the rounds of a cycle, on the comparisons near their margin if that works."""
+        if start.factor.shape[1] == 0:
             self.n_iter += 1
             self.schedule.after_round(0, converged=True)
-            return point
-        cycle_cost = 16 * order**2 * (self.program.n_rows + 4 * order)
-        paid_at = self.n_iter + cycle_cost / self._step_cost(point)
-        schedule = self.schedule
-        while True:
-            point = yield from self._round(lagrangian, point, model)
-            # Far from the optimum, the model goes stale within a round.
-            is_early = schedule.relative_gap > 0.1
-            if (
-                is_early
-                or self.n_iter >= paid_at
-                or schedule.complementarity < schedule.wanted_gap / 2
-            ):
-                return point
-            lagrangian = self._lagrangian(point.slopes)
-            point = lagrangian(point.factor)
+            return start
+        screen = None if self.schedule.is_early else self.screening.choose(lagrangian, start)
+        self.screening.remember(start)
+        if screen is not None:
+            before = copy.copy(self.schedule)
+            end = yield from self._rounds(
+                screen.lagrangian, screen.lagrangian(start.factor), model, screen
+            )
+            end = screen.lift(end)
+            # A comparison that was left out adds to the gap only if it has crossed its margin.
+            missed = lagrangian.complementarity(end) - self.schedule.complementarity
+            if not missed <= 0.3 * max(self.schedule.complementarity, before.wanted_gap):
+                self.screening.widen()
+            if missed <= before.absolute_gap / 2:
+                self.schedule.complementarity += missed
+                return end
+            self.schedule = before
+        return (yield from self._rounds(lagrangian, start, model, None))
 
-    def _round(self, lagrangian: Lagrangian, start: Point, model: Model) -> _StepsToPoint:
+    def _rounds(
+        self, lagrangian: Lagrangian, point: Point, model: Model, screen: Screen | None
+    ) -> _StepsToPoint:
+        program, schedule, first = lagrangian.program, self.schedule, self.n_iter
+        n_paying = cycle_cost(self.program) / step_cost(program, point.factor.shape[1])
+        while True:
+            point = yield from self._round(lagrangian, point, model, screen)
+            # A model under which rounds converge is worth keeping for longer.
+            is_paid = self.n_iter - first >= n_paying * (3 if schedule.converged else 1)
+            if schedule.is_early or is_paid or schedule.complementarity < schedule.wanted_gap / 2:
+                return point
+            lagrangian = self._lagrangian(program, point.slopes)
+            point = lagrangian.revisit(point)
+
+    def _round(
+        self, lagrangian: Lagrangian, start: Point, model: Model, screen: Screen | None
+    ) -> _StepsToPoint:
         """Descend until the dual residual is small beside the multipliers' own error."""
         xp, schedule = self.program.backend.xp, self.schedule
         sizes = model.sizes(start.factor)
@@ -115,7 +156,7 @@ class Run:
         least_steps = 4 if self.n_iter else 8
         for point, gradient in descend(lagrangian, start, preconditioner):
             n_steps += 1
-            yield Step(self.n_iter + n_steps, partial(_candidate, point))
+            yield Step(self.n_iter + n_steps, partial(_candidate, point, screen))
             if n_steps >= schedule.max_steps:
                 break
             squares = cast(row_products(gradient, gradient), "float64")
@@ -125,50 +166,25 @@ class Run:
                     break
         if not converged:
             schedule.complementarity = lagrangian.complementarity(point)
-            self.wasted_cost += n_steps * self._step_cost(point)
+            self.wasted_cost += n_steps * step_cost(lagrangian.program, point.factor.shape[1])
         self.n_iter += max(n_steps, 1)
         schedule.after_round(n_steps, converged=converged)
         return point
 
-    def _lagrangian(self, anchors: Slopes) -> Lagrangian:
-        anchors = self.program.each(partial(_cast, self.program.dtype), anchors)
-        barrier = 0.0 if self.program.regularizer.rest_value else self.schedule.barrier
-        return Lagrangian(self.program, anchors, self.schedule.penalty, barrier)
-
-    def _adjust_rank(
-        self, lagrangian: Lagrangian, point: Point, spectrum: Spectrum, model: Model
-    ) -> Point:
-        """Return the point without its dead columns, and with new ones."""
-        xp, dtype = self.program.backend.xp, self.program.dtype
-        negligible = 0.01 * min(self.schedule.relative_gap, 0.01) * self.program.argument_unit
-        spectrum = live_columns(spectrum, model, lagrangian.regularizer, negligible)
-        rank = spectrum.values.shape[0]
-        if rank < point.factor.shape[1]:
-            point = lagrangian.at(spectrum)
-        curvature = lagrangian.mean_curvature(point) if rank else lagrangian.penalty
-        columns = cast(new_columns(spectrum, model, lagrangian.regularizer, curvature), dtype)
-        for exponent in range(8 if columns.shape[1] else 0):
-            grown = lagrangian(xp.concat([point.factor, 0.1**exponent * columns], axis=1))
-            if grown.value <= point.value + point.rounding:
-                return grown
-        return point
+    def _lagrangian(self, program: AnyProgram, anchors: Slopes) -> Lagrangian:
+        anchors = program.each(partial(_cast, program.dtype), anchors)
+        barrier = 0.0 if program.regularizer.rest_value else self.schedule.barrier
+        return Lagrangian(program, anchors, self.schedule.penalty, barrier)
 
     def _preconditioner(
         self, lagrangian: Lagrangian, point: Point, model: Model, sizes: Array
     ) -> Preconditioner:
         """Buy the exact curvature only with what rounds that failed to converge have cost."""
         if self.wasted_cost and (cost := newton_cost(lagrangian, point)) <= self.wasted_cost:
-            if cost > 40 * self._step_cost(point):
+            if cost > 40 * step_cost(lagrangian.program, point.factor.shape[1]):
                 self.wasted_cost -= cost
             return newton(lagrangian, point, model, sizes)
         return kronecker(lagrangian, point, model, sizes)
-
-    def _step_cost(self, point: Point) -> float:
-        order, rank = point.factor.shape
-        products = 4 * rank * order * (self.program.n_rows + order)
-        return float(
-            products + _COST_OF_COMPARISON * self.program.n_comparisons + _COST_OF_INTERPRETER
-        )
 
     def _choose_precision(self, gap: float) -> None:
         earlier_gap = self.schedule.relative_gap
@@ -181,11 +197,28 @@ def _cast(dtype: str, _: BoundTerm, values: Array) -> Array:
     return cast(values, dtype)
 
 
-def _candidate(point: Point) -> Candidate:
+def _finite(point: Point) -> Point:
+    if not math.isfinite(point.value):
+        raise DivergenceError("the objective overflowed")
+    return point
+
+
+def _widened(lagrangian: Lagrangian, point: Point, columns: Array) -> Point:
+    """Return the point with the new columns, shortened until they do no harm."""
+    xp = lagrangian.program.backend.xp
+    for exponent in range(8 if columns.shape[1] else 0):
+        grown = lagrangian(xp.concat([point.factor, 0.1**exponent * columns], axis=1))
+        if grown.value <= point.value + point.rounding:
+            return grown
+    return point
+
+
+def _candidate(point: Point, screen: Screen | None = None) -> Candidate:
+    slopes = point.slopes if screen is None else screen.all_slopes(point)
     factor = cast(point.factor, "float64")
     order, rank = factor.shape
     if rank > order or factor is point.factor or 2 * rank < order:
-        return Candidate(factor_spectrum(factor), point.slopes)
+        return Candidate(factor_spectrum(factor), slopes)
     # A float32 factor has no digits to lose by being squared, which spares the SVD.
     values, vectors = nearest_psd(factor @ factor.T)
-    return Candidate(Spectrum(values[order - rank :], vectors[:, order - rank :]), point.slopes)
+    return Candidate(Spectrum(values[order - rank :], vectors[:, order - rank :]), slopes)
