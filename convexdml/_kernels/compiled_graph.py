@@ -14,6 +14,10 @@ from convexdml._threads import map_blocks, run_blocks
 
 # A pair's indices cost about as much as this many of its columns.
 _COST_OF_PAIR = 16
+# From this many rows on, array code fetches both rows of a pair from beyond the cache, and
+# LMNN's search for neighbours has loaded the compiler already.
+_MANY_ROWS = 2**13
+_COST_OF_MISSES = 2
 _NUMBERS_A_TASK = 2**20
 _ROWS_A_FORM = 2048
 
@@ -57,7 +61,8 @@ class CompiledPairGraph(PairGraph):
         return self._sum_neighbors(weights, embedding, subtract=False)
 
     def _is_small(self, embedding: Array) -> bool:
-        return self._work(embedding) < self.backend.least_compiled
+        slowdown = _COST_OF_MISSES if self.n_rows >= _MANY_ROWS else 1
+        return slowdown * self._work(embedding) < self.backend.least_compiled
 
     def _work(self, embedding: Array) -> int:
         return len(self.pairs) * int(embedding.shape[1] + _COST_OF_PAIR)
