@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexdml._backend import Array, Backend, namespace, to_host
+from convexdml._backend import Array, Backend, namespace
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -37,12 +37,6 @@ class Spectrum(NamedTuple):
 def count_true(mask: Array) -> int:
     """Return how many entries of a boolean array are true."""
     return int(namespace(mask).count_nonzero(mask))
-
-
-def to_floats(scalars: list[Array]) -> list[float]:
-    """Return some arrays of no dimension as numbers, waiting for their device only once."""
-    xp = namespace(scalars[0])
-    return [float(scalar) for scalar in (scalars if xp is np else to_host(xp.stack(scalars)))]
 
 
 def true_positions(mask: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from convexdml._any_program import AnyProgram, Slopes
 from convexdml._backend import Array, cast
 from convexdml._bound_term import BoundTerm
-from convexdml._linalg import Spectrum, inner, to_floats
+from convexdml._linalg import Spectrum, inner
 from convexdml.regularizers import SpectralRegularizer
 
 
@@ -76,7 +76,7 @@ class Lagrangian:
             size = inner(factor, seen)
             parts.append(-self.barrier * xp.log(size))
             half_gradient -= (self.barrier / size) * seen
-        values = to_floats([*parts, *losses.totals])
+        values = [float(part) for part in (*parts, *losses.totals)]
         rounding = 32 * float(xp.finfo(factor.dtype).eps) * sum(map(abs, values))
         gradient = 2 * half_gradient
         return Point(

@@ -102,6 +102,7 @@ def _correction(jacobian_blocks: Iterable[Array]) -> Array:
             break
     xp = namespace(first[0])
     jacobian = xp.concat(first)
+    first.clear()
     is_wide = height < jacobian.shape[1]
     gram = jacobian @ jacobian.T if is_wide else jacobian.T @ jacobian
     # A tall Jacobian is never held whole.
