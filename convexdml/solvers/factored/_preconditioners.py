@@ -94,16 +94,9 @@ def _jacobian(lagrangian: Lagrangian, point: Point, frame: Array, scales: Array)
 
 def _correction(jacobian_blocks: Iterable[Array]) -> Array:
     """Return K with ``I - K K' = (I + J'J)^(-1/2)``, from the smaller Gram matrix of J."""
-    rest, first, height = iter(jacobian_blocks), [], 0
-    for block in rest:
-        first.append(block)
-        height += block.shape[0]
-        if height >= block.shape[1]:
-            break
-    xp = namespace(first[0])
-    jacobian = xp.concat(first)
-    first.clear()
-    is_wide = height < jacobian.shape[1]
+    rest = iter(jacobian_blocks)
+    jacobian = _until_square(rest)
+    xp, is_wide = namespace(jacobian), jacobian.shape[0] < jacobian.shape[1]
     gram = jacobian @ jacobian.T if is_wide else jacobian.T @ jacobian
     # A tall Jacobian is never held whole.
     for block in rest:
@@ -113,6 +106,17 @@ def _correction(jacobian_blocks: Iterable[Array]) -> Array:
     if is_wide:
         return jacobian.T @ (vectors / xp.sqrt(roots * (1 + roots)))
     return vectors * xp.sqrt(1 - 1 / roots)
+
+
+def _until_square(row_blocks: Iterator[Array]) -> Array:
+    """Stack blocks until they have as many rows as columns, or run out."""
+    first, height = [], 0
+    for block in row_blocks:
+        first.append(block)
+        height += block.shape[0]
+        if height >= block.shape[1]:
+            break
+    return namespace(first[0]).concat(first)
 
 
 def newton_cost(lagrangian: Lagrangian, point: Point) -> float:
