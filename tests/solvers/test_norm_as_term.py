@@ -43,12 +43,12 @@ def test_goes_on_from_an_earlier_answer(name):
 
 @pytest.mark.parametrize("name", ["L1", "L21"])
 def test_features_that_the_optimum_leaves_out_are_zero(name):
-    noise = np.random.default_rng(1).normal(size=(30, 4)) / 10
+    noise = np.random.default_rng(1).normal(size=(30, 4)) / 30
     problem = objectives.mdml(np.hstack([X, noise]), *PAIRS, regularizer=regularizer(name, 0.1))
     found, expected = (np.diag(solve(problem, s).metric.to_dense()) for s in ("factored", "cvxpy"))
-    assert 0 < np.sum(expected < 1e-7) < len(expected)
-    # Under L1, one feature has so little left that clearing it would cost more than it saves.
-    np.testing.assert_array_equal(found < {"L1": 1e-10, "L21": 1e-15}[name], expected < 1e-7)
+    assert expected[5:].max() < 1e-9
+    assert found[5:].max() < 1e-15
+    np.testing.assert_allclose(found, expected, atol=0.01)
 
 
 def test_admm_finishes_what_is_too_large_for_cvxpy(monkeypatch):

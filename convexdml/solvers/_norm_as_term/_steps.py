@@ -48,14 +48,17 @@ def steps_with_norm_as_term(solver_steps: Iteration, program: Program, start: St
 def _sparse_if_as_good(
     program: Program, spectrum: Spectrum, is_zero: Array, tol: float
 ) -> Spectrum:
-    """Set to zero the entries that the iteration only approaches it in, if that costs little."""
-    xp, rank = namespace(is_zero), spectrum.values.shape[0]
-    is_unused = xp.linalg.diagonal(is_zero)
-    is_zero = is_zero | is_zero.T | is_unused | is_unused[:, None]
-    dense = spectrum.to_dense()
-    values, vectors = nearest_psd(xp.where(is_zero, xp.zeros_like(dense), dense))
-    # Neither rounding nor the change may add to the rank.
-    rank = min(rank, count_true(values > 1e-14 * values[-1]))
-    sparse = Spectrum(values[program.order - rank :], vectors[:, program.order - rank :])
-    is_as_good = program.value(sparse) <= (1 + tol / 4) * program.value(spectrum)
-    return sparse if is_as_good else spectrum
+    """Clear the entries that the iteration would only bring near zero, if that costs little."""
+    xp, dense = namespace(is_zero), spectrum.to_dense()
+    is_zero = is_zero | is_zero.T
+    is_weak, is_unused = xp.linalg.diagonal(is_zero), xp.all(is_zero, axis=1)
+    limit = (1 + tol / 4) * program.value(spectrum)
+    # Under L1, a tiny diagonal entry may still have to carry others. Then clear whole rows only.
+    for is_cleared in (is_zero | is_weak | is_weak[:, None], is_unused | is_unused[:, None]):
+        values, vectors = nearest_psd(xp.where(is_cleared, xp.zeros_like(dense), dense))
+        # Neither rounding nor the change may add to the rank.
+        rank = min(spectrum.values.shape[0], count_true(values > 1e-14 * values[-1]))
+        sparse = Spectrum(values[program.order - rank :], vectors[:, program.order - rank :])
+        if program.value(sparse) <= limit:
+            return sparse
+    return spectrum
