@@ -3,6 +3,7 @@
 import pickle
 import re
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -79,11 +80,13 @@ def test_the_default_selection_classifies_unscaled_wine_in_any_unit():
 @every_estimator
 def test_sparse_text_with_an_empty_row_equals_the_dense_result(name):
     rows, y = tfidf(24, 80)
-    csr, csc, coo = (make(name).fit(rows.asformat(form), y) for form in ("csr", "csc", "coo"))
+    # Two answers with a gap of 1e-3 can be over a hundredth apart.
+    new = partial(make, name, tol=1e-4) if name in CONVEX else partial(make, name)
+    csr, csc, coo = (new().fit(rows.asformat(form), y) for form in ("csr", "csc", "coo"))
     assert_sound(csr, rows)
     assert_same_metric(csr, csc, 0)
     assert_same_metric(csr, coo, 0)
-    dense = make(name).fit(rows.toarray(), y)
+    dense = new().fit(rows.toarray(), y)
     expected = pdist(dense.transform(rows.toarray()))
     np.testing.assert_allclose(pdist(csr.transform(rows)), expected, atol=0.01 * expected.max())
 
