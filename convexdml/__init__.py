@@ -3,6 +3,8 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from convexdml import _pickles  # noqa: F401 - A pickle of 0.1.0 needs its modules to be known.
+
 if _TYPE_CHECKING:
     from convexdml import (
         closed_forms,
@@ -19,11 +21,11 @@ if _TYPE_CHECKING:
         storage,
         verification,
     )
-    from convexdml._dual import Dual
-    from convexdml._metric import Metric
-    from convexdml._problem import Problem
-    from convexdml._result import Record, Result
-    from convexdml._term import Term
+    from convexdml._problem.problem import Problem
+    from convexdml._problem.result import Record, Result
+    from convexdml._program.dual import Dual
+    from convexdml._program.metric import Metric
+    from convexdml._program.term import Term
     from convexdml.estimators import (
         GMML,
         ITML,
@@ -84,12 +86,12 @@ __all__ = [
 # Each name loads on first use, so that the command starts at once. Of the names that are not
 # here, those in lower case are submodules and the others are estimators.
 _HOMES = {
-    "Dual": "_dual",
-    "Metric": "_metric",
-    "Problem": "_problem",
-    "Record": "_result",
-    "Result": "_result",
-    "Term": "_term",
+    "Dual": "_program.dual",
+    "Metric": "_program.metric",
+    "Problem": "_problem.problem",
+    "Record": "_problem.result",
+    "Result": "_problem.result",
+    "Term": "_program.term",
     "load": "storage",
     "solve": "solvers",
     "verify": "verification",

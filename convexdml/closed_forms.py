@@ -6,18 +6,18 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from convexdml._backend import Array, to_host
-from convexdml._dual import Dual
-from convexdml._linalg import EPSILON, Spectrum, eigh, factor_spectrum, nearest_psd, svd
-from convexdml._memory import require_memory
-from convexdml._metric import Metric
-from convexdml._problem import Problem
-from convexdml._program import Program
-from convexdml._reduction import Reduction
-from convexdml._result import Result
-from convexdml._span import Basis
-from convexdml._term import Term
-from convexdml._validation import check_number
+from convexdml._base.backend import Array, to_host
+from convexdml._base.linalg import EPSILON, Spectrum, eigh, factor_spectrum, nearest_psd, svd
+from convexdml._base.memory import require_memory
+from convexdml._base.span import Basis
+from convexdml._base.validation import check_number
+from convexdml._problem.problem import Problem
+from convexdml._problem.result import Result
+from convexdml._program.dual import Dual
+from convexdml._program.in_memory import InMemoryProgram
+from convexdml._program.metric import Metric
+from convexdml._program.reduction import Reduction
+from convexdml._program.term import Term
 from convexdml.losses import Linear
 from convexdml.objectives._arguments import labeled_pairs
 from convexdml.regularizers import Trace
@@ -109,7 +109,7 @@ def _scatters(
     reduction = Reduction.build(to_host(held.X), [near], Trace(0.0), None)
     program = reduction.whole
     shift = ridge * program.backend.eye(program.order)
-    far_scatter = Program.build(program.X, [far], program.regularizer).linear
+    far_scatter = InMemoryProgram.build(program.X, [far], program.regularizer).linear
     return reduction.basis, program.linear + shift, far_scatter + shift
 
 

@@ -13,9 +13,9 @@ import numpy as np
 import scipy.linalg
 from sklearn.preprocessing import normalize
 
-from convexdml._backend import Data, Floats, cast, is_sparse, to_dense, to_host
-from convexdml._labels import _is_missing, check_indicator, is_multilabel
-from convexdml._result import Result
+from convexdml._base.backend import Data, Floats, cast, is_sparse, to_dense, to_host
+from convexdml._problem.result import Result
+from convexdml._supervision.labels import check_indicator, is_missing, is_multilabel
 from convexdml.estimators._base import MetricEstimator
 
 __all__ = ["before_after", "convergence", "spectrum", "weight_path"]
@@ -234,8 +234,8 @@ def _color_codes(y: Any, n_rows: int, unlabeled: Any) -> tuple[dict[int, str], A
         labels = ["+".join(map(str, row)) or None for row in check_indicator(y).tolil().rows]
     else:
         values = np.ravel(y if isinstance(y, np.ndarray) else np.asarray(y, dtype=object))
-        marker = None if _is_missing(unlabeled) else unlabeled
-        labels = [None if _is_missing(v) or v == marker else v for v in values]
+        marker = None if is_missing(unlabeled) else unlabeled
+        labels = [None if is_missing(v) or v == marker else v for v in values]
     if len(labels) != n_rows:
         raise ValueError(f"y has {len(labels)} labels, but X has {n_rows} rows.")
     counts = Counter(label for label in labels if label is not None)

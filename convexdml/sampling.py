@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from convexdml._backend import fetch
-from convexdml._labels import check_indicator, encode_labels, is_multilabel
+from convexdml._base.backend import fetch
+from convexdml._supervision.labels import check_indicator, encode_labels, is_multilabel
 
 __all__ = ["sample_pairs"]
 

@@ -14,8 +14,9 @@ from pathlib import Path
 
 import numpy as np
 
-from convexdml import Problem, _cuda, objectives, regularizers, solve
-from convexdml._backend import Backend
+from convexdml import Problem, objectives, regularizers, solve
+from convexdml._base import cuda
+from convexdml._base.backend import Backend
 from convexdml.sampling import sample_pairs
 from convexdml.solvers import Factored, LinearizedADMM, ProxSSD, Solver
 from solvers.gpu_timing import Race
@@ -146,7 +147,7 @@ def main(arguments: list[str] | None = None) -> int:
     except (ImportError, RuntimeError, ValueError) as error:
         print(error, file=sys.stderr)
         return 2
-    print(f"{device}: {_cuda.card_name(backend.device)}", flush=True)
+    print(f"{device}: {cuda.card_name(backend.device)}", flush=True)
     race = Race(device, options.seconds, has_cpu=find_spec("numba") is not None)
     passed = [run_tests(), compare_solvers(device), compare_times(race, options.shrink, real)]
     print("\nThe GPU path works." if all(passed) else "\nThe GPU path FAILED a check above.")

@@ -8,8 +8,9 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
-from convexdml import Problem, Result, _cuda, solve
-from convexdml._backend import Backend
+from convexdml import Problem, Result, solve
+from convexdml._base import cuda
+from convexdml._base.backend import Backend
 from convexdml.solvers import Factored, Solver
 from convexdml.solvers._base import Start, Steps
 from solvers.measure import timed
@@ -45,11 +46,11 @@ def time_solve(
     def now() -> float:
         # A launch returns before its work is done.
         if backend.is_cuda:
-            _cuda.synchronize(backend.device)
+            cuda.synchronize(backend.device)
         return time.perf_counter()
 
     def timed_steps(_: Solver, program: Any, start: Start) -> Steps:
-        with closing(solver._steps(program, start)) as steps:
+        with closing(solver.steps(program, start)) as steps:
             # The first step holds the solver's set-up.
             step = next(steps)
             deadline = now() + budget
@@ -61,7 +62,7 @@ def time_solve(
                     durations.append((now() - started) / (step.n_iter - n_iter))
             yield step._replace(due=True)
 
-    clocked = type("Clocked", (type(solver),), {"_steps": timed_steps})(**asdict(solver))
+    clocked = type("Clocked", (type(solver),), {"steps": timed_steps})(**asdict(solver))
     options |= {"device": device, "random_state": 0, "max_time": 60 + _LONGEST_SOLVE * budget}
     seconds, result = timed(lambda: solve(problem, clocked, **options))
     return Timing(result, seconds, statistics.median(durations) if durations else None)

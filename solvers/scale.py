@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 from convexdml import MDML
-from convexdml._backend import blocks
+from convexdml._base.backend import blocks
 from solvers.measure import timed
 
 N_FEATURES = 128

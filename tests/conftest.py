@@ -1,6 +1,6 @@
 from hypothesis import HealthCheck, settings
 
-from convexdml._memory import reuse_temporaries
+from convexdml._base.memory import reuse_temporaries
 
 # Its block is never touched, but would count in the peak of whichever test solves first.
 reuse_temporaries()

@@ -19,7 +19,7 @@ BLOCK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 # Their __all__ serves the rest of the package, not users.
-INTERNAL = ("convexdml.cli.readers", "convexdml.solvers.factored", "convexdml.solvers.matrix_free")
+INTERNAL = ("convexdml.cli.readers",)
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 from convexdml import sampling
-from convexdml._labels import encode_labels
+from convexdml._supervision.labels import encode_labels
 from convexdml.sampling import sample_pairs
 
 CLASSES = np.array([2, 0, 1, 0, 3, 1, 0, 1, 0, 2])

@@ -1,6 +1,6 @@
 """The inner loops: in plain array code, compiled for the CPU, and fused for the GPU."""
 
-from convexdml._backend import Backend, Indices
+from convexdml._base.backend import Backend, Indices
 from convexdml._kernels.compiled_graph import CompiledPairGraph
 from convexdml._kernels.cuda_graph import CudaPairGraph
 from convexdml._kernels.gather import gather_vectors

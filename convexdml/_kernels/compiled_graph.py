@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from convexdml._backend import Array, Data, blocks
+from convexdml._base.backend import Array, Data, blocks
+from convexdml._base.linalg import symmetrize
+from convexdml._base.sparse import sort_by_row
+from convexdml._base.threads import map_blocks, run_blocks
 from convexdml._kernels.graph import PairGraph
 from convexdml._kernels.sandwich import fill_strips, has_cheap_slices
-from convexdml._linalg import symmetrize
-from convexdml._sparse import sort_by_row
-from convexdml._threads import map_blocks, run_blocks
 
 # A pair's indices cost about as much as this many of its columns.
 _COST_OF_PAIR = 16

@@ -1,13 +1,13 @@
-"""The pair operations as fused CUDA kernels, whose source is in `_cuda.cu`."""
+"""The pair operations as fused CUDA kernels, whose source is in `kernels.cu`."""
 
 from functools import cached_property
 
 import numpy as np
 
-from convexdml import _cuda
-from convexdml._backend import Array, Backend, Indices
+from convexdml._base import cuda
+from convexdml._base.backend import Array, Backend, Indices
+from convexdml._base.sparse import DeviceBins
 from convexdml._kernels.graph import PairGraph
-from convexdml._sparse import DeviceBins
 
 # The source has the same number.
 _COLUMNS_A_THREAD = 4
@@ -39,7 +39,7 @@ class CudaPairGraph(PairGraph):
         n_pairs, width = len(self.pairs), embedding.shape[1]
         values = self.backend.xp.empty(n_pairs, dtype=embedding.dtype, device=self.backend.device)
         arguments = (*self._rows(embedding), width, *self.ends, n_pairs, values)
-        _cuda.launch(kernel, arguments, n_pairs, _cuda.lanes_for(width / _COLUMNS_A_THREAD))
+        cuda.launch(kernel, arguments, n_pairs, cuda.lanes_for(width / _COLUMNS_A_THREAD))
         return values
 
     def _for_each_row(self, kernel: str, weights: Array, embedding: Array) -> Array:
@@ -51,17 +51,17 @@ class CudaPairGraph(PairGraph):
         product = xp.empty((self.n_rows, width), dtype=dtype, device=self.backend.device)
         edges, neighbors = self._incidence
         pattern = (self.n_rows, edges.starts, neighbors, edges.members)
-        arguments = (*self._rows(embedding), width, *pattern, _cuda.packed(weights), product)
-        lanes = _cuda.lanes_for(width / _COLUMNS_A_THREAD)
+        arguments = (*self._rows(embedding), width, *pattern, cuda.packed(weights), product)
+        lanes = cuda.lanes_for(width / _COLUMNS_A_THREAD)
         n_bands = -(-width // (lanes * _COLUMNS_A_THREAD))
-        _cuda.launch(kernel, arguments, n_bands * self.n_rows, lanes)
+        cuda.launch(kernel, arguments, n_bands * self.n_rows, lanes)
         return product
 
     def _rows(self, embedding: Array) -> tuple[Array, int]:
         # A kernel checks no bounds, and a bad address would end all CUDA work in the process.
         if embedding.shape[0] != self.n_rows:
             raise ValueError(f"The pairs are of {self.n_rows} rows, not of {embedding.shape[0]}.")
-        return _cuda.row_major(embedding)
+        return cuda.row_major(embedding)
 
     def _check_weights(self, weights: Array) -> None:
         if weights.shape != (len(self.pairs),):

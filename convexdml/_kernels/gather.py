@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from convexdml._backend import Array, Indices
-from convexdml._stored import StoredRows
+from convexdml._base.backend import Array, Indices
+from convexdml._base.stored import StoredRows
 
 
 def gather_vectors(rows: StoredRows, first: Indices, second: Indices | None, dtype: str) -> Array:

@@ -5,11 +5,11 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from convexdml._backend import Array, Backend, Data, Indices, blocks
+from convexdml._base.backend import Array, Backend, Data, Indices, blocks
+from convexdml._base.linalg import row_products
+from convexdml._base.sparse import BinSums, SparsePattern
+from convexdml._base.threads import run_blocks
 from convexdml._kernels.sandwich import sandwich
-from convexdml._linalg import row_products
-from convexdml._sparse import BinSums, SparsePattern
-from convexdml._threads import run_blocks
 
 
 class PairGraph:

@@ -7,7 +7,7 @@ others are measured in float64, so the answer is that of an exact search.
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from convexdml._backend import Array, Floats, Indices, blocks
+from convexdml._base.backend import Array, Floats, Indices, blocks
 from convexdml._kernels.jit import kernel
 
 _TILE_WIDTH = 1024

@@ -5,7 +5,7 @@ They check no bounds. Indices are unsigned, which spares Numba its test for a ne
 
 import numpy as np
 
-from convexdml._backend import Array
+from convexdml._base.backend import Array
 from convexdml._kernels.jit import kernel
 
 

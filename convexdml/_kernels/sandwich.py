@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from convexdml._backend import Array, Backend, Data, blocks, is_on_host, is_sparse, to_dense
-from convexdml._linalg import symmetrize
+from convexdml._base.backend import Array, Backend, Data, blocks, is_on_host, is_sparse, to_dense
+from convexdml._base.linalg import symmetrize
 
 STRIP = 128
 """The fewest columns with which a matrix product runs at full speed."""

@@ -42,7 +42,7 @@ def run_fit(source: Source, request: FitRequest, printer: Printer) -> Exit:
         return Exit.OK
     # These load scikit-learn, which a dry run can do without.
     from convexdml import storage
-    from convexdml._backend import Backend
+    from convexdml._base.backend import Backend
     from convexdml.cli._held_out import held_out_scores
     from convexdml.cli._methods import make_estimator, match_unlabeled, tolerance_of
     from convexdml.cli._outputs import check_destination
@@ -85,7 +85,7 @@ def run_fit(source: Source, request: FitRequest, printer: Printer) -> Exit:
 
 
 def _read(source: Source, request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None]:
-    with working(f"Reading {source.data}"):
+    with working(f"RowGather {source.data}"):
         table = read_table(source.data, read_options(source))
         label, ignore = source.label, request.ignore
         if source.key not in (None, "row0", "row1"):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from convexdml._stored import loaded
+from convexdml._base.stored import loaded
 from convexdml.cli._scores import (
     Scores,
     label_scores,

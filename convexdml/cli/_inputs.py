@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from convexdml._backend import to_dense
-from convexdml._stored import loaded, parts_of
+from convexdml._base.backend import to_dense
+from convexdml._base.stored import loaded, parts_of
 from convexdml.cli._options import Source
 from convexdml.cli._terminal import Printer, working
 from convexdml.cli.readers import (
@@ -108,7 +108,7 @@ def read_for_model(model: Model, source: Source, *, with_labels: bool = False) -
 
     given = read_options(source)
     stated = {name: value for name, value in asdict(given).items() if value is not None}
-    with working(f"Reading {source.data}"):
+    with working(f"RowGather {source.data}"):
         try:
             return read(given)
         except InputError as error:

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from convexdml._pair_distances import squared_distances
-from convexdml._stored import StoredRows, loaded, sample_of, select_rows
+from convexdml._base.pair_distances import squared_distances
+from convexdml._base.stored import StoredRows, loaded, sample_of, select_rows
 from convexdml.cli._terminal import Printer
 from convexdml.cli.readers import InputError
 from convexdml.evaluation import knn_accuracy, mean_average_precision, recall_at_k

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from convexdml._stored import StoredRows
+from convexdml._base.stored import StoredRows
 from convexdml.cli._exits import Exit
 from convexdml.cli._inputs import describe, open_model, read_for_model
 from convexdml.cli._options import Source

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from convexdml._backend import Array, Backend, Data, Indices, to_dense
+from convexdml._base.backend import Array, Backend, Data, Indices, to_dense
 from convexdml._kernels.sandwich import sandwich
 
 
@@ -48,35 +48,35 @@ class Comparisons(ABC):
     nothing stores a vector for each pair.
     """
 
-    _translation_invariant: ClassVar[bool] = True
-    _nonnegative: ClassVar[bool] = False
-    _is_selectable: ClassVar[bool] = False
+    is_translation_invariant: ClassVar[bool] = True
+    is_nonnegative: ClassVar[bool] = False
+    is_selectable: ClassVar[bool] = False
 
     @abstractmethod
     def __len__(self) -> int:
         """Return the number of comparisons."""
 
     @abstractmethod
-    def _check_rows(self, n_rows: int) -> None:
+    def check_n_rows(self, n_rows: int) -> None:
         """Raise unless the comparisons fit data of `n_rows` rows."""
 
     @abstractmethod
-    def _operator(self, backend: Backend, n_rows: int) -> Operator:
+    def operator_on(self, backend: Backend, n_rows: int) -> Operator:
         """Move the comparisons to a device."""
 
-    def _select(self, positions: Indices) -> "Listed":
-        """Return the comparisons at `positions`, for a kind that `_is_selectable`."""
+    def select(self, positions: Indices) -> "Listed":
+        """Return the comparisons at `positions`, for a kind that `is_selectable`."""
         raise NotImplementedError
 
-    def _total_share(self) -> float:
+    def total_share(self) -> float:
         """Return how many comparisons a term's weight is spread over."""
         return len(self)
 
-    def _to_cvxpy(self, X: Data, matrix: Any) -> Any:
+    def to_cvxpy(self, X: Data, matrix: Any) -> Any:
         """Return the comparisons as an expression in the CVXPY variable `matrix`."""
         import cvxpy as cp
 
-        sides = self._operator(Backend(), X.shape[0]).sides(X, np.arange(len(self)))
+        sides = self.operator_on(Backend(), X.shape[0]).sides(X, np.arange(len(self)))
         left, right = map(to_dense, sides)
         return cp.sum(cp.multiply(left @ matrix, right), axis=1)
 
@@ -84,7 +84,7 @@ class Comparisons(ABC):
         return f"{type(self).__name__}(<{len(self)} comparisons>)"
 
 
-class Reading(NamedTuple):
+class RowGather(NamedTuple):
     """Comparisons of the vectors ``X[first] - X[second]``, or with no second, ``X[first]``."""
 
     first: Indices
@@ -95,29 +95,29 @@ class Reading(NamedTuple):
 class Listed(Comparisons):
     """One comparison for each row of an array of row indices, so that they can be shared out."""
 
-    _is_selectable = True
+    is_selectable = True
 
     @abstractmethod
     def __init__(self, indices: Any, /) -> None: ...
 
     @property
     @abstractmethod
-    def _indices(self) -> Indices:
+    def row_indices(self) -> Indices:
         """The (m, k) row indices."""
 
     def __len__(self) -> int:
-        return len(self._indices)
+        return len(self.row_indices)
 
-    def _select(self, positions: Indices) -> "Listed":
-        return type(self)(self._indices[positions])
+    def select(self, positions: Indices) -> "Listed":
+        return type(self)(self.row_indices[positions])
 
-    def _reading(self, positions: slice | Indices) -> Reading:
+    def gather(self, positions: slice | Indices) -> RowGather:
         """Return the cheapest way to some of the comparisons, if few of them share a row."""
-        return self._reading_of_rows(positions)
+        return self.gather_rows(positions)
 
-    def _reading_of_rows(self, positions: slice | Indices) -> Reading:
+    def gather_rows(self, positions: slice | Indices) -> RowGather:
         """Return some of the comparisons, on the rows that they name."""
-        rows, places = np.unique(self._indices[positions], return_inverse=True)
+        rows, places = np.unique(self.row_indices[positions], return_inverse=True)
         # Any one row serves as the origin, and takes a common offset out.
-        origin = rows[[len(rows) // 2]] if self._translation_invariant else None
-        return Reading(rows, origin, type(self)(places))
+        origin = rows[[len(rows) // 2]] if self.is_translation_invariant else None
+        return RowGather(rows, origin, type(self)(places))

@@ -7,10 +7,10 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexdml._backend import Array, Backend, Data, Indices, take_rows
-from convexdml._sparse import BinSums
-from convexdml._validation import check_indices
-from convexdml.comparisons._base import Comparisons, Listed, Operator, Reading
+from convexdml._base.backend import Array, Backend, Data, Indices, take_rows
+from convexdml._base.sparse import BinSums
+from convexdml._base.validation import check_indices
+from convexdml.comparisons._base import Comparisons, Listed, Operator, RowGather
 from convexdml.comparisons._distances import DistanceOperator
 from convexdml.comparisons._norms import NormOperator
 
@@ -23,20 +23,20 @@ class _Differences(Listed):
         self.indices = check_indices(indices, self._name, self._near_and_far[1][1] + 1)
 
     @property
-    def _indices(self) -> Indices:
+    def row_indices(self) -> Indices:
         return self.indices
 
-    def _check_rows(self, n_rows: int) -> None:
+    def check_n_rows(self, n_rows: int) -> None:
         check_indices(self.indices, self._name, self.indices.shape[1], n_rows)
 
-    def _operator(self, backend: Backend, n_rows: int) -> Operator:
+    def operator_on(self, backend: Backend, n_rows: int) -> Operator:
         pairs, places = self._distinct_pairs
         distances = DistanceOperator(backend, pairs, n_rows)
         return _DifferenceOperator(backend, distances, len(pairs), places)
 
-    def _reading(self, positions: slice | Indices) -> Reading:
+    def gather(self, positions: slice | Indices) -> RowGather:
         pairs, places = type(self)(self.indices[positions])._distinct_pairs
-        return Reading(pairs[:, 0], pairs[:, 1], _NormDifferences(places))
+        return RowGather(pairs[:, 0], pairs[:, 1], _NormDifferences(places))
 
     @cached_property
     def _distinct_pairs(self) -> tuple[Indices, Indices]:
@@ -77,7 +77,7 @@ class Quadruplets(_Differences):
 class _NormDifferences(Comparisons):
     """Squared norms of the rows in the first half of `places`, less those in the second."""
 
-    _translation_invariant = False
+    is_translation_invariant = False
 
     def __init__(self, places: Indices) -> None:
         self.places = places
@@ -85,10 +85,10 @@ class _NormDifferences(Comparisons):
     def __len__(self) -> int:
         return len(self.places) // 2
 
-    def _check_rows(self, n_rows: int) -> None:
+    def check_n_rows(self, n_rows: int) -> None:
         assert self.places.max() < n_rows
 
-    def _operator(self, backend: Backend, n_rows: int) -> Operator:
+    def operator_on(self, backend: Backend, n_rows: int) -> Operator:
         return _DifferenceOperator(backend, NormOperator(), n_rows, self.places)
 
 

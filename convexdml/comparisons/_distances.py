@@ -1,7 +1,7 @@
 """Squared distances of listed pairs."""
 
-from convexdml._backend import Array, Backend, Data, Indices
-from convexdml.comparisons._base import Operator, Reading
+from convexdml._base.backend import Array, Backend, Data, Indices
+from convexdml.comparisons._base import Operator, RowGather
 from convexdml.comparisons._norms import SquaredNorms
 from convexdml.comparisons._pairs import ListedPairs, PairOperator
 
@@ -15,14 +15,14 @@ class Distances(ListedPairs):
         The row indices (i, j).
     """
 
-    _nonnegative = True
+    is_nonnegative = True
 
-    def _operator(self, backend: Backend, n_rows: int) -> Operator:
+    def operator_on(self, backend: Backend, n_rows: int) -> Operator:
         return DistanceOperator(backend, self.pairs, n_rows)
 
-    def _reading(self, positions: slice | Indices) -> Reading:
+    def gather(self, positions: slice | Indices) -> RowGather:
         first, second = self.pairs[positions].T
-        return Reading(first, second, SquaredNorms(len(first)))
+        return RowGather(first, second, SquaredNorms(len(first)))
 
 
 class DistanceOperator(PairOperator):

@@ -1,15 +1,15 @@
 """Squared norms of rows: what distances become once their differences are formed."""
 
-from convexdml._backend import Array, Backend, Data, take_rows
-from convexdml._linalg import row_products
+from convexdml._base.backend import Array, Backend, Data, take_rows
+from convexdml._base.linalg import row_products
 from convexdml.comparisons._base import Comparisons, Operator
 
 
 class SquaredNorms(Comparisons):
     """``x' M x`` for each row x."""
 
-    _translation_invariant = False
-    _nonnegative = True
+    is_translation_invariant = False
+    is_nonnegative = True
 
     def __init__(self, n_rows: int) -> None:
         self.n_rows = n_rows
@@ -17,10 +17,10 @@ class SquaredNorms(Comparisons):
     def __len__(self) -> int:
         return self.n_rows
 
-    def _check_rows(self, n_rows: int) -> None:
+    def check_n_rows(self, n_rows: int) -> None:
         assert n_rows == self.n_rows
 
-    def _operator(self, backend: Backend, n_rows: int) -> Operator:
+    def operator_on(self, backend: Backend, n_rows: int) -> Operator:
         return NormOperator()
 
 

@@ -2,9 +2,9 @@
 
 from numpy.typing import ArrayLike
 
-from convexdml._backend import Array, Backend, Data, Indices, take_rows
+from convexdml._base.backend import Array, Backend, Data, Indices, take_rows
+from convexdml._base.validation import check_indices
 from convexdml._kernels import pair_graph
-from convexdml._validation import check_indices
 from convexdml.comparisons._base import Listed, Operator
 
 
@@ -15,10 +15,10 @@ class ListedPairs(Listed):
         self.pairs = check_indices(pairs, "pairs", 2)
 
     @property
-    def _indices(self) -> Indices:
+    def row_indices(self) -> Indices:
         return self.pairs
 
-    def _check_rows(self, n_rows: int) -> None:
+    def check_n_rows(self, n_rows: int) -> None:
         check_indices(self.pairs, "pairs", 2, n_rows)
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Array, Backend, Data, Indices, namespace, take_rows, to_dense
-from convexdml._validation import check_count
+from convexdml._base.backend import Array, Backend, Data, Indices, namespace, take_rows, to_dense
+from convexdml._base.validation import check_count
 from convexdml.comparisons._base import Comparisons, Operator
 from convexdml.comparisons._pairs import ListedPairs, PairOperator
 
@@ -19,8 +19,8 @@ class AllSimilarities(Comparisons):
         The number of rows, n.
     """
 
-    _translation_invariant = False
-    _is_selectable = True
+    is_translation_invariant = False
+    is_selectable = True
 
     def __init__(self, n_rows: int) -> None:
         self.n_rows = check_count(n_rows, "n_rows")
@@ -28,17 +28,17 @@ class AllSimilarities(Comparisons):
     def __len__(self) -> int:
         return self.n_rows**2
 
-    def _check_rows(self, n_rows: int) -> None:
+    def check_n_rows(self, n_rows: int) -> None:
         if n_rows != self.n_rows:
             raise ValueError(f"The similarities are of {self.n_rows} rows, but X has {n_rows}.")
 
-    def _operator(self, backend: Backend, n_rows: int) -> Operator:
+    def operator_on(self, backend: Backend, n_rows: int) -> Operator:
         return _GramOperator()
 
-    def _select(self, positions: Indices) -> "Similarities":
+    def select(self, positions: Indices) -> "Similarities":
         return Similarities(np.column_stack(np.divmod(positions, self.n_rows)))
 
-    def _to_cvxpy(self, X: Data, matrix: Any) -> Any:
+    def to_cvxpy(self, X: Data, matrix: Any) -> Any:
         import cvxpy as cp
 
         X = to_dense(X)
@@ -80,9 +80,9 @@ class Similarities(ListedPairs):
         The row indices (i, j).
     """
 
-    _translation_invariant = False
+    is_translation_invariant = False
 
-    def _operator(self, backend: Backend, n_rows: int) -> Operator:
+    def operator_on(self, backend: Backend, n_rows: int) -> Operator:
         return _ProductOperator(backend, self.pairs, n_rows)
 
 

@@ -1,11 +1,12 @@
 """The scikit-learn estimators. Each scales the data, declares a problem and calls `solve`."""
 
+from convexdml._pickles import publish
 from convexdml.estimators._classifiers import PairClassifier, TripletClassifier
 from convexdml.estimators._closed_forms import GMML, KISSME
-from convexdml.estimators._cv import MetricLearnerCV
 from convexdml.estimators._lrsml import LRSML
 from convexdml.estimators._neighbors import LMNN, MLR
 from convexdml.estimators._pairwise import ITML, LDML, MDML, MMC, OnlineReg
+from convexdml.estimators._search.estimator import MetricLearnerCV
 
 __all__ = [
     "GMML",
@@ -22,3 +23,5 @@ __all__ = [
     "PairClassifier",
     "TripletClassifier",
 ]
+
+publish(globals())

@@ -10,13 +10,13 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from convexdml._backend import Backend, Data, Floats, is_dask, is_sparse, to_host
+from convexdml._base.backend import Backend, Data, Floats, is_dask, is_sparse, to_host
+from convexdml._base.stored import StoredRows, is_worth_storing
+from convexdml._base.validation import check_count, check_data, check_rows
 from convexdml._cluster import ClusterProblem, as_array, map_rows
-from convexdml._dual import Dual
-from convexdml._problem import Problem
-from convexdml._result import Result
-from convexdml._stored import StoredRows, is_worth_storing
-from convexdml._validation import check_count, check_data, check_rows
+from convexdml._problem.problem import Problem
+from convexdml._problem.result import Result
+from convexdml._program.dual import Dual
 from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._tuples import tuple_array
 

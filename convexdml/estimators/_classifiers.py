@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
 
-from convexdml._backend import Data, Floats, Indices
-from convexdml._problem import Problem
-from convexdml._stored import is_worth_storing
-from convexdml._term import Term
-from convexdml._validation import check_number, check_random_state
+from convexdml._base.backend import Data, Floats, Indices
+from convexdml._base.stored import is_worth_storing
+from convexdml._base.validation import check_number, check_random_state
+from convexdml._problem.problem import Problem
+from convexdml._program.term import Term
 from convexdml.comparisons import Distances, Triplets
 from convexdml.estimators._base import MetricEstimator, parameters
 from convexdml.estimators._convex import RegularizedEstimator

@@ -3,7 +3,7 @@
 import numpy as np
 
 from convexdml import closed_forms
-from convexdml._backend import Data, Indices
+from convexdml._base.backend import Data, Indices
 from convexdml.estimators._base import parameters
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._pairwise import PairEstimator

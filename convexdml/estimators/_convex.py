@@ -10,15 +10,15 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from convexdml import regularizers
-from convexdml._atomic import FilePath
-from convexdml._backend import Backend, Floats, is_dask, is_on_host, to_host
+from convexdml._base.atomic import FilePath
+from convexdml._base.backend import Backend, Floats, is_dask, is_on_host, to_host
+from convexdml._base.validation import check_choice, check_number
 from convexdml._cluster import ClusterProblem
-from convexdml._collapse import describe_collapse, largest_useful_weight
-from convexdml._impostors import ImpostorProblem
-from convexdml._metric import Metric
-from convexdml._problem import Problem
-from convexdml._result import Result
-from convexdml._validation import check_choice, check_number
+from convexdml._problem.collapse import describe_collapse, largest_useful_weight
+from convexdml._problem.impostors import ImpostorProblem
+from convexdml._problem.problem import Problem
+from convexdml._problem.result import Result
+from convexdml._program.metric import Metric, basis_of
 from convexdml.estimators._base import parameters, without_remote_parts
 from convexdml.estimators._fitting import ScalingEstimator
 from convexdml.regularizers import Regularizer
@@ -106,7 +106,7 @@ class ConvexEstimator(ScalingEstimator):
             earlier = without_remote_parts(earlier)
         ratio = float(np.median(self.scale_ / scales)) ** 2
         metric = earlier.metric
-        moved = Metric(metric._basis, ratio * metric.eigenvalues, ratio * metric.rest_value)
+        moved = Metric(basis_of(metric), ratio * metric.eigenvalues, ratio * metric.rest_value)
         return replace(earlier, metric=moved)
 
 

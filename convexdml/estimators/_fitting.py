@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import column_or_1d
 
-from convexdml._backend import Data, Floats, Indices, fetch, is_dask, refuse_dask
-from convexdml._stored import select_rows
-from convexdml._validation import check_random_state
+from convexdml._base.backend import Data, Floats, Indices, fetch, is_dask, refuse_dask
+from convexdml._base.stored import select_rows
+from convexdml._base.validation import check_random_state
 from convexdml.estimators._base import MetricEstimator, parameters
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._scaling import feature_scales, unit_factor

@@ -10,13 +10,13 @@ from sklearn.preprocessing import normalize
 from sklearn.utils.multiclass import check_classification_targets
 
 from convexdml import objectives
-from convexdml._backend import Backend, Data, Floats, Indices, blocks, to_dense, to_host
-from convexdml._collapse import gradient_at_zero
-from convexdml._labels import encode_labels
-from convexdml._linalg import eigvalsh
-from convexdml._problem import Problem
-from convexdml._relation import Relation
-from convexdml._validation import check_choice, check_count, check_number
+from convexdml._base.backend import Backend, Data, Floats, Indices, blocks, to_dense, to_host
+from convexdml._base.linalg import eigvalsh
+from convexdml._base.validation import check_choice, check_count, check_number
+from convexdml._problem.collapse import gradient_at_zero
+from convexdml._problem.problem import Problem
+from convexdml._supervision.labels import encode_labels
+from convexdml._supervision.relation import Relation
 from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import ConvexEstimator
 from convexdml.estimators._docs import shared_docs

@@ -8,14 +8,15 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from convexdml._backend import Data, Floats, cast, fetch, is_sparse, to_dense, to_host
-from convexdml._linalg import eigh, factor_spectrum
-from convexdml._memory import require_memory
-from convexdml._metric import Metric
-from convexdml._moments import Moments
-from convexdml._span import Basis, find_span
-from convexdml._stored import StoredRows, blocks_to_map
-from convexdml._validation import check_data
+from convexdml._base.backend import Data, Floats, cast, fetch, is_sparse, to_dense, to_host
+from convexdml._base.linalg import eigh, factor_spectrum
+from convexdml._base.memory import require_memory
+from convexdml._base.moments import Moments
+from convexdml._base.span import Basis, find_span
+from convexdml._base.stored import StoredRows, blocks_to_map
+from convexdml._base.validation import check_data
+from convexdml._pickles import stable_path
+from convexdml._program.metric import Metric, basis_of, matrix_power
 
 # A dense matrix of this order takes half a gigabyte.
 _MAX_DENSE_ORDER = 8192
@@ -30,6 +31,7 @@ def scale_features(X: Data, scales: Floats) -> Data:
     return np.multiply(X, scales, order="C")
 
 
+@stable_path
 @dataclass(frozen=True, eq=False)
 class Mapping:
     """The map ``x -> metric.transform(x * scales)``, padded with zeros to `width` columns.
@@ -55,7 +57,7 @@ class Mapping:
             )
         difference = np.subtract(first, second, dtype=float) * self.scales
         metric = self.metric
-        inside = metric._basis.project(difference[None, :])[0] ** 2
+        inside = basis_of(metric).project(difference[None, :])[0] ** 2
         square = inside @ (metric.eigenvalues - metric.rest_value)
         square = max(float(square + metric.rest_value * (difference @ difference)), 0.0)
         return square if squared else square**0.5
@@ -83,7 +85,7 @@ class Mapping:
         metric = self.metric
         if metric.rest_value:
             self._guard_dense("components_")
-            return metric._power(0.5) * self.scales
+            return matrix_power(metric, 0.5) * self.scales
         components = np.zeros((self.width, metric.n_features))
         components[: metric.rank] = (metric.basis * np.sqrt(metric.eigenvalues)).T * self.scales
         return components
@@ -106,7 +108,7 @@ class Mapping:
         if isinstance(rows, Moments):
             rows, center = rows.stand_in(center=center), False
         rows = cast(rows, "float64")
-        basis, roots = metric._basis, np.sqrt(metric.eigenvalues)
+        basis, roots = basis_of(metric), np.sqrt(metric.eigenvalues)
         if len(roots) == 0:
             # A learned basis spans the training rows, but a multiple of the identity has none.
             span = find_span(rows)

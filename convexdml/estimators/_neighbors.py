@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from convexdml import objectives
-from convexdml._backend import Data, Floats, is_sparse
+from convexdml._base.backend import Data, Floats, is_sparse
+from convexdml._base.stored import StoredRows, select_rows
+from convexdml._base.validation import check_choice, check_count
 from convexdml._cluster import ShardSizes
-from convexdml._relation import Relation
-from convexdml._stored import StoredRows, select_rows
-from convexdml._triplet_sampling import draw_triplets
-from convexdml._validation import check_choice, check_count
+from convexdml._supervision.relation import Relation
+from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import ConvexEstimator
 from convexdml.estimators._docs import shared_docs

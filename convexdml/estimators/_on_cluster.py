@@ -8,12 +8,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from convexdml._backend import Floats
-from convexdml._cluster import Cluster, ClusterProblem, Hand, ShardSizes, deal
-from convexdml._moments import Moments
-from convexdml._shard import Shard
-from convexdml._stored import StoredRows
-from convexdml._term import Term
+from convexdml._base.backend import Floats
+from convexdml._base.moments import Moments
+from convexdml._base.stored import StoredRows
+from convexdml._cluster import Cluster, ClusterProblem, Partition, ShardSizes, deal
+from convexdml._program.shard import Shard
+from convexdml._program.term import Term
 from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import RegularizedEstimator
 from convexdml.estimators._fitting import LabelEstimator
@@ -32,10 +32,10 @@ class Drawn(NamedTuple):
 
 
 class Dealt(NamedTuple):
-    """Futures of the hands, their number of rows, and each feature's factor."""
+    """Futures of the partitions, their number of rows, and each feature's factor."""
 
     cluster: Cluster
-    hands: list[Any]
+    partitions: list[Any]
     n_rows: int
     scales: Floats
 
@@ -55,12 +55,12 @@ class ClusterEstimator(LabelEstimator, RegularizedEstimator):
         is_standardized = standardizes(self.scale)
         cluster = Cluster.current()
         is_unlabeled = partial(marks_unlabeled, marker=self.unlabeled)
-        hands, n_rows = deal(cluster, X, y, is_unlabeled, rng, self._shard_sizes)
+        partitions, n_rows = deal(cluster, X, y, is_unlabeled, rng, self._shard_sizes)
         scales = np.ones(n_features)
         if is_standardized:
-            moments = cluster.fold(add, cluster.map(_moments, hands))
+            moments = cluster.fold(add, cluster.map(_moments, partitions))
             scales = standardizing_scales(moments.mean, moments.scatter / moments.count)
-        drawn = self._draw_on_cluster(Dealt(cluster, hands, n_rows, scales), rng)
+        drawn = self._draw_on_cluster(Dealt(cluster, partitions, n_rows, scales), rng)
         *sizes, squares, n_unit_pairs = cluster.fold(add, cluster.map(_tally, drawn))
         if not all(sizes):
             raise ValueError("No shard has both similar and dissimilar rows. Use larger chunks.")
@@ -70,11 +70,11 @@ class ClusterEstimator(LabelEstimator, RegularizedEstimator):
         recipe = cluster.share((scales, factors, self.device, not self._has_mean_terms))
         problem = ClusterProblem(
             cluster,
-            cluster.map(_shard, hands, drawn, recipe),
+            cluster.map(_shard, partitions, drawn, recipe),
             self._make_regularizer(1.0 if self._has_mean_terms else sizes[0]),
             self._cluster_scope(int(sizes[-1])),
         )
-        del hands, drawn
+        del partitions, drawn
         self._solve(problem, scales, rng)
 
     def _check_cluster_options(self) -> None:
@@ -89,15 +89,15 @@ class ClusterEstimator(LabelEstimator, RegularizedEstimator):
             )
 
     def _draw_on_cluster(self, dealt: Dealt, rng: np.random.Generator) -> list[Any]:
-        """Return a future of `Drawn` for each hand."""
+        """Return a future of `Drawn` for each partition."""
         raise NotImplementedError
 
     def _cluster_scope(self, n_comparisons: int) -> str:
         return ""
 
 
-def _moments(hand: Hand) -> Moments:
-    return Moments.of(StoredRows(hand.rows), full=False)
+def _moments(partition: Partition) -> Moments:
+    return Moments.of(StoredRows(partition.rows), full=False)
 
 
 def _tally(drawn: Drawn) -> Floats:
@@ -105,8 +105,10 @@ def _tally(drawn: Drawn) -> Floats:
     return np.array([*sizes, drawn.mean_square * drawn.n_unit_pairs, drawn.n_unit_pairs], float)
 
 
-def _shard(hand: Hand, drawn: Drawn, recipe: tuple[Floats, list[float], str, bool]) -> Shard:
+def _shard(
+    partition: Partition, drawn: Drawn, recipe: tuple[Floats, list[float], str, bool]
+) -> Shard:
     scales, factors, device, shares_rows = recipe
     pairs = zip(drawn.terms, factors, strict=True)
     terms = [term and replace(term, weight=term.weight * factor) for term, factor in pairs]
-    return Shard(StoredRows(hand.rows, scales), terms, device, shares_rows)
+    return Shard(StoredRows(partition.rows, scales), terms, device, shares_rows)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from convexdml import objectives
-from convexdml._backend import Data, Indices
-from convexdml._problem import Problem
-from convexdml._relation import Relation
-from convexdml._triplet_sampling import draw_triplets
-from convexdml._validation import check_count, frozen
+from convexdml._base.backend import Data, Indices
+from convexdml._base.validation import check_count, frozen
+from convexdml._problem.problem import Problem
+from convexdml._supervision.relation import Relation
+from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
 from convexdml.estimators._docs import shared_docs

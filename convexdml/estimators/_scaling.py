@@ -4,13 +4,13 @@ import numpy as np
 from sklearn.utils.extmath import row_norms
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from convexdml._backend import Data, Floats, Indices, is_sparse
-from convexdml._impostors import Impostors
-from convexdml._moments import Moments
-from convexdml._pair_distances import squared_distances
-from convexdml._problem import Problem
-from convexdml._stored import StoredRows, parts_of
-from convexdml._validation import check_choice
+from convexdml._base.backend import Data, Floats, Indices, is_sparse
+from convexdml._base.moments import Moments
+from convexdml._base.pair_distances import squared_distances
+from convexdml._base.stored import StoredRows, parts_of
+from convexdml._base.validation import check_choice
+from convexdml._problem.impostors import Impostors
+from convexdml._problem.problem import Problem
 from convexdml.comparisons import Triplets
 
 _IMPOSTORS_FOR_SCALE = 20

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Data, Indices, blocks, fetch, is_sparse
-from convexdml._labels import _is_missing, check_indicator, encode_labels, is_multilabel
-from convexdml._stored import parts_of, rows_at_a_time
-from convexdml._validation import check_choice
+from convexdml._base.backend import Data, Indices, blocks, fetch, is_sparse
+from convexdml._base.stored import parts_of, rows_at_a_time
+from convexdml._base.validation import check_choice
+from convexdml._supervision.labels import check_indicator, encode_labels, is_missing, is_multilabel
 
 
 def labeled_rows(X: Data, y: Any, unlabeled: Any) -> tuple[Indices, Any]:
@@ -78,6 +78,6 @@ def marks_unlabeled(labels: Any, marker: Any) -> Any:
     """Return whether each label is the `marker` of a row that has no class."""
     if marker is None:
         return np.zeros(len(labels), dtype=bool)
-    if _is_missing(marker):
-        return np.fromiter(map(_is_missing, labels.tolist()), dtype=bool)
-    return np.fromiter((not _is_missing(v) and v == marker for v in labels.tolist()), dtype=bool)
+    if is_missing(marker):
+        return np.fromiter(map(is_missing, labels.tolist()), dtype=bool)
+    return np.fromiter((not is_missing(v) and v == marker for v in labels.tolist()), dtype=bool)

@@ -3,8 +3,8 @@
 import numpy as np
 from sklearn.metrics import roc_curve
 
-from convexdml._backend import Floats, Indices
-from convexdml._validation import check_choice, check_number
+from convexdml._base.backend import Floats, Indices
+from convexdml._base.validation import check_choice, check_number
 
 
 def best_threshold(

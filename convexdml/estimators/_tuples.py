@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Data, Indices, refuse_dask, to_host
-from convexdml._stored import select_rows
-from convexdml._validation import check_data, check_indices, check_rows
+from convexdml._base.backend import Data, Indices, refuse_dask, to_host
+from convexdml._base.stored import select_rows
+from convexdml._base.validation import check_data, check_indices, check_rows
 
 
 def tuple_array(tuples: Any, name: str) -> Any:

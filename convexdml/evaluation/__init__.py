@@ -1,5 +1,6 @@
 """Scores for rows that a metric has already transformed: k-NN, retrieval and class balance."""
 
+from convexdml._pickles import publish
 from convexdml.evaluation._balance import (
     FrequencySplit,
     balance_score,
@@ -23,3 +24,5 @@ __all__ = [
     "recall_at_k",
     "split_by_frequency",
 ]
+
+publish(globals())

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
-from convexdml._labels import check_indicator, encode_labels, is_multilabel
+from convexdml._supervision.labels import check_indicator, encode_labels, is_multilabel
 from convexdml.evaluation._distances import Distances, check_rows
 from convexdml.evaluation._search import label_indicator
 

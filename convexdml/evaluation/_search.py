@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from convexdml._labels import check_indicator, encode_labels, is_multilabel
+from convexdml._supervision.labels import check_indicator, encode_labels, is_multilabel
 from convexdml.evaluation._distances import Distances, Metric, check_rows
 
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from convexdml._backend import Array, namespace
+from convexdml._base.backend import Array, namespace
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,8 @@ class Loss(ABC):
     """
 
     slope_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
-    _is_separable: ClassVar[bool] = True
+    is_separable: ClassVar[bool] = True
+    is_linear: ClassVar[bool] = False
 
     @abstractmethod
     def value(self, t: Array) -> Array:
@@ -43,7 +44,7 @@ class Loss(ABC):
     def to_cvxpy(self, t: Any) -> Any:
         """Return the loss of each entry of a CVXPY expression."""
 
-    def _augmented(self, t: Array, anchor: Array, penalty: float) -> tuple[Array, Array]:
+    def moreau_envelope(self, t: Array, anchor: Array, penalty: float) -> tuple[Array, Array]:
         """Return a smooth stand-in for the loss, up to a constant, and its slope.
 
         It is the augmented Lagrangian: the Moreau envelope at ``t + anchor / penalty``. Its
@@ -54,7 +55,7 @@ class Loss(ABC):
         slopes = penalty * (shifted - nearest)
         return self.value(nearest) + slopes**2 / (2 * penalty), slopes
 
-    def _curvature(self, t: Array, slopes: Array, penalty: float) -> Array:
+    def envelope_curvature(self, t: Array, slopes: Array, penalty: float) -> Array:
         """Return the second derivative of the stand-in, given its slopes."""
         low, high = self.slope_range
         return penalty * namespace(t).astype((slopes > low) & (slopes < high), t.dtype)

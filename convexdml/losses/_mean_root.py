@@ -3,12 +3,14 @@
 import math
 from typing import Any
 
-from convexdml._backend import Array, namespace
-from convexdml._linalg import positive_part
-from convexdml._scalar import positive_cubic_root
+from convexdml._base.backend import Array, namespace
+from convexdml._base.linalg import positive_part
+from convexdml._base.scalar import positive_cubic_root
+from convexdml._pickles import stable_path
 from convexdml.losses._base import Loss
 
 
+@stable_path
 class MeanRootShortfall(Loss):
     """``max(1 - mean of sqrt(t), 0)``, given to each entry of t >= 0.
 
@@ -18,7 +20,7 @@ class MeanRootShortfall(Loss):
     """
 
     slope_range = (-math.inf, 0.0)
-    _is_separable = False
+    is_separable = False
 
     def value(self, t: Array) -> Array:
         xp = namespace(t)
@@ -42,16 +44,16 @@ class MeanRootShortfall(Loss):
 
         return cp.promote(cp.pos(1 - cp.sum(cp.sqrt(t)) / t.size), t.shape)
 
-    def _augmented(self, t: Array, anchor: Array, penalty: float) -> tuple[Array, Array]:
+    def moreau_envelope(self, t: Array, anchor: Array, penalty: float) -> tuple[Array, Array]:
         xp = namespace(t)
         shifted = t + anchor / penalty
         roots, nu = self._roots(shifted, 1 / penalty)
         slopes = -nu / (2 * roots) if nu else penalty * xp.minimum(shifted, 0.0)
         return nu * (1 - roots) + slopes**2 / (2 * penalty), slopes
 
-    def _curvature(self, t: Array, slopes: Array, penalty: float) -> Array:
-        bends = -slopes / (2 * namespace(t).maximum(t, 1e-12))
-        return bends / (1 + bends / penalty)
+    def envelope_curvature(self, t: Array, slopes: Array, penalty: float) -> Array:
+        second_derivatives = -slopes / (2 * namespace(t).maximum(t, 1e-12))
+        return second_derivatives / (1 + second_derivatives / penalty)
 
     def _roots(self, t: Array, step: float) -> tuple[Array, float]:
         """Return the square roots of the prox, and the multiplier nu."""

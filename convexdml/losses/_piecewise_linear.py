@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from convexdml._backend import Array, namespace
-from convexdml._linalg import clip, positive_part, sign
+from convexdml._base.backend import Array, namespace
+from convexdml._base.linalg import clip, positive_part, sign
 from convexdml.losses._base import Loss
 
 
@@ -24,7 +24,7 @@ class _PiecewiseLinear(Loss):
     def conjugate(self, slope: Array) -> Array:
         return namespace(slope).zeros_like(slope)
 
-    def _augmented(self, t: Array, anchor: Array, penalty: float) -> tuple[Array, Array]:
+    def moreau_envelope(self, t: Array, anchor: Array, penalty: float) -> tuple[Array, Array]:
         # In place: with all pairs of rows, these passes are most of an iteration.
         values = penalty * t
         values += anchor
@@ -40,6 +40,7 @@ class Linear(_PiecewiseLinear):
     """The loss ``t``, for distances: it pulls pairs together."""
 
     slope_range = (1.0, 1.0)
+    is_linear = True
 
     def to_cvxpy(self, t: Any) -> Any:
         return t

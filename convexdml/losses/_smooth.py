@@ -4,9 +4,9 @@ import math
 from abc import abstractmethod
 from typing import Any
 
-from convexdml._backend import Array, namespace
-from convexdml._linalg import positive_part
-from convexdml._scalar import log_barrier_prox
+from convexdml._base.backend import Array, namespace
+from convexdml._base.linalg import positive_part
+from convexdml._base.scalar import log_barrier_prox
 from convexdml.losses._base import Loss
 
 
@@ -15,9 +15,9 @@ class _Smooth(Loss):
     def _second_derivative(self, slope: Array) -> Array:
         """Return the loss's second derivative where it has this slope."""
 
-    def _curvature(self, t: Array, slopes: Array, penalty: float) -> Array:
-        bends = self._second_derivative(slopes)
-        return bends / (1 + bends / penalty)
+    def envelope_curvature(self, t: Array, slopes: Array, penalty: float) -> Array:
+        second_derivatives = self._second_derivative(slopes)
+        return second_derivatives / (1 + second_derivatives / penalty)
 
 
 class Squared(_Smooth):
@@ -80,7 +80,7 @@ class Logistic(_Smooth):
 
         return cp.logistic(t)
 
-    def _augmented(self, t: Array, anchor: Array, penalty: float) -> tuple[Array, Array]:
+    def moreau_envelope(self, t: Array, anchor: Array, penalty: float) -> tuple[Array, Array]:
         # The general formula takes the slope from a difference, which a large penalty magnifies.
         nearest = self.prox(t + anchor / penalty, 1 / penalty)
         slopes = self.subgradient(nearest)

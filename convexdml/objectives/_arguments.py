@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexdml._backend import Data, Floats
-from convexdml._validation import check_coefficients, check_indices, check_rows
+from convexdml._base.backend import Data, Floats
+from convexdml._base.validation import check_coefficients, check_indices, check_rows
 from convexdml.comparisons import Distances
 
 

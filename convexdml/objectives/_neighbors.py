@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexdml._impostors import ImpostorProblem, Impostors
-from convexdml._memory import require_memory
-from convexdml._neighbors import nearest_rows
-from convexdml._problem import Problem
-from convexdml._relation import Relation
-from convexdml._term import Term
-from convexdml._triplet_sampling import draw_triplets
-from convexdml._validation import check_count, check_number, check_random_state, check_rows
+from convexdml._base.memory import require_memory
+from convexdml._base.validation import check_count, check_number, check_random_state, check_rows
+from convexdml._problem.impostors import ImpostorProblem, Impostors
+from convexdml._problem.problem import Problem
+from convexdml._program.term import Term
+from convexdml._supervision.neighbors import nearest_rows
+from convexdml._supervision.relation import Relation
+from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.comparisons import Distances, Triplets
 from convexdml.losses import Hinge, Linear
 from convexdml.objectives._arguments import check_sample_weight

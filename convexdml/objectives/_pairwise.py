@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexdml._backend import Data, Indices, to_host
-from convexdml._metric import Metric
-from convexdml._pair_distances import squared_distances
-from convexdml._prior import check_prior
-from convexdml._problem import Problem
-from convexdml._term import Term
-from convexdml._validation import check_number
+from convexdml._base.backend import Data, Indices, to_host
+from convexdml._base.pair_distances import squared_distances
+from convexdml._base.validation import check_number
+from convexdml._problem.problem import Problem
+from convexdml._program.metric import Metric
+from convexdml._program.prior import check_prior
+from convexdml._program.term import Term
 from convexdml.comparisons import Distances
 from convexdml.losses import Hinge, Linear, LogDetExcess, LogDetShortfall, Logistic
 from convexdml.losses._mean_root import MeanRootShortfall

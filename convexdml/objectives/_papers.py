@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexdml._class_pairs import ClassPairTerm
-from convexdml._memory import require_memory
-from convexdml._problem import Problem
-from convexdml._relation import Relation
-from convexdml._term import Term
-from convexdml._validation import check_data, check_number
+from convexdml._base.memory import require_memory
+from convexdml._base.validation import check_data, check_number
+from convexdml._problem.class_pairs import ClassPairTerm
+from convexdml._problem.problem import Problem
+from convexdml._program.term import Term
+from convexdml._supervision.relation import Relation
 from convexdml.losses import Hinge, Linear, Loss
 from convexdml.objectives._arguments import check_sample_weight, labeled_pairs
 from convexdml.regularizers import Regularizer, Trace

@@ -1,5 +1,6 @@
 """Regularisers: convex functions of the matrix M. Each takes its weight first."""
 
+from convexdml._pickles import publish
 from convexdml.regularizers._base import Regularizer
 from convexdml.regularizers._classic import ElasticNet, Frobenius, LogDet, Trace
 from convexdml.regularizers._norms import L1, L21
@@ -19,3 +20,5 @@ __all__ = [
     "SpectralRegularizer",
     "Trace",
 ]
+
+publish(globals())

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from convexdml._backend import Array
-from convexdml._linalg import Spectrum
-from convexdml._validation import check_number
+from convexdml._base.backend import Array
+from convexdml._base.linalg import Spectrum
+from convexdml._base.validation import check_number
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Regularizer(ABC):
     weight: float
 
     # The largest order of M at which an interior-point solver takes the CVXPY form in seconds.
-    _cvxpy_order: ClassVar[int] = 64
+    max_cvxpy_order: ClassVar[int] = 64
 
     def __post_init__(self) -> None:
         name = f"The weight of {type(self).__name__}"
@@ -53,10 +53,10 @@ class Regularizer(ABC):
     def to_cvxpy(self, matrix: Any) -> Any:
         """Return R of a symmetric CVXPY variable."""
 
-    def _value_at(self, spectrum: Spectrum) -> float:
+    def at_spectrum(self, spectrum: Spectrum) -> float:
         """Return R at a matrix given by its eigenpairs, of which any others are zero."""
         return self.value(spectrum.to_dense())
 
-    def _least_value(self, order: int) -> float:
+    def least_value(self, order: int) -> float:
         """Return R at ``rest_value * I`` of the given order."""
         return 0.0

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from convexdml._backend import Array, namespace
-from convexdml._linalg import inner
-from convexdml._scalar import log_barrier_prox
-from convexdml._validation import check_number
+from convexdml._base.backend import Array, namespace
+from convexdml._base.linalg import inner
+from convexdml._base.scalar import log_barrier_prox
+from convexdml._base.validation import check_number
 from convexdml.regularizers._spectral import SpectralRegularizer
 
 
@@ -32,7 +32,7 @@ class Trace(SpectralRegularizer):
 
         return cp.trace(matrix)
 
-    def _factored(self, factor: Array) -> tuple[Array, Array]:
+    def at_factor(self, factor: Array) -> tuple[Array, Array]:
         return self.weight * inner(factor, factor), self.weight * factor
 
     def __add__(self, other: "Frobenius") -> "Trace | ElasticNet":
@@ -64,7 +64,7 @@ class Frobenius(SpectralRegularizer):
 
         return cp.sum_squares(matrix)
 
-    def _factored(self, factor: Array) -> tuple[Array, Array]:
+    def at_factor(self, factor: Array) -> tuple[Array, Array]:
         gram = factor.T @ factor
         return self.weight * inner(gram, gram), factor @ (2 * self.weight * gram)
 
@@ -73,7 +73,7 @@ class LogDet(SpectralRegularizer):
     """``weight * (tr M - log det M)``, which keeps M positive definite and near I."""
 
     max_slope = 1.0
-    _cvxpy_order = 32
+    max_cvxpy_order = 32
 
     def penalty(self, p: Array) -> Array:
         return p - namespace(p).log(p)

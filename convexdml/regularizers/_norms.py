@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from typing import Any
 
-from convexdml._backend import Array, namespace
+from convexdml._base.backend import Array, namespace
 from convexdml.regularizers._base import Regularizer
 
 _TINY = 1e-30
@@ -18,32 +18,32 @@ class GroupNorm(Regularizer):
     """
 
     @abstractmethod
-    def _group_norms(self, matrix: Array) -> Array:
+    def group_norms(self, matrix: Array) -> Array:
         """Return the norm of each group, in a shape that broadcasts against `matrix`."""
 
     def value(self, matrix: Array) -> float:
-        return self.weight * float(namespace(matrix).sum(self._group_norms(matrix)))
+        return self.weight * float(namespace(matrix).sum(self.group_norms(matrix)))
 
     def subgradient(self, matrix: Array) -> Array:
-        return self.weight * matrix / namespace(matrix).maximum(self._group_norms(matrix), _TINY)
+        return self.weight * matrix / namespace(matrix).maximum(self.group_norms(matrix), _TINY)
 
     def prox(self, matrix: Array, step: float) -> Array:
-        return matrix - self._project(matrix, step * self.weight)
+        return matrix - self.project(matrix, step * self.weight)
 
     def conjugate(self, matrix: Array) -> float:
-        largest = float(namespace(matrix).max(self._group_norms(matrix)))
+        largest = float(namespace(matrix).max(self.group_norms(matrix)))
         return 0.0 if largest <= self.weight * (1 + 1e-12) else math.inf
 
-    def _project(self, matrix: Array, radius: float) -> Array:
+    def project(self, matrix: Array, radius: float) -> Array:
         """Return the nearest matrix in which no group has a norm above `radius`."""
-        norms = namespace(matrix).maximum(self._group_norms(matrix), max(radius, _TINY))
+        norms = namespace(matrix).maximum(self.group_norms(matrix), max(radius, _TINY))
         return matrix * (radius / norms)
 
 
 class L1(GroupNorm):
     """``weight * sum of |M_ij|``, which favours few interactions between features."""
 
-    def _group_norms(self, matrix: Array) -> Array:
+    def group_norms(self, matrix: Array) -> Array:
         return namespace(matrix).abs(matrix)
 
     def to_cvxpy(self, matrix: Any) -> Any:
@@ -55,7 +55,7 @@ class L1(GroupNorm):
 class L21(GroupNorm):
     """``weight * sum of the Euclidean norms of the rows of M``, which favours few features."""
 
-    def _group_norms(self, matrix: Array) -> Array:
+    def group_norms(self, matrix: Array) -> Array:
         return namespace(matrix).linalg.vector_norm(matrix, axis=1, keepdims=True)
 
     def to_cvxpy(self, matrix: Any) -> Any:

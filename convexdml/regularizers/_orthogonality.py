@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Array, Backend, cast, namespace
-from convexdml._linalg import inner
-from convexdml._scalar import log_barrier_prox, wright_omega
+from convexdml._base.backend import Array, Backend, cast, namespace
+from convexdml._base.linalg import inner
+from convexdml._base.scalar import log_barrier_prox, wright_omega
 from convexdml.regularizers._spectral import SpectralRegularizer
 
 EPS = 1e-5
@@ -34,7 +34,7 @@ class CSFN(SpectralRegularizer):
 
         return cp.sum_squares(matrix - np.eye(matrix.shape[0])) + cp.trace(matrix)
 
-    def _factored(self, factor: Array) -> tuple[Array, Array]:
+    def at_factor(self, factor: Array) -> tuple[Array, Array]:
         gram = factor.T @ factor
         total = inner(gram, gram) - inner(factor, factor)
         return self.weight * total, self.weight * (2 * (factor @ gram) - factor)
@@ -47,7 +47,7 @@ class CVND(SpectralRegularizer):
     """
 
     # The entropy atom expands to 2 (d - 1) semidefinite cones of order d.
-    _cvxpy_order = 20
+    max_cvxpy_order = 20
 
     def penalty(self, p: Array) -> Array:
         return (p + EPS) * namespace(p).log(p + EPS) + (1 - EPS)
@@ -78,7 +78,7 @@ class CLDD(SpectralRegularizer):
     """
 
     max_slope = math.log(1 / EPS)
-    _cvxpy_order = 32
+    max_cvxpy_order = 32
 
     def penalty(self, p: Array) -> Array:
         return self.max_slope * p - namespace(p).log(p + EPS) - (1 - EPS)
@@ -99,7 +99,7 @@ class CLDD(SpectralRegularizer):
         log_det = cp.log_det(matrix + EPS * np.eye(order))
         return self.max_slope * cp.trace(matrix) - log_det - order * (1 - EPS)
 
-    def _factored(self, factor: Array) -> tuple[Array, Array]:
+    def at_factor(self, factor: Array) -> tuple[Array, Array]:
         # A Cholesky factor gives the determinant and the inverse, with no eigendecomposition.
         backend = Backend.of(factor)
         xp, rank = backend.xp, factor.shape[1]
@@ -108,7 +108,7 @@ class CLDD(SpectralRegularizer):
             pivots = xp.linalg.diagonal(xp.linalg.cholesky(shifted))
             inverse = xp.astype(xp.linalg.inv(shifted), factor.dtype)
         except np.linalg.LinAlgError:
-            return super()._factored(factor)
+            return super().at_factor(factor)
         total = self.max_slope * inner(factor, factor) - xp.astype(
             xp.sum(xp.log(pivots**2 / EPS)), factor.dtype
         )

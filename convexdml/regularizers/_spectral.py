@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from convexdml._backend import Array, namespace
-from convexdml._linalg import (
+from convexdml._base.backend import Array, namespace
+from convexdml._base.linalg import (
     Spectrum,
     eigh,
     eigvalsh,
@@ -65,20 +65,28 @@ class SpectralRegularizer(Regularizer):
         return max(float(self.inverse_slope(np.zeros(1))[0]), 0.0)
 
     def value(self, matrix: Array) -> float:
-        return self._sum_penalties(positive_part(eigvalsh(matrix)))
+        return self.total_penalty(positive_part(eigvalsh(matrix)))
 
     def subgradient(self, matrix: Array) -> Array:
         values, vectors = nearest_psd(matrix)
         return Spectrum(self.weight * self.slope(values), vectors).to_dense()
 
     def prox(self, matrix: Array, step: float) -> Array:
-        return self._prox_spectrum(matrix, step).to_dense()
+        return self.prox_spectrum(matrix, step).to_dense()
 
     def conjugate(self, matrix: Array) -> float:
-        return self._sum_conjugates(eigvalsh(symmetrize(matrix)))
+        return self.total_conjugate(eigvalsh(symmetrize(matrix)))
 
     def to_cvxpy(self, matrix: Any) -> Any:
         return self.weight * self.expression(matrix)
+
+    @property
+    def value_at_zero(self) -> float:
+        return self._at_zero[0]
+
+    @property
+    def slope_at_zero(self) -> float:
+        return self._at_zero[1]
 
     @cached_property
     def _at_zero(self) -> tuple[float, float]:
@@ -87,14 +95,14 @@ class SpectralRegularizer(Regularizer):
         with np.errstate(divide="ignore"):
             return float(self.penalty(zero)[0]), float(self.slope(zero)[0])
 
-    def _sum_penalties(self, values: Array, n_zeros: int = 0) -> float:
+    def total_penalty(self, values: Array, n_zeros: int = 0) -> float:
         if self.weight == 0:
             return 0.0
         with np.errstate(divide="ignore"):
             total = float(namespace(values).sum(self.penalty(values)))
         return self.weight * (total + n_zeros * self._at_zero[0] if n_zeros else total)
 
-    def _sum_conjugates(self, values: Array) -> float:
+    def total_conjugate(self, values: Array) -> float:
         xp = namespace(values)
         largest = float(xp.max(values))
         if self.weight == 0:
@@ -108,20 +116,20 @@ class SpectralRegularizer(Regularizer):
         # An overflow, or a slope on the edge of a barrier's domain, gives inf - inf.
         return total if math.isfinite(total) else math.inf
 
-    def _prox_spectrum(self, matrix: Array, step: float) -> Spectrum:
+    def prox_spectrum(self, matrix: Array, step: float) -> Spectrum:
         values, vectors = eigh(symmetrize(matrix))
         if (t := step * self.weight) > 0:
             values = self.shrink(values, t)
         return Spectrum(positive_part(values), vectors)
 
-    def _factored(self, factor: Array) -> tuple[Array, Array]:
+    def at_factor(self, factor: Array) -> tuple[Array, Array]:
         """Return R at ``F F'``, less any finite R(0), and half its gradient, ``R'(F F') F``."""
         values, vectors = rough_eigh(factor.T @ factor)
         values = positive_part(values)
         slope = Spectrum(self.weight * self.slope(values), vectors).to_dense()
         return self._total_above_zero(values), factor @ slope
 
-    def _factored_orthogonal(self, factor: Array, values: Array) -> tuple[Array, Array]:
+    def at_orthogonal_factor(self, factor: Array, values: Array) -> tuple[Array, Array]:
         """Return `_factored`, for orthogonal columns whose squared norms are `values`."""
         return self._total_above_zero(values), factor * (self.weight * self.slope(values))
 
@@ -130,9 +138,9 @@ class SpectralRegularizer(Regularizer):
         at_zero = self._at_zero[0] if math.isfinite(self._at_zero[0]) else 0.0
         return self.weight * namespace(values).sum(self.penalty(values) - at_zero)
 
-    def _value_at(self, spectrum: Spectrum) -> float:
+    def at_spectrum(self, spectrum: Spectrum) -> float:
         order, rank = spectrum.vectors.shape
-        return self._sum_penalties(spectrum.values, order - rank)
+        return self.total_penalty(spectrum.values, order - rank)
 
-    def _least_value(self, order: int) -> float:
-        return order * self._sum_penalties(np.full(1, self.rest_value))
+    def least_value(self, order: int) -> float:
+        return order * self.total_penalty(np.full(1, self.rest_value))

@@ -3,9 +3,9 @@
 import numpy as np
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from convexdml._backend import Data, Floats, cast, is_sparse
-from convexdml._html import Markup, table
-from convexdml._stored import StoredRows, sample_of
+from convexdml._base.backend import Data, Floats, cast, is_sparse
+from convexdml._base.html import Markup, table
+from convexdml._base.stored import StoredRows, sample_of
 from convexdml.estimators._base import MetricEstimator
 
 _MOST_FEATURES = 10

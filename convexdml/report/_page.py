@@ -7,9 +7,9 @@ from importlib.metadata import version
 from typing import Any
 
 from convexdml import plots
-from convexdml._atomic import FilePath, replacing
-from convexdml._backend import Data
-from convexdml._html import outcome, report_table, result_table, table, text
+from convexdml._base.atomic import FilePath, replacing
+from convexdml._base.backend import Data
+from convexdml._base.html import outcome, report_table, result_table, table, text
 from convexdml.estimators._base import MetricEstimator
 from convexdml.report._features import feature_table
 from convexdml.report._pictures import picture

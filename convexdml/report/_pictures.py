@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from convexdml._html import Markup, text
+from convexdml._base.html import Markup, text
 from convexdml.plots import _matplotlib
 
 # Letters stay letters, so that the browser's fonts draw labels in any script.

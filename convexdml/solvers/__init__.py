@@ -1,10 +1,13 @@
 """Solvers. Pass one to `solve` by its name, or as an object to set its options."""
 
+from convexdml._pickles import publish
 from convexdml.solvers._admm import LinearizedADMM
 from convexdml.solvers._base import Solver
 from convexdml.solvers._cvxpy import CVXPY
+from convexdml.solvers._factored import Factored
 from convexdml.solvers._prox_ssd import ProxSSD
 from convexdml.solvers._solve import solve
-from convexdml.solvers.factored import Factored
 
 __all__ = ["CVXPY", "Factored", "LinearizedADMM", "ProxSSD", "Solver", "solve"]
+
+publish(globals())

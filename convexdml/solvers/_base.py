@@ -7,11 +7,11 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from convexdml._admm_run import AdmmRun
-from convexdml._any_program import Slopes
-from convexdml._backend import Array
-from convexdml._linalg import Spectrum
-from convexdml._problem import Problem
+from convexdml._base.backend import Array
+from convexdml._base.linalg import Spectrum
+from convexdml._problem.admm_run import AdmmRun
+from convexdml._problem.problem import Problem
+from convexdml._program.program import Slopes
 
 
 class Candidate(NamedTuple):
@@ -74,23 +74,23 @@ class Solver(ABC):
     """
 
     name: ClassVar[str]
-    _default_max_iter: ClassVar[int] = 100_000
+    default_max_iter: ClassVar[int] = 100_000
 
     @abstractmethod
     def refusal(self, problem: Problem) -> str | None:
         """Return why this solver cannot take `problem`, or None if it can."""
 
     @abstractmethod
-    def _memory(self, problem: Problem) -> float:
+    def peak_floats(self, problem: Problem) -> float:
         """Return about how many doubles the iteration holds at its peak."""
 
     @abstractmethod
-    def _steps(self, program: Any, start: Start) -> Steps:
+    def steps(self, program: Any, start: Start) -> Steps:
         """Yield the iterates. A step that is due is answered with feedback.
 
-        The program is a `Program`, unless the solver is `Factored`, which takes `AnyProgram`.
+        The program is an `InMemoryProgram`, unless the solver is `Factored`, which takes `Program`.
         """
 
-    def _reduces(self, problem: Problem) -> bool:
+    def reduces(self, problem: Problem) -> bool:
         """Return whether to work inside the span of the data, where that is valid."""
         return True

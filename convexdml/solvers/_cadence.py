@@ -2,7 +2,7 @@
 
 import math
 
-from convexdml._program import Program
+from convexdml._program.in_memory import InMemoryProgram
 
 # Costs are counted in floating-point operations, never timed, so that a run can be repeated.
 _COST_OF_COMPARISON = 300
@@ -19,7 +19,7 @@ def iteration_cost(order: int, n_rows: int, n_comparisons: int) -> float:
     return products + _COST_OF_COMPARISON * n_comparisons + _COST_OF_INTERPRETER
 
 
-def full_pass_cost(program: Program) -> float:
+def full_pass_cost(program: InMemoryProgram) -> float:
     """Return the cost of an iteration that sees every comparison."""
     n_comparisons = sum(term.size for term in program.terms)
     return iteration_cost(program.order, program.X.shape[0], n_comparisons)
@@ -28,7 +28,7 @@ def full_pass_cost(program: Program) -> float:
 class Cadence:
     """Spaces checks so that they are a small share of the work, and wider as a run ages."""
 
-    def __init__(self, program: Program, step_cost: float) -> None:
+    def __init__(self, program: InMemoryProgram, step_cost: float) -> None:
         check_cost = 2 * full_pass_cost(program)
         self._least_interval = math.ceil(_WORK_PER_CHECK * check_cost / step_cost)
         self._next_check = self._least_interval

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from convexdml._backend import to_host
-from convexdml._cvxpy_form import cvxpy_form
-from convexdml._linalg import nearest_psd
-from convexdml._problem import Problem
-from convexdml._program import Program
-from convexdml._validation import check_choice
+from convexdml._base.backend import to_host
+from convexdml._base.linalg import nearest_psd
+from convexdml._base.validation import check_choice
+from convexdml._problem.problem import Problem
+from convexdml._program.cvxpy_form import cvxpy_form
+from convexdml._program.in_memory import InMemoryProgram
 from convexdml.solvers._base import Candidate, DivergenceError, Solver, Start, Step, Steps
 
 _MAX_COEFFICIENTS = 5_000_000
@@ -57,7 +57,7 @@ class CVXPY(Solver):
 
     def _excess(self, problem: Problem, order: int) -> str | None:
         ratio = _SCS_ORDER_RATIO if self.engine == "scs" else 1
-        limit = int(ratio * problem._regularizer._cvxpy_order)
+        limit = int(ratio * problem._regularizer.max_cvxpy_order)
         n_comparisons = problem._n_nonlinear
         if order > limit:
             return f"M is of order {order}, and the limit for {problem.regularizer} is {limit}"
@@ -66,15 +66,15 @@ class CVXPY(Solver):
             return f"it has {n_comparisons:,} comparisons, and the limit at its order is {most:,}"
         return None
 
-    def _reduces(self, problem: Problem) -> bool:
+    def reduces(self, problem: Problem) -> bool:
         return self._excess(problem, problem.X.shape[1]) is not None
 
-    def _memory(self, problem: Problem) -> float:
+    def peak_floats(self, problem: Problem) -> float:
         order = problem._order
         dense_cone = (order * (order + 1) / 2) ** 2 if self.engine == "clarabel" else 0
         return 16 * problem._n_nonlinear * order**2 + 4 * dense_cone
 
-    def _steps(self, program: Program, start: Start) -> Steps:
+    def steps(self, program: InMemoryProgram, start: Start) -> Steps:
         import cvxpy as cp
 
         form = cvxpy_form(to_host(program.X), program.declared_terms, program.regularizer)

@@ -1,17 +1,17 @@
 """A cold start in the data's own unit."""
 
-from convexdml._backend import Array
-from convexdml._linalg import Spectrum
-from convexdml._program import Program
+from convexdml._base.backend import Array
+from convexdml._base.linalg import Spectrum
+from convexdml._program.in_memory import InMemoryProgram
 
 
-def natural_eigenvalue(program: Program) -> float:
+def natural_eigenvalue(program: InMemoryProgram) -> float:
     """Return the p at which ``M = p I`` makes a typical comparison as large as the margin."""
     trace = float(program.backend.xp.linalg.trace(program.scatter))
     return program.argument_unit * program.total_weight / trace if trace > 0 else 1.0
 
 
-def best_identity(program: Program) -> Array:
+def best_identity(program: InMemoryProgram) -> Array:
     """Return about the best multiple of the identity, from a coarse grid of positive ones."""
     backend = program.backend
     identity, ones = backend.eye(program.order), backend.zeros(program.order) + 1.0
@@ -23,7 +23,7 @@ def best_identity(program: Program) -> Array:
             term.total_loss(term.offset + p * (arguments - term.offset))
             for term, arguments in zip(program.terms, at_identity, strict=True)
         )
-        penalty = program.regularizer._value_at(Spectrum(p * ones, identity))
+        penalty = program.regularizer.at_spectrum(Spectrum(p * ones, identity))
         return losses + p * linear_trace + penalty
 
     natural, rest = natural_eigenvalue(program), program.regularizer.rest_value

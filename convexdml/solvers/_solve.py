@@ -5,21 +5,21 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
-from convexdml._atomic import FilePath
-from convexdml._backend import Backend
-from convexdml._collapse import describe_collapse
-from convexdml._problem import Problem
-from convexdml._result import Record, Result
-from convexdml._validation import check_choice, check_count, check_number, check_random_state
+from convexdml._base.atomic import FilePath
+from convexdml._base.backend import Backend
+from convexdml._base.validation import check_choice, check_count, check_number, check_random_state
+from convexdml._problem.collapse import describe_collapse
+from convexdml._problem.problem import Problem
+from convexdml._problem.result import Record, Result
 from convexdml.regularizers._norms import GroupNorm
-from convexdml.solvers._admm import LinearizedADMM
+from convexdml.solvers._admm.solver import LinearizedADMM
 from convexdml.solvers._base import Solver, Start
-from convexdml.solvers._checkpoint import Checkpoint
 from convexdml.solvers._cvxpy import CVXPY
-from convexdml.solvers._driver import Driver
-from convexdml.solvers._prepare import prepare, takes_any_program
-from convexdml.solvers._prox_ssd import ProxSSD
-from convexdml.solvers.factored import Factored
+from convexdml.solvers._driver.checkpoint import Checkpoint
+from convexdml.solvers._driver.driver import Driver
+from convexdml.solvers._driver.prepare import prepare, takes_any_program
+from convexdml.solvers._factored import Factored
+from convexdml.solvers._prox_ssd.solver import ProxSSD
 
 _SOLVERS: dict[str, Solver] = {
     solver.name: solver for solver in (Factored(), CVXPY(), LinearizedADMM(), ProxSSD())
@@ -96,7 +96,7 @@ def solve(
     method = _choose_solver(problem, solver, backend)
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be callable, not {callback!r}.")
-    budget = method._default_max_iter if max_iter is None else max_iter
+    budget = method.default_max_iter if max_iter is None else max_iter
     driver = Driver(
         solver_name=method.name,
         tol=check_number(tol, "tol", minimum=0),
@@ -120,7 +120,7 @@ def solve(
             problem, method, backend, driver.tol, metric, dual
         )
         start = Start(spectrum, slopes, driver.tol, driver.time_left, rng, matrix)
-        result = driver.run(incumbent, incumbent.steps(method._steps, start))
+        result = driver.run(incumbent, incumbent.steps(method.steps, start))
         is_stuck = result.status in ("stalled", "diverged") or (
             result.status == "max_iter" and max_iter is None
         )
@@ -129,9 +129,9 @@ def solve(
             if isinstance(second, CVXPY):
                 driver.max_iter = driver.n_iter + 100
             elif max_iter is None:
-                driver.max_iter = driver.n_iter + second._default_max_iter
+                driver.max_iter = driver.n_iter + second.default_max_iter
             start = Start(None, None, driver.tol, driver.time_left, rng)
-            result = driver.run(incumbent, incumbent.steps(second._steps, start))
+            result = driver.run(incumbent, incumbent.steps(second.steps, start))
         if result.metric.rank == 0:
             limit, weight = incumbent.largest_useful_weight(), problem._regularizer.weight
             if reason := describe_collapse(limit, weight, result.status):

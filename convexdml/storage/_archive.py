@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convexdml._atomic import FilePath, replacing
-from convexdml._memory import require_memory
+from convexdml._base.atomic import FilePath, replacing
+from convexdml._base.memory import require_memory
 
 FORMAT = 1
 PLAIN_KINDS = "biufcmMSU"

@@ -14,16 +14,16 @@ import scipy.sparse
 from sklearn import model_selection
 
 from convexdml import comparisons, estimators, losses, regularizers, solvers
-from convexdml._backend import Floats
-from convexdml._class_pairs import ClassPairTerm
-from convexdml._dual import Dual
-from convexdml._impostors import Impostors
-from convexdml._metric import Metric
-from convexdml._relation import Relation
-from convexdml._result import Record, Result
-from convexdml._span import Basis
-from convexdml._term import Term
-from convexdml._validation import check_indices, check_number
+from convexdml._base.backend import Floats
+from convexdml._base.span import Basis
+from convexdml._base.validation import check_indices, check_number
+from convexdml._problem.class_pairs import ClassPairTerm
+from convexdml._problem.impostors import Impostors
+from convexdml._problem.result import Record, Result
+from convexdml._program.dual import Dual
+from convexdml._program.metric import Metric
+from convexdml._program.term import Term
+from convexdml._supervision.relation import Relation
 from convexdml.estimators._mapping import Mapping
 from convexdml.losses._mean_root import MeanRootShortfall
 from convexdml.storage._declaration import Declaration

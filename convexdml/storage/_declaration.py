@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from convexdml._backend import Data, to_host
-from convexdml._impostors import ImpostorProblem, Impostors
-from convexdml._problem import Problem
-from convexdml._term import Term
+from convexdml._base.backend import Data, to_host
+from convexdml._pickles import stable_path
+from convexdml._problem.impostors import ImpostorProblem, Impostors
+from convexdml._problem.problem import Problem
+from convexdml._program.term import Term
 from convexdml.regularizers import Regularizer
 from convexdml.storage._digests import RowDigests
 
 
+@stable_path
 @dataclass(frozen=True, eq=False)
 class Declaration:
     """All that a `Problem` holds, with digests in the place of X."""
@@ -24,7 +26,7 @@ class Declaration:
         if not isinstance(self.rows, RowDigests) or not self.terms:
             raise ValueError("the problem has no rows or no terms")
         for term in self.terms:
-            term.comparisons._check_rows(len(self.rows.digests))
+            term.comparisons.check_n_rows(len(self.rows.digests))
 
     @classmethod
     def of(cls, problem: Problem) -> Self:

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from convexdml._cluster import ClusterProblem
-from convexdml._metric import Metric
-from convexdml._result import Result
+from convexdml._pickles import stable_path
+from convexdml._problem.result import Result
+from convexdml._program.metric import Metric
 from convexdml.estimators._base import MetricEstimator, without_remote_parts
 from convexdml.estimators._mapping import Mapping
 from convexdml.storage._declaration import Declaration
@@ -21,6 +22,7 @@ PRIVATE_ATTRIBUTES = {
 }
 
 
+@stable_path
 @dataclass(frozen=True, eq=False)
 class Loaded:
     """What a file held beside the estimator. It is void once a new fit replaces `mapping`."""

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from convexdml._atomic import FilePath
-from convexdml._backend import to_host
+from convexdml._base.atomic import FilePath
+from convexdml._base.backend import to_host
+from convexdml._base.validation import check_rows
 from convexdml._cluster import ClusterProblem
-from convexdml._problem import Problem
-from convexdml._validation import check_rows
+from convexdml._problem.problem import Problem
 from convexdml.estimators._base import MetricEstimator
 from convexdml.estimators._mapping import scale_features
 from convexdml.storage._archive import Reader, Writer, reading

@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from convexdml._admm_run import AdmmRun
-from convexdml._backend import Floats
-from convexdml._linalg import symmetrize
-from convexdml._problem import Problem
+from convexdml._base.backend import Floats
+from convexdml._base.linalg import symmetrize
+from convexdml._problem.admm_run import AdmmRun
+from convexdml._problem.problem import Problem
 from convexdml.verification._feasibility import semidefinite_part
 from convexdml.verification._lower_bound import lower_bound
 from convexdml.verification._objective import Objective

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import euclidean_distances
 
-from convexdml._backend import Backend, blocks, to_host
-from convexdml._dual import Dual
-from convexdml._impostors import ImpostorProblem
-from convexdml._metric import Metric
-from convexdml._result import Result
+from convexdml._base.backend import Backend, blocks, to_host
+from convexdml._problem.impostors import ImpostorProblem
+from convexdml._problem.result import Result
+from convexdml._program.dual import Dual
+from convexdml._program.metric import Metric
+from convexdml._program.term import loss_at_zero
 from convexdml.verification._objective import Objective, Point, embed
-from convexdml.verification._rivals import quiet_solve
+from convexdml.verification._reference import quiet_solve
 
 
 class AllImpostorsObjective(Objective):
@@ -25,7 +26,7 @@ class AllImpostorsObjective(Objective):
     def __init__(self, problem: ImpostorProblem, positions: Any) -> None:
         super().__init__(problem._listed(positions))
         self._whole = problem
-        self.loss_at_zero = sum(term._loss_at_zero() for term in problem.terms)
+        self.loss_at_zero = sum(loss_at_zero(term) for term in problem.terms)
 
     def at(self, metric: Metric) -> Point:
         point = super().at(metric)

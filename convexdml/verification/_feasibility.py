@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._backend import Floats, is_sparse, to_dense, to_host
-from convexdml._linalg import symmetrize
-from convexdml._metric import Metric
-from convexdml._span import Basis
+from convexdml._base.backend import Floats, is_sparse, to_dense, to_host
+from convexdml._base.linalg import symmetrize
+from convexdml._base.span import Basis
+from convexdml._program.metric import Metric, basis_of
 from convexdml.verification._objective import Objective, all_eigenvalues
 from convexdml.verification._report import Check, compare, skip
 
@@ -77,7 +77,7 @@ def _check_eigenvalues(metric: Metric) -> Check:
 
 def _check_basis(metric: Metric, tol: float) -> Check:
     """Measure ``V'V - I``, along random probes if V is large. An implicit V is never built."""
-    basis = metric._basis
+    basis = basis_of(metric)
     count = basis.shape[1]
     probes = np.eye(count)
     if count > _PROBES:

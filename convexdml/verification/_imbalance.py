@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse
 from scipy.spatial.distance import pdist
 
-from convexdml._backend import Data, Floats, Indices, is_sparse, to_dense
-from convexdml._labels import encode_labels
-from convexdml._metric import Metric
+from convexdml._base.backend import Data, Floats, Indices, is_sparse, to_dense
+from convexdml._program.metric import Metric, basis_of
+from convexdml._supervision.labels import encode_labels
 from convexdml.verification import bounds
 from convexdml.verification._objective import Objective, all_eigenvalues
 from convexdml.verification._report import Check, compare, skip
@@ -67,7 +67,7 @@ def _check_imbalance(rows: Data, metric: Metric, values: Floats, codes: Indices 
     if euclidean.min() <= 1e-20 * euclidean.max():
         return skip(_IMBALANCE, "two class means coincide")
     projector = Metric(
-        metric._basis,
+        basis_of(metric),
         1.0 * (metric.eigenvalues >= values[-1]),
         float(metric.rest_value >= values[-1]),
     )

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convexdml._backend import Floats, to_host
-from convexdml._dual import Dual
-from convexdml._linalg import symmetrize, whitener
+from convexdml._base.backend import Floats, to_host
+from convexdml._base.linalg import symmetrize, whitener
+from convexdml._program.dual import Dual
 from convexdml.regularizers import SpectralRegularizer, Trace
 from convexdml.verification._objective import Objective
 from convexdml.verification._terms import PerTerm, subtract

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from convexdml._backend import Backend, Data, Floats, blocks, to_dense
-from convexdml._linalg import EPSILON
-from convexdml._metric import Metric
-from convexdml._problem import Problem
-from convexdml._span import Span, find_span
+from convexdml._base.backend import Backend, Data, Floats, blocks, to_dense
+from convexdml._base.linalg import EPSILON
+from convexdml._base.span import Span, find_span
+from convexdml._problem.problem import Problem
+from convexdml._program.metric import Metric, basis_of
 from convexdml.regularizers import Regularizer, SpectralRegularizer, Trace
 from convexdml.verification._terms import PerTerm, Terms
 
@@ -126,13 +126,13 @@ def spectral_sum(regularizer: SpectralRegularizer, eigenvalues: Floats) -> float
 
 def embed(rows: Data, metric: Metric) -> Iterator[Floats]:
     """Yield blocks of columns of an E with ``E E' = X M X'``."""
-    inside = metric._basis.project(rows)
+    inside = basis_of(metric).project(rows)
     yield inside * np.sqrt(metric.eigenvalues)
     if not metric.rest_value:
         return
     # Subtracting entries keeps digits that subtracting squared norms would lose.
     rounding = (16 * EPSILON) ** 2 * np.vdot(inside, inside) / metric.n_features
     for features in blocks(metric.n_features, Backend().memory_block // max(inside.shape)):
-        outside = to_dense(rows[:, features]) - inside @ metric._basis.features(features).T
+        outside = to_dense(rows[:, features]) - inside @ basis_of(metric).features(features).T
         if np.vdot(outside, outside) > rounding * outside.shape[1]:
             yield math.sqrt(metric.rest_value) * outside

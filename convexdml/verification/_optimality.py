@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from convexdml._result import Result
+from convexdml._problem.result import Result
+from convexdml._program.metric import basis_of
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.verification._lower_bound import LowerBound
 from convexdml.verification._objective import Objective, Point, spectral_sum
@@ -109,7 +110,7 @@ def structured_value(objective: Objective, point: Point) -> float | None:
         return None
     if objective.span is None:
         return None
-    span, basis = objective.span.basis, metric._basis
+    span, basis = objective.span.basis, basis_of(metric)
     order = span.shape[1]
     if not len(metric.eigenvalues):
         overlap = np.zeros((order, 0))

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from convexdml._html import report_table
+from convexdml._base.html import report_table
 
 Verdict: TypeAlias = Literal["passed", "failed", "inconclusive"]
 Outcome: TypeAlias = Literal["passed", "failed", "inconclusive", "not applicable"]

@@ -5,11 +5,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from convexdml._backend import Backend, Data, Floats, blocks, fetch, to_dense, to_host
-from convexdml._dual import Dual
-from convexdml._problem import Problem
-from convexdml._reduction import center
-from convexdml._term import Term
+from convexdml._base.backend import Backend, Data, Floats, blocks, fetch, to_dense, to_host
+from convexdml._problem.problem import Problem
+from convexdml._program.dual import Dual
+from convexdml._program.reduction import center
+from convexdml._program.term import Term, loss_at_zero
 from convexdml.comparisons import Distances
 from convexdml.losses import Hinge, Linear
 
@@ -39,7 +39,7 @@ class Terms:
         self.rows = self.center(to_host(problem.X if rows is None else rows))
         n_rows = self.rows.shape[0]
         plain = Backend(has_kernels=False)
-        self._operators = [term.comparisons._operator(plain, n_rows) for term in self._terms]
+        self._operators = [term.comparisons.operator_on(plain, n_rows) for term in self._terms]
         self.sizes = [len(term.comparisons) for term in self._terms]
         self.offsets = self._fill(term.offset for term in self._terms)
         self.weights = self._fill(term.weight for term in self._terms)
@@ -84,7 +84,7 @@ class Terms:
 
     def loss_at_zero(self) -> float:
         """Return the scale of the losses: their value at M = 0, with one for an infinite one."""
-        return sum(term._loss_at_zero() for term in self._terms)
+        return sum(loss_at_zero(term) for term in self._terms)
 
     def conjugate(self, slopes: PerTerm) -> float:
         return self.total(term.loss.conjugate(a) for term, a in self._each(slopes))
@@ -138,13 +138,15 @@ class Terms:
 
     def split(self, flat: Floats, linear: PerTerm) -> PerTerm:
         """Cut an ADMM vector into terms. It lacks the linear ones, which come from `linear`."""
-        sizes = [0 if term._is_linear else len(term.comparisons) for term in self._terms]
+        sizes = [0 if term.loss.is_linear else len(term.comparisons) for term in self._terms]
         parts = np.split(flat, np.cumsum(sizes)[:-1])
         return [part if size else own for part, size, own in zip(parts, sizes, linear, strict=True)]
 
     def join(self, values: PerTerm) -> Floats:
         """Return the ADMM vector: the values of the terms that are not linear."""
-        return np.concatenate([[], *(v for term, v in self._each(values) if not term._is_linear)])
+        return np.concatenate(
+            [[], *(v for term, v in self._each(values) if not term.loss.is_linear)]
+        )
 
     def admm_slopes(self, multipliers: Floats) -> PerTerm:
         """Return the slopes of an ADMM vector of multipliers, in the sign of `Dual`."""

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._dual import Dual
-from convexdml._impostors import ImpostorProblem
-from convexdml._problem import Problem
-from convexdml._result import Result
-from convexdml._validation import check_choice, check_number
-from convexdml.verification import _optimality, _rivals
+from convexdml._base.validation import check_choice, check_number
+from convexdml._problem.impostors import ImpostorProblem
+from convexdml._problem.problem import Problem
+from convexdml._problem.result import Result
+from convexdml._program.dual import Dual
+from convexdml.verification import _optimality, _reference
 from convexdml.verification._admm import check_admm
 from convexdml.verification._all_impostors import list_triplets
 from convexdml.verification._feasibility import read_answer
@@ -92,12 +92,12 @@ def verify(
         structured = _optimality.structured_value(objective, point)
         claimed = None if result is None else bound_of(objective, result.dual)
         bound = claimed if dual is None else bound_of(objective, dual)
-        rival = _rivals.run_reference(problem, objective, reference, tol, max_time)
+        rival = _reference.run_reference(problem, objective, reference, tol, max_time)
         best = min(point.value, rival.value, math.inf if structured is None else structured)
         if found is not None:
-            best = min(best, _rivals.value_of(objective, found, tol))
+            best = min(best, _reference.value_of(objective, found, tol))
         if bound is None:
-            standing = _rivals.find_multipliers(problem, objective, point, best, tol, max_time)
+            standing = _reference.find_multipliers(problem, objective, point, best, tol, max_time)
         else:
             standing = _optimality.Standing(objective, point, bound, best, tol)
 
@@ -107,7 +107,7 @@ def verify(
             checks += [skip(name, "only a Result makes claims") for name in _optimality.CLAIMS]
         else:
             checks += _optimality.check_claims(replace(standing, bound=claimed), result)
-        checks.append(_rivals.check_reference(standing, rival))
+        checks.append(_reference.check_reference(standing, rival))
         checks.append(_optimality.check_structure(standing, structured))
         checks += check_admm(problem, standing, result.admm if result else None)
         # The papers' bounds square the eigenvalues.

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from scipy.spatial.distance import pdist
 
-from convexdml._validation import check_choice, check_count, check_data, check_number
+from convexdml._base.validation import check_choice, check_count, check_data, check_number
 from convexdml.regularizers import CLDD
 
 __all__ = ["condition_bound", "generalization_bound", "imbalance_bound", "trace_bound"]

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from convexdml import _stored, storage
+from convexdml import storage
+from convexdml._base import stored as _stored
 from tests.estimators.catalogue import assert_same_metric
 from tests.problems import blobs
 

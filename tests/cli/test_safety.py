@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from convexdml import LMNN, load
-from convexdml.solvers._incumbent import Incumbent
+from convexdml.solvers._driver.incumbent import Incumbent
 
 FIT = "fit plants.csv --label species --method lmnn"
 TEXTS = ["=1+1", "@SUM(A1)", "+cmd", "-5", "007", "two\rlines", "http://localhost/"]

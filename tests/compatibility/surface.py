@@ -1,4 +1,4 @@
-"""A list of what programs can rely on: the public names, their parameters, and the command's flags."""
+"""What programs can rely on: the public names, their parameters, and the command's flags."""
 
 import inspect
 from importlib import import_module
@@ -47,7 +47,9 @@ def describe():
         for name in public_names(module):
             item, path = getattr(module, name), f"{module.__name__}.{name}"
             found[path] = parameters(item)
-            if inspect.isclass(item) and not (name in convexdml.__all__ and module is not convexdml):
+            if inspect.isclass(item) and not (
+                name in convexdml.__all__ and module is not convexdml
+            ):
                 for member in members(item):
                     found[f"{path}.{member}"] = parameters(getattr(item, member, None))
     context = click.Context(main)

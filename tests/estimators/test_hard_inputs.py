@@ -17,7 +17,8 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 
-from convexdml import MetricLearnerCV, _backend
+from convexdml import MetricLearnerCV
+from convexdml._base import backend as _backend
 from convexdml.estimators import _convex
 from tests.estimators.catalogue import ALL, CONVEX, SINGLE, assert_same_metric, assert_sound, make
 from tests.problems import blobs
@@ -237,9 +238,9 @@ def test_a_negative_weight_is_named(name):
 
 @every_estimator
 def test_many_rows_need_no_square_array(name, monkeypatch):
-    monkeypatch.setattr("convexdml.estimators._cv_folds._MOST_TRAINING_ROWS", 100)
-    monkeypatch.setattr("convexdml.estimators._cv_folds._MOST_QUERIES", 100)
-    monkeypatch.setattr("convexdml.estimators._cv_candidates._MOST_ANCHORS", 500)
+    monkeypatch.setattr("convexdml.estimators._search.folds._MOST_TRAINING_ROWS", 100)
+    monkeypatch.setattr("convexdml.estimators._search.folds._MOST_QUERIES", 100)
+    monkeypatch.setattr("convexdml.estimators._search.candidates._MOST_ANCHORS", 500)
     # The exact neighbour search takes time in n^2, so it gets fewer rows.
     n_rows = 6000 if name in ("LMNN", "MetricLearnerCV") else 65_000
     rows, y = blobs(n_rows, 20)

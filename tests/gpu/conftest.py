@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from convexdml import _cuda
+from convexdml._base import cuda as _cuda
 from tests.gpu import host_kernels
 
 

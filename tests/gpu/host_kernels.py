@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from convexdml import _cuda
+from convexdml._base import cuda as _cuda
 
 COMPILER = shutil.which(os.environ.get("CXX", "c++"))
 

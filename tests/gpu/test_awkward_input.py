@@ -5,7 +5,7 @@ import pytest
 
 from convexdml import objectives, solve
 from convexdml.solvers import Factored
-from convexdml.solvers.factored import _run
+from convexdml.solvers._factored import run as _run
 from tests.problems import all_pairs, blobs, regularizer, wine_rows
 
 X, Y = wine_rows()

@@ -10,7 +10,8 @@ from unittest.mock import MagicMock
 import pytest
 
 import convexdml
-from convexdml import _cuda, solve
+from convexdml import solve
+from convexdml._base import cuda as _cuda
 from tests.gpu.family import FAMILY, SOLVERS, X
 from tests.gpu.host_kernels import kernel_names
 
@@ -80,7 +81,7 @@ def test_each_array_call_of_the_package_fits_cupy():
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_nvrtc_compiles_the_kernels_for_sm_90(precision):
     nvrtc, source = cupy.cuda.nvrtc, _cuda.kernel_source(precision)
-    program = nvrtc.createProgram(source, "_cuda.cu", [], [])
+    program = nvrtc.createProgram(source, "kernels.cu", [], [])
     try:
         nvrtc.compileProgram(program, ["--gpu-architecture=sm_90"])
     except nvrtc.NVRTCError:

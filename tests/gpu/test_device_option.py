@@ -9,8 +9,8 @@ import scipy.sparse
 
 import convexdml
 from convexdml import objectives, regularizers, solve
-from convexdml._backend import Backend
-from convexdml._program import Program
+from convexdml._base.backend import Backend
+from convexdml._program.in_memory import InMemoryProgram
 from convexdml.sampling import sample_pairs
 from tests.gpu.family import FAMILY, X, Y
 from tests.problems import all_pairs, blobs
@@ -21,13 +21,13 @@ WIDE, WIDE_Y = blobs(12, 40)
 @pytest.fixture
 def programs(monkeypatch):
     """Whether each gradient matrix was formed on a CUDA device."""
-    on_device, adjoint = [], Program.adjoint
+    on_device, adjoint = [], InMemoryProgram.adjoint
 
     def spy(program, slopes):
         on_device.append(program.backend.is_cuda)
         return adjoint(program, slopes)
 
-    monkeypatch.setattr(Program, "adjoint", spy)
+    monkeypatch.setattr(InMemoryProgram, "adjoint", spy)
     return on_device
 
 

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from convexdml import _cuda, solve
+from convexdml import solve
+from convexdml._base import cuda as _cuda
 from convexdml.solvers import ProxSSD
 from solvers import gpu_check, gpu_timing
 from solvers.gpu_timing import Race, Timing

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import scipy.special
 
-from convexdml import _cuda
-from convexdml._backend import Backend, to_host
+from convexdml._base import cuda as _cuda
+from convexdml._base.backend import Backend, to_host
+from convexdml._base.scalar import wright_omega
+from convexdml._base.sparse import BinSums
 from convexdml._kernels import PairGraph, pair_graph
 from convexdml._kernels.cuda_graph import CudaPairGraph
-from convexdml._scalar import wright_omega
-from convexdml._sparse import BinSums
 
 PLAIN = Backend(has_kernels=False)
 # Either side of each change in the threads of a group, and in the bands of columns.

@@ -7,9 +7,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from convexdml import LMNN, MDML, _cuda, solve, verify
-from convexdml._cluster import Cluster, _dealing
-from convexdml._stored import StoredRows
+from convexdml import LMNN, MDML, solve, verify
+from convexdml._base import cuda as _cuda
+from convexdml._base.stored import StoredRows
+from convexdml._cluster import Cluster
+from convexdml._cluster import dealing as _dealing
 from tests.gpu.family import FAMILY, X
 from tests.problems import blobs
 
@@ -63,7 +65,7 @@ def test_workers_compute_on_their_device(cuda, inline, monkeypatch, model, holds
 
 @pytest.mark.parametrize("name", ["mdml-CVND", "mdml-none", "prior", "mlr", "composed"])
 def test_stored_rows_go_to_the_device_block_by_block(cuda, monkeypatch, name):
-    monkeypatch.setattr("convexdml._problem.LARGEST_LOADED", 0)
+    monkeypatch.setattr("convexdml._problem.problem.LARGEST_LOADED", 0)
     problem = FAMILY[name](StoredRows(X))
     assert problem._shards is not None
     result = solve(problem, tol=1e-5, device="cuda")

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from convexdml import solve
-from convexdml._backend import Backend
-from convexdml._neighbors import NeighborSearch
-from convexdml._relation import Relation
+from convexdml._base.backend import Backend
+from convexdml._supervision.neighbors import NeighborSearch
+from convexdml._supervision.relation import Relation
 from convexdml.solvers._base import Start
-from convexdml.solvers._incumbent import Incumbent
+from convexdml.solvers._driver.incumbent import Incumbent
 from tests.gpu.family import CASES, FAMILY, SOLVERS, X
 from tests.problems import blobs
 
@@ -22,7 +22,7 @@ def case_id(value):
 def bare_steps(solver, problem):
     """Return the solver's steps, and a function that answers them as the driver would."""
     incumbent = Incumbent(problem, problem._reduce())
-    steps = incumbent.steps(solver._steps, Start(None, None, 1e-9, None, np.random.default_rng(0)))
+    steps = incumbent.steps(solver.steps, Start(None, None, 1e-9, None, np.random.default_rng(0)))
     return steps, lambda step: incumbent.offer(step.candidate()) if step.due else None
 
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from convexdml import _problem, _stored
+from convexdml._base import stored as _stored
+from convexdml._problem import problem as _problem
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse
 
 from convexdml import objectives, regularizers, solve, storage
-from convexdml.solvers import _checkpoint
+from convexdml.solvers._driver import checkpoint as _checkpoint
 from tests.estimators.catalogue import make
 from tests.gpu import family
 from tests.problems import MDML_OPTIMA, all_pairs, blobs, wine_mdml, wine_rows
@@ -18,7 +18,7 @@ from tests.problems import MDML_OPTIMA, all_pairs, blobs, wine_mdml, wine_rows
 DIES = """
 import os, signal, sys
 from convexdml import solve
-from convexdml.solvers import _checkpoint
+from convexdml.solvers._driver import checkpoint as _checkpoint
 from tests.problems import wine_mdml
 
 _checkpoint._REST = -1

@@ -18,7 +18,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import pairwise_distances_argmin
 
 from convexdml import LMNN, MDML, Problem, objectives, solve, storage, verify
-from convexdml._cluster import _tasks
+from convexdml._cluster import tasks as _tasks
 from tests.estimators.catalogue import assert_same_metric, make
 from tests.problems import blobs
 

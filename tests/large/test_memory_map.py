@@ -9,10 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import convexdml
-from convexdml import _neighbors, _stored, objectives, regularizers, solve, storage, verify
-from convexdml._relation import Relation
-from convexdml._sharded_program import ShardedProgram
-from convexdml._stored import StoredRows
+from convexdml import objectives, regularizers, solve, storage, verify
+from convexdml._base import stored as _stored
+from convexdml._base.stored import StoredRows
+from convexdml._program.sharded import ShardedProgram
+from convexdml._supervision import neighbors as _neighbors
+from convexdml._supervision.relation import Relation
 from convexdml.sampling import sample_pairs
 from tests.estimators.catalogue import ALL, assert_same_metric, assert_sound, make
 from tests.gpu import family

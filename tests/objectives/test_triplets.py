@@ -8,8 +8,8 @@ import scipy.sparse
 import scipy.stats
 
 from convexdml import objectives, solve, verify
-from convexdml._relation import Relation
-from convexdml._triplet_sampling import draw_triplets
+from convexdml._supervision.relation import Relation
+from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.regularizers import CVND, Trace
 from tests.objectives import plain
 from tests.problems import blobs

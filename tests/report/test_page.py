@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import convexdml as cd
-from convexdml._html import report_table, result_table
+from convexdml._base.html import report_table, result_table
 from convexdml.report import write_report
 from convexdml.report._features import feature_table
 from convexdml.storage import load, restore_problem, save

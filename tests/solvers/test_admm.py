@@ -190,7 +190,7 @@ def test_single_precision(name):
     solver = LinearizedADMM(precision="float32")
     assert_solves(solve(wine_mdml(name), solver), MDML_OPTIMA[name])
     start = Start(None, None, 1e-4, None, np.random.default_rng(0))
-    steps = solver._steps(wine_mdml(name)._reduce().program, start)
+    steps = solver.steps(wine_mdml(name)._reduce().program, start)
     candidate = [next(steps) for _ in range(25)][-1].candidate()
     assert candidate.slopes[0].dtype == np.float32
     assert candidate.matrix is None or candidate.matrix.dtype == np.float32

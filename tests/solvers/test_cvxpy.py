@@ -111,7 +111,7 @@ def test_size_guard_counts_comparisons():
 
 
 def test_size_guard_can_be_lifted(monkeypatch):
-    monkeypatch.setattr(regularizers.Trace, "_cvxpy_order", 5)
+    monkeypatch.setattr(regularizers.Trace, "max_cvxpy_order", 5)
     with pytest.raises(ValueError, match="too large"):
         solve(wine_mdml("Trace"), "cvxpy")
     assert_certified(solve(wine_mdml("Trace"), CVXPY(check_size=False)), MDML_OPTIMA["Trace"])

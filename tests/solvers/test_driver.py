@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from convexdml import solve
-from convexdml._linalg import Spectrum
-from convexdml.solvers import Factored, _driver
+from convexdml._base.linalg import Spectrum
+from convexdml.solvers import Factored
 from convexdml.solvers._base import Candidate, DivergenceError, Step
+from convexdml.solvers._driver import driver as _driver
 from tests.problems import MDML_OPTIMA, digits_lrsml, wine_mdml
 
 PROBLEM, OPTIMUM = wine_mdml("CVND"), MDML_OPTIMA["CVND"]
@@ -19,8 +20,8 @@ PROBLEM, OPTIMUM = wine_mdml("CVND"), MDML_OPTIMA["CVND"]
 class FailsAfterTwoChecks(Factored):
     error: type[BaseException]
 
-    def _steps(self, program, start):
-        steps, feedback, n_checks = super()._steps(program, start), None, 0
+    def steps(self, program, start):
+        steps, feedback, n_checks = super().steps(program, start), None, 0
         while n_checks < 2:
             feedback = yield steps.send(feedback)
             n_checks += feedback is not None
@@ -33,7 +34,7 @@ class Stuck(Factored):
 
     eigenvalue: float
 
-    def _steps(self, program, start):
+    def steps(self, program, start):
         spectrum = Spectrum(np.full(program.order, self.eigenvalue), np.eye(program.order))
         candidate = Candidate(spectrum, [zeros + 50 for zeros in program.zero_slopes()])
         for n_iter in itertools.count(1):

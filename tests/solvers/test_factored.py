@@ -162,8 +162,8 @@ def test_each_shortcut_for_the_factor_equals_the_general_formula(name):
     values, vectors = np.linalg.eigh(factor @ factor.T)
     orthogonal = vectors * np.sqrt(values)
     for point, (value, half_gradient) in (
-        (factor, penalty._factored(factor)),
-        (orthogonal, penalty._factored_orthogonal(orthogonal, values)),
+        (factor, penalty.at_factor(factor)),
+        (orthogonal, penalty.at_orthogonal_factor(orthogonal, values)),
     ):
         at_zero = 0.0 if name == "LogDet" else penalty.value(np.zeros((5, 5)))
         assert value == pytest.approx(penalty.value(point @ point.T) - at_zero)

@@ -3,23 +3,16 @@
 import numpy as np
 import pytest
 
-from convexdml import (
-    Problem,
-    Term,
-    _problem,
-    _stored,
-    comparisons,
-    losses,
-    objectives,
-    solve,
-    verify,
-)
-from convexdml._linalg import rough_eigh
+from convexdml import Problem, Term, comparisons, losses, objectives, solve, verify
+from convexdml._base import stored as _stored
+from convexdml._base.linalg import rough_eigh
+from convexdml._problem import problem as _problem
 from convexdml.regularizers import CSFN, CVND, Trace
 from convexdml.sampling import sample_pairs
-from convexdml.solvers.factored import _run, _screening
-from convexdml.solvers.factored._lagrangian import Lagrangian
-from convexdml.solvers.factored._screening import Screen
+from convexdml.solvers._factored import run as _run
+from convexdml.solvers._factored import screening as _screening
+from convexdml.solvers._factored.lagrangian import Lagrangian
+from convexdml.solvers._factored.screening import Screen
 from tests.problems import blobs
 
 X, Y = blobs(200, 6)

@@ -8,12 +8,14 @@ import scipy.sparse
 from sklearn.preprocessing import normalize
 
 from convexdml import objectives, solve, verify
-from convexdml._backend import Backend
-from convexdml._linalg import Spectrum
-from convexdml.solvers import Factored, matrix_free
-from convexdml.solvers.matrix_free import _incumbent, _pairs
-from convexdml.solvers.matrix_free._certificate import Certifier
-from convexdml.solvers.matrix_free._pairs import ClassPairs
+from convexdml._base.backend import Backend
+from convexdml._base.linalg import Spectrum
+from convexdml.solvers import Factored
+from convexdml.solvers import _matrix_free as matrix_free
+from convexdml.solvers._matrix_free import incumbent as _incumbent
+from convexdml.solvers._matrix_free import pairs as _pairs
+from convexdml.solvers._matrix_free.certificate import Certifier
+from convexdml.solvers._matrix_free.pairs import ClassPairs
 from tests.problems import blobs
 
 
@@ -51,7 +53,7 @@ def test_the_blocked_kernel_equals_the_array_api_one(monkeypatch, dissimilar_max
     anchors = np.triu(rng.random((75, 75)) * (rng.random((75, 75)) < 0.3))
     anchors += np.triu(anchors, 1).T
     arguments = term.arguments(embedding)
-    values, slopes = term.loss._augmented(arguments, anchors.ravel(), 2.0)
+    values, slopes = term.loss.moreau_envelope(arguments, anchors.ravel(), 2.0)
 
     pairs = ClassPairs(classes, dissimilar_max)
     value, pushed, pulls = pairs.smoothed(

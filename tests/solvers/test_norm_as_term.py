@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 from convexdml import objectives, regularizers, solve, verify
-from convexdml._stored import StoredRows
+from convexdml._base.stored import StoredRows
 from convexdml.sampling import sample_pairs
 from convexdml.solvers import Factored, _solve
 from tests.problems import MDML_OPTIMA, blobs, regularizer, wine_mdml
@@ -52,7 +52,7 @@ def test_features_that_the_optimum_leaves_out_are_zero(name):
 
 
 def test_admm_finishes_what_is_too_large_for_cvxpy(monkeypatch):
-    monkeypatch.setattr(Factored, "_default_max_iter", 3)
+    monkeypatch.setattr(Factored, "default_max_iter", 3)
     monkeypatch.setattr(_solve, "_suits_cvxpy", lambda *_: False)
     result = solve(wine_mdml("L21"))
     assert (result.status, result.solver) == ("optimal", "linearized_admm")

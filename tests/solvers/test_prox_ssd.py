@@ -5,10 +5,10 @@ import pytest
 import scipy.sparse
 
 from convexdml import Problem, Term, comparisons, losses, objectives, regularizers, solve
-from convexdml._linalg import Spectrum
+from convexdml._base.linalg import Spectrum
 from convexdml.solvers import ProxSSD
 from convexdml.solvers._base import Start
-from convexdml.solvers._minibatches import Minibatches
+from convexdml.solvers._prox_ssd.minibatches import Minibatches
 from tests.problems import (
     LRSML_OPTIMA,
     MDML_OPTIMA,
@@ -31,7 +31,7 @@ def mdml(rows, name, weight=0.01):
 
 def steps_of(solver, problem):
     start = Start(None, None, 1e-4, None, np.random.default_rng(0))
-    return solver._steps(problem._reduce().program, start)
+    return solver.steps(problem._reduce().program, start)
 
 
 def assert_same(result, expected):
@@ -65,7 +65,7 @@ def test_a_constant_step_on_whole_terms_is_the_papers_iteration():
         M = (vectors * values) @ vectors.T
     start = Start(Spectrum(np.ones(6), np.eye(6)), None, 0.0, None, np.random.default_rng(0))
     program = wine_mdml("CSFN", weight)._reduce().program
-    steps = ProxSSD(step_size=step, batch_size=1000)._steps(program, start)
+    steps = ProxSSD(step_size=step, batch_size=1000).steps(program, start)
     last = [next(steps) for _ in range(30)][-1]
     np.testing.assert_allclose(last.candidate().spectrum.to_dense(), M, atol=1e-12)
 
@@ -156,10 +156,10 @@ def test_warm_start():
 
 
 def test_single_precision(monkeypatch):
-    seen, prox = set(), regularizers.CVND._prox_spectrum
+    seen, prox = set(), regularizers.CVND.prox_spectrum
     monkeypatch.setattr(
         regularizers.CVND,
-        "_prox_spectrum",
+        "prox_spectrum",
         lambda self, matrix, step: seen.add(matrix.dtype.name) or prox(self, matrix, step),
     )
     result = ssd(wine_mdml("CVND"), solver=ProxSSD(precision="float32"), tol=1e-3)

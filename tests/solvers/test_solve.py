@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from convexdml import _memory, objectives, regularizers, solve
+from convexdml import objectives, regularizers, solve
+from convexdml._base import memory as _memory
 from convexdml.solvers import Factored
 from tests.problems import (
     MDML_OPTIMA,
@@ -40,7 +41,7 @@ def test_auto_needs_no_tuning(name):
 
 
 def test_auto_lets_cvxpy_finish_a_small_problem(monkeypatch):
-    monkeypatch.setattr(Factored, "_default_max_iter", 3)
+    monkeypatch.setattr(Factored, "default_max_iter", 3)
     assert solve(wine_mdml("CSFN"), "factored").status == "max_iter"
     result = solve(wine_mdml("CSFN"))
     assert (result.status, result.solver) == ("optimal", "cvxpy")

@@ -7,8 +7,10 @@ import pytest
 import scipy.sparse
 
 from convexdml import Problem, Term, losses, objectives, regularizers, solve, verify
+from convexdml._problem import tiled_program as _program
+from convexdml._problem import tiles as _tiles
+from convexdml._problem.tiled import tiled_if_worthwhile
 from convexdml.comparisons import AllSimilarities
-from convexdml.solvers._tiled import _program, _tiles, tiled_if_worthwhile
 from tests.objectives.plain import label_sets
 from tests.problems import blobs
 

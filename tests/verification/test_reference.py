@@ -3,7 +3,8 @@ import sys
 import pytest
 
 from convexdml import solve
-from convexdml.verification import _rivals, verify
+from convexdml.verification import _reference as _rivals
+from convexdml.verification import verify
 from tests.verification.answers import failures, solved, wide_mdml
 
 NAME = "CVXPY reference"

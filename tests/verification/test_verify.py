@@ -7,7 +7,8 @@ import scipy.linalg
 import scipy.sparse
 
 from convexdml import Dual, Metric, losses, objectives, solve
-from convexdml._backend import Backend
+from convexdml._base.backend import Backend
+from convexdml._program.metric import basis_of
 from convexdml.verification import verify
 from tests.problems import LRSML_OPTIMA, MDML_OPTIMA, all_pairs, blobs
 from tests.verification.answers import check, failures, solved, wide_mdml
@@ -111,7 +112,7 @@ def test_a_tampered_metric_is_rejected():
     assert "semidefinite" in failures(check(problem, metric))
     # The same M, but with eigenvalues that understate its trace.
     metric = Metric(result.metric.basis, result.metric.eigenvalues / 4)
-    metric._basis.coefficients[:] *= 2
+    basis_of(metric).coefficients[:] *= 2
     assert "orthonormal basis" in failures(check(problem, metric))
 
 
@@ -166,7 +167,7 @@ def test_a_loose_bound_is_inconclusive_and_not_a_pass():
 
 def test_a_fault_in_code_that_the_solvers_share_is_found(monkeypatch):
     problem, result = solved("CSFN")
-    operator = type(problem.terms[0].comparisons._operator(Backend(), len(problem.X)))
+    operator = type(problem.terms[0].comparisons.operator_on(Backend(), len(problem.X)))
     pull_back = operator.pull_back
     monkeypatch.setattr(operator, "pull_back", lambda *args: 1.001 * pull_back(*args))
     assert "operators" in failures(check(problem, result))

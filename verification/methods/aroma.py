@@ -4,10 +4,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from convexdml._backend import Floats, Indices, is_sparse, to_dense
-from convexdml._relation import Relation
-from convexdml._triplet_sampling import draw_triplets
-from convexdml._validation import check_count, check_number
+from convexdml._base.backend import Floats, Indices, is_sparse, to_dense
+from convexdml._base.validation import check_count, check_number
+from convexdml._supervision.relation import Relation
+from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.estimators._base import parameters
 from verification.methods.base import Method
 from verification.methods.loop import descend

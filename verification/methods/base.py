@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from convexdml._backend import Floats, Indices
+from convexdml._base.backend import Floats, Indices
 from convexdml.estimators._base import parameters
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.dummy import DummyClassifier
 from sklearn.svm import SVC
 
-from convexdml._backend import Floats, Indices
-from convexdml._validation import check_count
+from convexdml._base.backend import Floats, Indices
+from convexdml._base.validation import check_count
 from convexdml.estimators._base import parameters
 from verification.methods.base import Method
 

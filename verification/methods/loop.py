@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from convexdml._backend import Floats, Indices
-from convexdml._validation import check_count
+from convexdml._base.backend import Floats, Indices
+from convexdml._base.validation import check_count
 
 _State = TypeVar("_State")
 

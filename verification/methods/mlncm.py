@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import log_softmax
 
-from convexdml._backend import Floats, Indices
-from convexdml._validation import check_count
+from convexdml._base.backend import Floats, Indices
+from convexdml._base.validation import check_count
 from convexdml.estimators._base import parameters
 from verification.methods.base import LinearMethod
 from verification.methods.loop import Adam, descend

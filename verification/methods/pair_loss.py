@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from convexdml._backend import Floats, Indices
+from convexdml._base.backend import Floats, Indices
 
 
 def differences(X: Floats, *pairs: Indices) -> Floats:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from convexdml._backend import Floats, Indices
-from convexdml._validation import check_choice, check_count, check_number
+from convexdml._base.backend import Floats, Indices
+from convexdml._base.validation import check_choice, check_count, check_number
 from convexdml.estimators._base import parameters
 from convexdml.sampling import sample_pairs
 from verification.methods.base import LinearMethod

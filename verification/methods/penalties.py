@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from convexdml._backend import Floats
+from convexdml._base.backend import Floats
 
 Evaluation: TypeAlias = tuple[float, Floats]
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from convexdml._backend import Floats, Indices, to_dense
+from convexdml._base.backend import Floats, Indices, to_dense
 from convexdml.estimators._base import parameters
 from verification.methods.base import LinearMethod
 

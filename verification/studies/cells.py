@@ -13,7 +13,7 @@ from joblib import Parallel, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
-from convexdml._atomic import replacing
+from convexdml._base.atomic import replacing
 
 Record: TypeAlias = dict[str, Any]
 

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from convexdml._backend import Floats
+from convexdml._base.backend import Floats
 from convexdml.evaluation import imbalance_factor
 from convexdml.verification import bounds
 from convexdml.verification._imbalance import _noise_limit

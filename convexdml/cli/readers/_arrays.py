@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from convexdml._stored import is_worth_storing
+from convexdml._base.stored import is_worth_storing
 from convexdml.cli.readers._table import InputError, Table, check_size, listing, unique_names
 
 _SPARSE_PARTS = {"data", "indices", "indptr", "shape"}

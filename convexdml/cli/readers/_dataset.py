@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from convexdml._stored import StoredRows, select_rows
+from convexdml._base.stored import StoredRows, select_rows
 from convexdml.cli.readers._formats import read_table
 from convexdml.cli.readers._gaps import column_medians, fill_gaps, find_gaps, gap_error
 from convexdml.cli.readers._labels import check_classes, read_labels

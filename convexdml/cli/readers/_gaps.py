@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from convexdml._stored import StoredRows, sample_of
+from convexdml._base.stored import StoredRows, sample_of
 from convexdml.cli.readers._numbers import MISSING_MARKS
 from convexdml.cli.readers._table import InputError, Table, as_text
 

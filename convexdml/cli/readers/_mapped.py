@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from convexdml._stored import StoredRows
+from convexdml._base.stored import StoredRows
 from convexdml.cli.readers._table import Table
 
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from convexdml._stored import parts_of
+from convexdml._base.stored import parts_of
 from convexdml.cli.readers._mapped import mapped_features
 from convexdml.cli.readers._numbers import Numbers, read_numbers
 from convexdml.cli.readers._table import Table, as_text

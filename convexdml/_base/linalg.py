@@ -1,0 +1,213 @@
+"""Dense linear algebra on any backend."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from convexdml._base.backend import Array, Backend, namespace
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+# Squaring a matrix squares its condition number. Above this ratio of eigenvalues, a Gram matrix
+# still gives singular vectors that are orthonormal to about 1e-10.
+GRAM_RESOLUTION = 1e-6
+_WORTH_ROUGH_EIGH = 256
+
+
+class Spectrum(NamedTuple):
+    """The matrix ``vectors @ diag(values) @ vectors.T``, with orthonormal `vectors`."""
+
+    values: Array
+    vectors: Array
+
+    def to_dense(self) -> Array:
+        return (self.vectors * self.values) @ self.vectors.T
+
+    def factor(self) -> Array:
+        """Return F with ``F @ F.T`` equal to the matrix."""
+        return self.vectors * namespace(self.values).sqrt(self.values)
+
+    def select(self, keep: Array) -> "Spectrum":
+        """Return the eigenpairs at which `keep` is true."""
+        chosen = true_positions(keep)
+        take = namespace(keep).take
+        return Spectrum(take(self.values, chosen), take(self.vectors, chosen, axis=1))
+
+
+def count_true(mask: Array) -> int:
+    """Return how many entries of a boolean array are true."""
+    return int(namespace(mask).count_nonzero(mask))
+
+
+def true_positions(mask: Array) -> Array:
+    """Return where a boolean vector is true. Only the count leaves the device."""
+    xp = namespace(mask)
+    if xp is np:
+        return np.flatnonzero(mask)
+    return xp.argsort(xp.astype(~mask, xp.int8), stable=True)[: count_true(mask)]
+
+
+def eigh(matrix: Array) -> Spectrum:
+    """Return the eigenpairs of a symmetric matrix, in ascending order."""
+    if matrix.shape[0] == 0:
+        return Spectrum(namespace(matrix).sum(matrix, axis=0), matrix)
+    values, vectors = namespace(matrix).linalg.eigh(matrix)
+    _check_spectrum(matrix, values, vectors)
+    return Spectrum(values, vectors)
+
+
+def rough_eigh(matrix: Array) -> Spectrum:
+    """Do as `eigh`, but decompose a large float32 matrix in float32, which takes half the time.
+
+    `numpy.linalg.eigh` converts it to float64. SciPy's does not, but it has a second BLAS, whose
+    threads compete with NumPy's. So this calls the routine behind NumPy's, where that exists.
+    """
+    routine = getattr(getattr(np.linalg, "_umath_linalg", None), "eigh_lo", None)
+    is_single = isinstance(matrix, np.ndarray) and matrix.dtype == np.float32
+    if routine is None or not is_single or len(matrix) < _WORTH_ROUGH_EIGH:
+        return eigh(matrix)
+    values, vectors = routine(matrix, signature="f->ff")
+    return Spectrum(values, vectors) if np.isfinite(values).all() else eigh(matrix)
+
+
+def eigvalsh(matrix: Array) -> Array:
+    """Return the eigenvalues of a symmetric matrix, in ascending order."""
+    values = namespace(matrix).linalg.eigvalsh(matrix)
+    _check_spectrum(matrix, values)
+    return values
+
+
+def _check_spectrum(matrix: Array, values: Array, vectors: Array | None = None) -> None:
+    """Raise if a device's decomposition lost the matrix's norm. LAPACK reports its own failures."""
+    xp = namespace(matrix)
+    if xp is np:
+        return
+    limits = xp.finfo(matrix.dtype)
+    unit = xp.max(xp.abs(matrix)) + float(limits.smallest_normal)
+    norm = inner(*[matrix / unit] * 2)
+    error = xp.abs(inner(*[values / unit] * 2) - norm) / xp.maximum(norm, 1.0)
+    if vectors is not None:
+        # cuSOLVER answers in column order, so the transpose is flattened without a copy.
+        error += xp.abs(inner(vectors.T, vectors.T) / vectors.shape[1] - 1)
+    if not float(error) <= 8 * float(limits.eps) ** 0.5:
+        raise np.linalg.LinAlgError("the device's eigensolver returned a wrong result")
+
+
+def svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """Return the thin singular value decomposition, in descending order."""
+    left, values, right = namespace(matrix).linalg.svd(matrix, full_matrices=False)
+    _check_spectrum(matrix, values, left)
+    return left, values, right
+
+
+def qr(matrix: Array, mode: str = "reduced") -> tuple[Array, Array]:
+    """Return the QR decomposition."""
+    orthonormal, triangle = namespace(matrix).linalg.qr(matrix, mode=mode)
+    return orthonormal, triangle
+
+
+def inner(left: Array, right: Array) -> Array:
+    """Return the sum of the entrywise products, which stays on the device."""
+    xp = namespace(left)
+    return xp.reshape(left, (-1,)) @ xp.reshape(right, (-1,))
+
+
+def row_products(left: Array, right: Array) -> Array:
+    """Return the inner product of each row of `left` with that row of `right`."""
+    xp = namespace(left)
+    # On a GPU, vecdot becomes one tiny matrix product for each row.
+    return np.vecdot(left, right) if xp is np else xp.sum(left * right, axis=1)
+
+
+def quadratic_forms(matrix: Array, columns: Array) -> Array:
+    """Return ``f' matrix f`` for each column f."""
+    return namespace(columns).sum(columns * (matrix @ columns), axis=0)
+
+
+def clip(values: Array, low: float, high: float) -> Array:
+    """Limit `values` to an interval, without the synchronisation of the standard's clip."""
+    xp = namespace(values)
+    return np.clip(values, low, high) if xp is np else xp.minimum(xp.maximum(values, low), high)
+
+
+def sign(values: Array) -> Array:
+    """Return -1, 0 or 1 for each number, without the synchronisation of the standard's sign."""
+    xp = namespace(values)
+    if xp is np:
+        return np.sign(values)
+    return xp.copysign(xp.astype(values != 0, values.dtype), values)
+
+
+def positive_part(values: Array) -> Array:
+    """Return ``max(values, 0)``."""
+    return namespace(values).maximum(values, 0.0)
+
+
+def symmetrize(matrix: Array) -> Array:
+    """Return the symmetric part of a square matrix."""
+    return (matrix + matrix.T) / 2
+
+
+def nearest_psd(matrix: Array) -> Spectrum:
+    """Return the positive semidefinite matrix nearest to a symmetric one."""
+    values, vectors = eigh(matrix)
+    return Spectrum(positive_part(values), vectors)
+
+
+def factor_spectrum(factor: Array) -> Spectrum:
+    """Return the eigenpairs of ``factor @ factor.T`` that its columns span."""
+    xp = namespace(factor)
+    if factor.shape[1] == 0:
+        return Spectrum(xp.sum(factor, axis=0), factor)
+    values, rotation = eigh(factor.T @ factor)
+    if float(values[0] - GRAM_RESOLUTION * values[-1]) > 0:
+        return Spectrum(values, factor @ (rotation / xp.sqrt(values)))
+    vectors, singular_values, _ = svd(factor)
+    return Spectrum(singular_values**2, vectors)
+
+
+def complete_basis(vectors: Array) -> Array:
+    """Return orthonormal columns that span what the orthonormal `vectors` do not."""
+    order, count = vectors.shape
+    if count == 0:
+        return Backend.of(vectors).eye(order)
+    return qr(vectors, mode="complete")[0][:, count:] if count < order else vectors[:, :0]
+
+
+def equilibrated_eigh(matrix: Array) -> Spectrum:
+    """Return (values, T) with ``T.T @ matrix @ T = diag(values)``, whatever the units.
+
+    The matrix is scaled to a unit diagonal first, so T is not orthonormal, and a value is small
+    only where rows depend on each other.
+    """
+    xp = namespace(matrix)
+    diagonal = xp.linalg.diagonal(matrix)
+    scales = 1 / xp.sqrt(xp.where(diagonal > 0, diagonal, xp.ones_like(diagonal)))
+    values, vectors = eigh(matrix * scales[:, None] * scales)
+    return Spectrum(values, vectors * scales[:, None])
+
+
+def count_null(values: Array) -> int:
+    """Return how many of the ascending eigenvalues of an equilibrated matrix are rounding."""
+    xp = namespace(values)
+    rounding = 64 * EPSILON * xp.maximum(values[-1], 1.0)
+    return count_true(values <= rounding)
+
+
+def whitener(matrix: Array) -> Array:
+    """Return T with ``T.T @ matrix @ T = I``, leaving out the null space of the matrix."""
+    values, vectors = equilibrated_eigh(matrix)
+    null = count_null(values)
+    if null == values.shape[0]:
+        return vectors[:, :0]
+    return vectors[:, null:] / namespace(matrix).sqrt(values[null:])
+
+
+def definite_whitener(matrix: Array) -> Array:
+    """Return a square T with ``T.T @ matrix @ T`` near I, for a matrix that is nearly definite."""
+    xp = namespace(matrix)
+    try:
+        return xp.linalg.inv(xp.linalg.cholesky(matrix).T)
+    except np.linalg.LinAlgError:
+        values, vectors = equilibrated_eigh(matrix)
+        return vectors / xp.sqrt(xp.maximum(xp.abs(values), 1e-12))

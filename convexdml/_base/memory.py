@@ -1,0 +1,76 @@
+"""The process's memory: saying beforehand that a job will not fit, and reusing what is freed."""
+
+import ctypes
+import os
+import platform
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from convexdml._base import cuda
+from convexdml._base.backend import Backend
+
+# Below this size, asking the system costs more than the job.
+_ALWAYS_FITS = 2**26
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def available_bytes() -> int:
+    """Return how much more memory this process can take."""
+    process = psutil.Process()
+    used = process.memory_info()
+    room = [psutil.virtual_memory().available]
+    for path in map(Path, _CONTAINER_LIMITS):
+        try:
+            room.append(int(path.read_text()) - used.rss)
+        except (OSError, ValueError):
+            continue
+    if hasattr(process, "rlimit"):
+        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
+        if address_space != psutil.RLIM_INFINITY:
+            room.append(address_space - used.vms)
+    return max(int(min(room)), 0)
+
+
+def require_memory(n_floats: float, job: str, advice: str, backend: Backend | None = None) -> None:
+    """Raise a MemoryError that gives the size, unless `n_floats` doubles fit on the device."""
+    needed = 8 * n_floats
+    if needed <= _ALWAYS_FITS:
+        return
+    if backend is not None and backend.is_cuda:
+        kind, available = "GPU memory", cuda.free_bytes(backend.device)
+    else:
+        kind, available = "memory", available_bytes()
+    if needed > available:
+        raise MemoryError(
+            f"{job} needs about {needed / 1e9:,.2f} GB of {kind}, "
+            f"but {available / 1e9:,.2f} GB is available. {advice}"
+        )
+
+
+@cache
+def reuse_temporaries() -> None:
+    """Make the allocator keep freed arrays of some megabytes, and not fault them in anew.
+
+    glibc returns any block to the system that is larger than the largest it has seen freed, up
+    to 32 MB. On a small problem the page faults then take half of the time. Freeing one large
+    block, which is never touched, lifts that limit. Other allocators ignore it.
+    """
+    np.empty(30 * 2**20, dtype=np.uint8)
+
+
+@cache
+def reuse_temporaries_on_worker() -> None:
+    """Do as `reuse_temporaries` in a Dask worker, where a variable has frozen glibc's limits.
+
+    There every temporary is faulted in anew, and a pass takes several times as long. The price is
+    that each thread may keep some tens of megabytes.
+    """
+    reuse_temporaries()
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        set_option = ctypes.CDLL(None).mallopt
+        set_option(_M_MMAP_THRESHOLD, 2**24)
+        set_option(_M_TRIM_THRESHOLD, 2**25)

@@ -1,0 +1,126 @@
+"""A problem of which the client holds only handles."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from operator import add, attrgetter
+from typing import Any, Self
+
+import numpy as np
+
+from convexdml._base.backend import Backend
+from convexdml._base.fingerprint import Fingerprint
+from convexdml._base.memory import require_memory
+from convexdml._base.moments import Moments
+from convexdml._cluster.shards import ClusterShards
+from convexdml._cluster.tasks import Cluster, Future
+from convexdml._problem.problem import Problem
+from convexdml._program.shard import Shard
+from convexdml._program.term import Term, loss_at_zero, renumbered
+from convexdml.comparisons._base import Listed
+from convexdml.regularizers import Regularizer
+
+
+class ClusterProblem(Problem):
+    """X is the shards' scaled rows, one shard after the other, as a lazy Dask array.
+
+    Reading `terms` brings the comparisons here, as indices into X.
+    """
+
+    _shards: ClusterShards
+    _scope: str
+
+    def __init__(
+        self, cluster: Cluster, shards: list[Future], regularizer: Regularizer | None, scope: str
+    ) -> None:
+        import dask.array
+
+        held = ClusterShards(cluster, shards)
+        parts = [
+            dask.array.from_delayed(dask.delayed(_rows)(shard), shape, float)
+            for shard, shape in zip(shards, held.ask(attrgetter("rows.shape")), strict=True)
+        ]
+        vars(self).update(
+            X=dask.array.concatenate(parts),
+            regularizer=regularizer,
+            prior=None,
+            _shards=held,
+            _scope=scope,
+            _backend=Backend(),
+        )
+
+    @cached_property
+    def terms(self) -> Sequence[Term]:
+        n_comparisons = sum(term.size for term in self._shards.term_stats)
+        require_memory(12 * n_comparisons, "Fetching the comparisons", "They fit on the cluster.")
+        by_shard = self._shards.ask(_shifted_terms, np.cumsum([0, *self.X.chunks[0][:-1]]).tolist())
+        return tuple(_joined(list(filter(None, parts))) for parts in zip(*by_shard, strict=True))
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether the client that holds the shards is still open."""
+        return bool(self._shards.cluster.client.status == "running")
+
+    def moments(self) -> Moments:
+        """Return those of the scaled rows, with their whole scatter matrix."""
+        cluster = self._shards.cluster
+        moments: Moments = cluster.fold(add, cluster.map(_moments, self._shards.shards))
+        return moments
+
+    def __repr__(self) -> str:
+        n_comparisons = sum(term.size for term in self._shards.term_stats)
+        return (
+            f"Problem(X of shape {self.X.shape}, {n_comparisons:,} comparisons in "
+            f"{self.X.numblocks[0]} shard(s) on a cluster, {self.regularizer})"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    @property
+    def _n_nonlinear(self) -> int:
+        return sum(term.size for term in self._shards.term_stats if not term.is_linear)
+
+    @cached_property
+    def _loss_at_zero(self) -> float:
+        return float(sum(self._shards.ask(_loss_at_zero)))
+
+    def _fingerprint(self) -> Fingerprint:
+        return Fingerprint.of(self._shards.ask(_fingerprint), self._regularizer)
+
+    def _on(self, backend: Backend) -> Self:
+        return self
+
+    def _in_memory(self, *, all_rows: bool = False) -> Problem:
+        require_memory(3 * self.X.size, "Fetching the rows", "The factored solver needs none here.")
+        rows = np.concatenate(self._shards.ask(_rows))
+        return Problem(rows, self.terms, regularizer=self.regularizer)
+
+
+def _shifted_terms(shard: Shard, start: int) -> list[Term | None]:
+    positions = start + np.arange(len(shard.rows))
+    return [term and renumbered(term, positions) for term in shard.terms]
+
+
+def _joined(parts: list[Term]) -> Term:
+    listed = [part.comparisons for part in parts if isinstance(part.comparisons, Listed)]
+    comparisons = type(listed[0])(np.concatenate([part.row_indices for part in listed]))
+    weights = np.concatenate([np.broadcast_to(p.weight, len(p.comparisons)) for p in parts])
+    weight = weights if np.ptp(weights) else weights[0]
+    return replace(parts[0], comparisons=comparisons, weight=weight)
+
+
+def _rows(shard: Shard) -> Any:
+    return np.asarray(shard.rows)
+
+
+def _moments(shard: Shard) -> Moments:
+    return Moments.of(shard.rows, full=True)
+
+
+def _loss_at_zero(shard: Shard) -> float:
+    return sum(loss_at_zero(term) for term in shard.terms if term)
+
+
+def _fingerprint(shard: Shard) -> Fingerprint:
+    return Fingerprint.of(shard.rows, shard.terms)

@@ -1,0 +1,50 @@
+"""The weight above which the optimum is M = 0."""
+
+import math
+
+from convexdml._base.backend import Array
+from convexdml._base.linalg import eigvalsh
+from convexdml._problem.result import Status
+from convexdml._program.bound_term import BoundTerm
+from convexdml._program.program import Program
+from convexdml.regularizers import SpectralRegularizer
+
+
+def gradient_at_zero(program: Program) -> Array:
+    """Return that of the terms that are not linear."""
+    return program.adjoint(program.each(_slopes_at_zero, program.zero_slopes()))
+
+
+def _slopes_at_zero(term: BoundTerm, zeros: Array) -> Array:
+    return term.loss.subgradient(zeros + term.offset)
+
+
+def largest_useful_weight(program: Program, gradient: Array | None = None) -> float:
+    """Return a weight from which on M = 0 is optimal, or infinity if there is none.
+
+    Zero is optimal once the regulariser's slope there outweighs the steepest descent of the
+    losses. For `Trace` this is exact, unless a loss has its kink at M = 0. For a norm of entries
+    it is an upper limit, since such a norm is at least the trace. `gradient` replaces the
+    program's own gradient of the terms that are not linear.
+    """
+    regularizer = program.regularizer
+    slope = regularizer.slope_at_zero if isinstance(regularizer, SpectralRegularizer) else 1.0
+    gradient = gradient_at_zero(program) if gradient is None else gradient
+    steepest = -float(eigvalsh(program.linear + gradient)[0])
+    if slope > 0:
+        return max(steepest / slope, 0.0)
+    return 0.0 if steepest <= 0 else math.inf
+
+
+def describe_collapse(limit: float, weight: float, status: Status) -> str | None:
+    """Say why a run returned M = 0, or return None if it only stopped too early to leave it."""
+    opening = "The learned matrix is M = 0, which maps all rows to one point."
+    if limit == 0:
+        return (
+            f"{opening} No weight avoids that: in every direction, the comparisons pull at "
+            "least as much as they push. Check the labels or the pairs."
+        )
+    if status != "optimal" and weight < limit:
+        return None
+    advice = f"The largest useful weight is {limit:.4g}" if limit < math.inf else "Lower it"
+    return f"{opening} The weight {weight:g} is too large. {advice}."

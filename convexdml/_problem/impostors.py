@@ -1,0 +1,215 @@
+"""LMNN's triplets over all impostors, which are too many to list.
+
+The triplet of the target pair p and the row l has the position ``p n + l``. Nearly all have no
+loss and a multiplier of zero, so solvers and checks work on the few that are listed, and a scan
+over all pairs of rows accounts for the others.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from convexdml._base.backend import Array, Backend, Floats, Indices, blocks, to_host
+from convexdml._base.linalg import positive_part
+from convexdml._base.memory import require_memory
+from convexdml._pickles import stable_path
+from convexdml._problem.problem import Problem
+from convexdml._program.dual import Dual
+from convexdml._program.metric import Metric
+from convexdml._program.term import Term
+from convexdml._supervision.neighbors import NeighborSearch, nearest_rows
+from convexdml._supervision.relation import Relation
+from convexdml.comparisons import Comparisons, Distances, Triplets
+from convexdml.comparisons._base import Operator
+
+_FIRST_DEPTH = 16
+# A triplet this near its margin is listed before it crosses, which saves a round.
+_REACH = 1.15
+
+
+class Scan(NamedTuple):
+    """The weighted hinge over all triplets, and the positions of those near or past the margin."""
+
+    total: float
+    near: Indices
+    is_violated: Any
+    is_complete: bool
+
+
+@stable_path
+class Impostors(Comparisons):
+    """``d(i, j) - d(i, l)`` for each target pair (i, j) and each row l that is dissimilar to i."""
+
+    def __init__(self, targets: Indices, shares: Floats, relation: Relation) -> None:
+        self.targets, self.shares, self.relation = targets, shares, relation
+        self._anchors = targets[:, 0]
+
+    def __len__(self) -> int:
+        return int(self.relation.n_unrelated[self._anchors].sum())
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of the sparse matrix of multipliers."""
+        return len(self.targets), len(self.relation)
+
+    def triplets(self, positions: Indices) -> tuple[Triplets, Floats]:
+        """Return the triplets at `positions`, and each one's share of the term's weight."""
+        pairs, impostors = np.divmod(positions, len(self.relation))
+        return Triplets(np.column_stack([self.targets[pairs], impostors])), self.shares[pairs]
+
+    def all_positions(self) -> Indices:
+        require_memory(8 * math.prod(self.shape), "Listing all triplets", "solve() needs no list.")
+        return np.flatnonzero(~self.relation.related(self._anchors, np.arange(len(self.relation))))
+
+    def nearest_positions(self, rows: Any, depth: int) -> Indices:
+        """Return the triplets of each anchor's `depth` nearest dissimilar rows."""
+        impostors, distances = nearest_rows(rows, self.relation, depth, similar=False)
+        return self._positions(impostors, np.isfinite(distances[self._anchors]))
+
+    def scan(
+        self,
+        embedding: Array,
+        margin: float,
+        depth: int = _FIRST_DEPTH,
+        backend: Backend | None = None,
+    ) -> Scan:
+        """Sum all hinges, and find the near triplets among each anchor's `depth` nearest rows."""
+        backend, n_rows = backend or Backend.of(embedding), len(self.relation)
+        if embedding.shape[1] == 0:
+            nothing = np.zeros(0, dtype=np.int64)
+            return Scan(margin * self.total_share(), nothing, nothing > 0, is_complete=False)
+        radii = margin + to_host(
+            Distances(self.targets).operator_on(backend, n_rows).measure(embedding)
+        )
+        search = NeighborSearch(embedding, self.relation, backend)
+        impostors, distances = search.nearest(min(depth, n_rows), similar=False)
+        distances = distances[self._anchors]
+        hinges = positive_part(radii[:, None] - distances)
+        totals = hinges.sum(axis=1)
+        # Where even the last of them is inside the radius, there may be more.
+        crowded = np.flatnonzero(hinges[:, -1] > 0)
+        for anchors, block in search.dissimilar_blocks(np.unique(self._anchors[crowded])):
+            pairs = crowded[np.isin(self._anchors[crowded], anchors)]
+            sorter = np.argsort(anchors)
+            places = sorter[np.searchsorted(anchors, self._anchors[pairs], sorter=sorter)]
+            rows = backend.xp.take(block, backend.upload(places), axis=0)
+            inside = positive_part(backend.upload(radii[pairs])[:, None] - rows)
+            totals[pairs] = to_host(backend.xp.sum(inside, axis=1))
+        is_near = distances < _REACH * radii[:, None]
+        near = self._positions(impostors, is_near)
+        return Scan(float(self.shares @ totals), near, hinges[is_near] > 0, len(crowded) == 0)
+
+    def gradient_at_zero(self, X: Floats) -> Floats:
+        """Return the sum over all triplets of their share times their gradient in M."""
+        n_rows = len(self.relation)
+        near = X[self._anchors] - X[self.targets[:, 1]]
+        gradient: Floats = (
+            near.T * (self.shares * self.relation.n_unrelated[self._anchors])
+        ) @ near
+        anchor_shares, rows = np.bincount(self._anchors, self.shares, n_rows), np.arange(n_rows)
+        column_sums = np.zeros(n_rows)
+        for block in blocks(n_rows, Backend().memory_block // n_rows):
+            weights = anchor_shares[block, None] * ~self.relation.related(rows[block], rows)
+            across = X[block].T @ (weights @ X)
+            gradient += across + across.T - (X[block].T * weights.sum(axis=1)) @ X[block]
+            column_sums += weights.sum(axis=0)
+        gradient -= (X.T * column_sums) @ X
+        return gradient
+
+    def _positions(self, impostors: Indices, chosen: Any) -> Indices:
+        pairs, places = np.nonzero(chosen)
+        positions: Indices = pairs * len(self.relation) + impostors[self._anchors[pairs], places]
+        return positions
+
+    def total_share(self) -> float:
+        return float(self.shares @ self.relation.n_unrelated[self._anchors])
+
+    def check_n_rows(self, n_rows: int) -> None:
+        if n_rows != len(self.relation):
+            raise ValueError(f"The impostors are of {len(self.relation)} rows, but X has {n_rows}.")
+
+    def operator_on(self, backend: Backend, n_rows: int) -> Operator:
+        raise ValueError("LMNN's impostor term works only in the problem that it came with.")
+
+
+@stable_path
+@dataclass(frozen=True, eq=False, repr=False)
+class ImpostorProblem(Problem):
+    """A problem whose last term is a hinge on `Impostors`.
+
+    That term's multipliers are a sparse matrix, with a row for each target pair and a column for
+    each row of X.
+    """
+
+    def dual_value(self, dual: Dual) -> float:
+        positions = self._support(dual)
+        return self._listed(positions).dual_value(self._listed_dual(dual, positions))
+
+    def to_cvxpy(self) -> tuple[Any, Any]:
+        return self._listed(self._impostors.all_positions()).to_cvxpy()
+
+    @property
+    def _impostors(self) -> Impostors:
+        comparisons = self.terms[-1].comparisons
+        assert isinstance(comparisons, Impostors)
+        return comparisons
+
+    def _listed_terms(self, positions: Indices) -> Sequence[Term]:
+        push = self.terms[-1]
+        triplets, shares = self._impostors.triplets(positions)
+        weight = push.weight * (shares[0] if np.ptp(shares) == 0 else shares)
+        return (*self.terms[:-1], Term(triplets, push.loss, weight=weight, offset=push.offset))
+
+    def _listed(self, positions: Indices) -> Problem:
+        """Return the problem on these triplets alone. Its objective is nowhere higher."""
+        terms = self._listed_terms(positions)
+        listed = Problem(self.X, terms, regularizer=self.regularizer, prior=self.prior)
+        vars(listed)["_backend"] = self._backend
+        return listed
+
+    def _support(self, dual: Dual) -> Indices:
+        """Return the sorted positions of the nonzero multipliers, and never none."""
+        impostors = self._impostors
+        if not isinstance(dual, Dual) or not self._fits(dual):
+            raise ValueError("dual belongs to another problem: its shapes do not match the terms.")
+        pairs, rows = (part.astype(np.int64) for part in dual.multipliers[-1].nonzero())
+        # A multiplier of a similar row would prove a bound for some other problem.
+        real = ~impostors.relation.are_related(impostors.targets[pairs, 0], rows)
+        return np.union1d(pairs[real] * impostors.shape[1] + rows[real], self._one_position())
+
+    def _fits(self, dual: Dual) -> bool:
+        last = dual.multipliers[-1]
+        return bool(scipy.sparse.issparse(last)) and last.shape == self._impostors.shape
+
+    def _one_position(self) -> Indices:
+        impostors = self._impostors
+        pair = np.argmax(impostors.relation.n_unrelated[impostors.targets[:, 0]])
+        related = impostors.relation.related(
+            impostors.targets[[pair], 0], np.arange(impostors.shape[1])
+        )
+        return np.array([pair * impostors.shape[1] + np.argmin(related)])
+
+    def _listed_dual(self, dual: Dual, positions: Indices) -> Dual:
+        pairs, rows = np.divmod(positions, self._impostors.shape[1])
+        listed = scipy.sparse.csr_array(dual.multipliers[-1])[pairs, rows]
+        return Dual((*dual.multipliers[:-1], listed), dual.matrix)
+
+    def _full_dual(self, dual: Dual, positions: Indices) -> Dual:
+        shape = self._impostors.shape
+        multipliers = scipy.sparse.csr_array(
+            (dual.multipliers[-1], np.divmod(positions, shape[1])), shape=shape
+        )
+        multipliers.eliminate_zeros()
+        return Dual((*dual.multipliers[:-1], multipliers), dual.matrix)
+
+    def _scan(self, metric: Metric, depth: int = _FIRST_DEPTH) -> Scan:
+        embedding = self._backend.xp.concat(list(self._embeddings(metric)), axis=1)
+        return self._impostors.scan(embedding, self.terms[-1].offset, depth, self._backend)
+
+    def _loss(self, metric: Metric, terms: Sequence[Term] | None = None) -> float:
+        others = super()._loss(metric, self.terms[:-1])
+        return float(others + self.terms[-1].weight * self._scan(metric).total)

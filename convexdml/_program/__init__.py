@@ -1,0 +1,1 @@
+"""A problem as numbers: its terms on a device, the reduction, the metric and the dual bound."""

@@ -1,0 +1,56 @@
+"""The multipliers that prove a lower bound."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from convexdml._base.backend import Array, Floats, to_host
+from convexdml._base.validation import check_data
+from convexdml._pickles import stable_path
+from convexdml._program.duality import Bound
+from convexdml._program.program import Program, Slopes
+
+
+@stable_path
+@dataclass(frozen=True, eq=False)
+class Dual:
+    """A point of the dual problem.
+
+    Attributes
+    ----------
+    multipliers : tuple of ndarray
+        For each term of the problem, one number for each comparison: its weight times a slope
+        of its loss. For the hinge it lies between 0 and the weight. After a fit on a cluster
+        they are Dask arrays, which stay on the workers.
+    matrix : ndarray of shape (d, d), or None
+        For `L1` and `L21`, the multiplier of the regulariser.
+    """
+
+    multipliers: tuple[Floats, ...]
+    matrix: Floats | None = None
+
+
+def to_dual(program: Program, bound: Bound) -> Dual:
+    """Return the dual point of a bound, on the host."""
+    multipliers = program.to_multipliers(bound.slopes)
+    return Dual(multipliers, None if bound.matrix is None else to_host(bound.matrix))
+
+
+def from_dual(program: Program, dual: Dual) -> tuple[Slopes, Array | None]:
+    """Return the slopes and the matrix of a dual point, on the program's device."""
+    if not isinstance(dual, Dual):
+        raise ValueError(f"dual must be a Dual, such as result.dual, not {type(dual).__name__}.")
+    if not has_shape_of(program, dual):
+        raise ValueError("dual belongs to another problem: its shapes do not match the terms.")
+    slopes = program.to_slopes(dual.multipliers)
+    if dual.matrix is None:
+        return slopes, None
+    return slopes, program.backend.upload(check_data(dual.matrix, "dual.matrix"))
+
+
+def has_shape_of(program: Program, dual: Dual) -> bool:
+    """Return whether `dual` could be a dual point of the program."""
+    shapes = [(term.size,) for term in program.term_stats]
+    return [np.shape(multipliers) for multipliers in dual.multipliers] == shapes and (
+        dual.matrix is None or np.shape(dual.matrix) == (program.order, program.order)
+    )

@@ -1,0 +1,143 @@
+"""Lower bounds on a program's optimum, from any guess at its multipliers.
+
+With slopes a, the gradient of the Lagrangian in M is ``G = C + adjoint(a)``, and
+
+    D(a) = sum_i weight_i (offset_i a_i - loss*(a_i)) - R*(-G)
+
+is a lower bound. A guess can put -G outside the domain of R*, or where R* is huge. Scaling the
+slopes by some theta < 1 moves G towards the semidefinite C and repairs that.
+"""
+
+import math
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from convexdml._base.backend import Array, cast
+from convexdml._base.linalg import EPSILON, eigvalsh, equilibrated_eigh, symmetrize, whitener
+from convexdml._program.bound_term import BoundTerm
+from convexdml._program.program import Program, Slopes
+from convexdml.regularizers import SpectralRegularizer, Trace
+from convexdml.regularizers._norms import GroupNorm
+
+
+class Bound(NamedTuple):
+    """A lower bound and the feasible dual point that proves it."""
+
+    value: float
+    slopes: Slopes
+    matrix: Array | None = None
+
+
+class DualFunction:
+    """Repairs dual points of one float64 program and evaluates them."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+
+    @cached_property
+    def trivial_bound(self) -> Bound:
+        """The bound that needs no work: no loss is negative."""
+        return Bound(self._program.floor, self._program.zero_slopes())
+
+    @property
+    def can_repair(self) -> bool:
+        """Whether scaling can make any dual point feasible."""
+        return not self._is_conic or self._cone_frame is not None
+
+    def bound(
+        self, slopes: Slopes, matrix: Array | None = None, largest_eigenvalue: float = 1.0
+    ) -> Bound:
+        """Return the bound that a dual point gives after repair.
+
+        `matrix` is the multiplier of a norm of entries. `largest_eigenvalue` estimates that of
+        the optimum; it only steers the repair, and any value gives a valid bound.
+        """
+        slopes = self._program.each(partial(BoundTerm.nearest_slopes, dtype="float64"), slopes)
+        adjoint = self._program.adjoint(slopes)
+        if self._is_conic:
+            return self._conic_bound(slopes, adjoint, matrix)
+        return self._spectral_bound(slopes, adjoint, largest_eigenvalue)
+
+    @property
+    def _is_conic(self) -> bool:
+        """Whether R* is zero on a convex set and infinite outside it."""
+        return isinstance(self._program.regularizer, Trace | GroupNorm)
+
+    @cached_property
+    def _cone_frame(self) -> Array | None:
+        """A whitener of ``C + weight I``, or None if the terms see its null space."""
+        program = self._program
+        interior = self._shifted(program.regularizer.weight)
+        frame = whitener(interior)
+        if frame.shape[1] == program.order:
+            return frame
+        # Rounding cannot tell a null direction from a weak one, but the rows can.
+        _, directions = equilibrated_eigh(interior + program.scatter)
+        n_null = program.order - frame.shape[1]
+        null_response = program.response(directions[:, :n_null])
+        return frame if null_response <= 1e-11 * program.response(directions[:, -1:]) else None
+
+    def _conic_bound(self, slopes: Slopes, adjoint: Array, matrix: Array | None) -> Bound:
+        # The constraint is C + adjoint + sym(Z) >= 0, for Z in the regulariser's dual ball. The
+        # point (0, weight I) satisfies it, so a point that does not is moved towards that one.
+        if self._cone_frame is None:
+            return self.trivial_bound
+        regularizer = self._program.regularizer
+        if not isinstance(regularizer, GroupNorm) or matrix is None:
+            return self._scaled(slopes, _largest_scale(self._cone_frame, adjoint))
+        anchor = regularizer.weight * self._program.backend.eye(self._program.order)
+        move = regularizer.project(cast(matrix, "float64"), regularizer.weight) - anchor
+        theta = _largest_scale(self._cone_frame, adjoint + symmetrize(move))
+        return self._scaled(slopes, theta)._replace(matrix=anchor + theta * move)
+
+    def _spectral_bound(self, slopes: Slopes, adjoint: Array, largest_eigenvalue: float) -> Bound:
+        regularizer = self._program.regularizer
+        assert isinstance(regularizer, SpectralRegularizer)
+
+        def evaluate(theta: float) -> tuple[Bound, float, float]:
+            values = eigvalsh(-(self._program.linear + theta * adjoint))
+            least, greatest = float(values[0]), float(values[-1])
+            # R* grows with each eigenvalue, so rounding them up keeps the bound valid.
+            rounding = 4 * EPSILON * max(-least, greatest)
+            bound = self._scaled(slopes, theta)
+            value = bound.value - regularizer.total_conjugate(values + rounding)
+            return bound._replace(value=value), greatest + rounding, rounding
+
+        bound, greatest, rounding = evaluate(1.0)
+        # At the optimum, no eigenvalue of -G exceeds R' at the largest eigenvalue of M.
+        eigenvalues = max(largest_eigenvalue, EPSILON) * np.array([1.0, 2.0])
+        ceiling, alarm = map(float, regularizer.weight * regularizer.slope(eigenvalues))
+        if greatest <= alarm:
+            return bound
+        frame = whitener(self._shifted(ceiling - 2 * rounding))
+        theta = _largest_scale(frame, adjoint) if frame.shape[1] else 0.0
+        return max(bound, evaluate(theta)[0], key=lambda candidate: candidate.value)
+
+    def _shifted(self, shift: float) -> Array:
+        return self._program.linear + shift * self._program.backend.eye(self._program.order)
+
+    def _scaled(self, slopes: Slopes, theta: float) -> Bound:
+        """Return the losses' share of the dual value at ``theta * slopes``."""
+        if theta != 1:
+            slopes = self._program.each(partial(_times, theta), slopes)
+        value = self._program.total(_dual_share, slopes)
+        return Bound(-math.inf if math.isnan(value) else value, slopes)
+
+
+def _times(theta: float, _: BoundTerm, slopes: Array) -> Array:
+    return theta * slopes
+
+
+def _dual_share(term: BoundTerm, slopes: Array) -> Array:
+    return term.total(term.offset * slopes - term.loss.conjugate(slopes))
+
+
+def _largest_scale(frame: Array, direction: Array) -> float:
+    """Return the largest theta <= 1 with ``H + theta * direction >= 0``, given H's whitener."""
+    if frame.shape[1] == 0:
+        return 1.0
+    values = eigvalsh(frame.T @ direction @ frame)
+    least, greatest = float(values[0]), float(values[-1])
+    return 1 / max(1.0, -least + 4 * EPSILON * max(-least, greatest))

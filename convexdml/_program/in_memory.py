@@ -1,0 +1,185 @@
+"""A problem as numbers on one device, with all its rows in memory."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from convexdml._base.backend import Array, Backend, Data, Floats, blocks, cast, to_dense
+from convexdml._base.linalg import true_positions
+from convexdml._kernels.sandwich import STRIP, has_cheap_slices
+from convexdml._program.bound_term import BoundTerm, multipliers_of, slopes_of
+from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
+from convexdml._program.term import Term, part_of
+from convexdml.regularizers import Regularizer
+
+
+@dataclass(frozen=True, eq=False)
+class InMemoryProgram(Program):
+    """A program on rows X that are all in memory. `terms` are those that are not linear."""
+
+    X: Data
+    declared_terms: tuple[Term, ...]
+    terms: tuple[BoundTerm, ...]
+
+    @classmethod
+    def build(cls, X: Data, terms: Sequence[Term], regularizer: Regularizer) -> "InMemoryProgram":
+        backend = Backend.of(X)
+        linear = backend.zeros(X.shape[1], X.shape[1])
+        kept = []
+        for term in (BoundTerm.bind(term, backend, X.shape[0]) for term in terms):
+            if term.loss.is_linear:
+                gains = backend.zeros(term.size) + term.gain
+                linear += term.operator.adjoint(gains, X)
+            else:
+                kept.append(term)
+        return cls(X, tuple(terms), tuple(kept), linear=linear, regularizer=regularizer)
+
+    @property
+    def order(self) -> int:
+        return int(self.X.shape[1])
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.X.shape[0])
+
+    @cached_property
+    def backend(self) -> Backend:
+        return Backend.of(self.X)
+
+    @cached_property
+    def term_stats(self) -> Sequence[TermStats]:
+        return [TermStats.of(term) for term in self.declared_terms]
+
+    @property
+    def can_select(self) -> bool:
+        is_selectable = all(term.declared.comparisons.is_selectable for term in self.terms)
+        return self.backend.is_host and is_selectable
+
+    def select(self, is_kept: Slopes) -> Self:
+        terms = []
+        for term, positions in zip(self.terms, map(true_positions, is_kept), strict=True):
+            part = part_of(term.declared, positions, term.declared.comparisons.select(positions))
+            # A part is compiled if its whole is.
+            least = self.backend.least_compiled * len(positions) / term.size
+            backend = replace(self.backend, least_compiled=least)
+            terms.append(BoundTerm.bind(part, backend, self.n_rows).astype(self.dtype))
+        return replace(self, terms=tuple(terms), declared_terms=tuple(t.declared for t in terms))
+
+    def astype(self, dtype: str) -> Self:
+        if dtype == self.dtype:
+            return self
+        terms = tuple(term.astype(dtype) for term in self.terms)
+        X, linear = cast(self.X, dtype), cast(self.linear, dtype)
+        return replace(self, X=X, terms=terms, linear=linear, dtype=dtype)
+
+    def each(self, function: Callable[..., Array], *values: Slopes) -> list[Array]:
+        return [function(*parts) for parts in zip(self.terms, *values, strict=True)]
+
+    def total(self, function: Callable[..., Any], *values: Slopes) -> float:
+        return sum(map(float, self.each(function, *values)))
+
+    def zero_slopes(self) -> list[Array]:
+        return [self.backend.zeros(term.size, dtype=self.dtype) for term in self.terms]
+
+    def smoothed(
+        self, factor: Array, anchors: Slopes, penalty: float, arguments: Slopes = None
+    ) -> Smoothed:
+        is_worth_adjoint = self._is_worth_adjoint(factor)
+        embedding = None if is_worth_adjoint else self.X @ factor
+        arguments, totals, slopes = arguments or self.arguments(factor, embedding), [], []
+        for term, t, anchor in zip(self.terms, arguments, anchors, strict=True):
+            values, term_slopes = term.loss.moreau_envelope(t, anchor, penalty)
+            slopes.append(term_slopes)
+            totals.append(term.total(values))
+        return Smoothed(totals, self.pull_back(slopes, factor, embedding), arguments, slopes)
+
+    def curved(self, curvatures: Slopes) -> list[ActiveComparisons]:
+        found = []
+        for term, curvature in zip(self.terms, curvatures, strict=True):
+            positions = true_positions(curvature > 0)
+            left, right = map(to_dense, term.operator.sides(self.X, positions))
+            weights = self.backend.xp.take(curvature * (term.gain * term.scale), positions)
+            found.append(
+                ActiveComparisons(*(cast(part, "float64") for part in (left, right, weights)))
+            )
+        return found
+
+    def to_multipliers(self, slopes: Slopes) -> tuple[Floats, ...]:
+        rest = iter(slopes)
+        return tuple(
+            multipliers_of(term, None if term.loss.is_linear else next(rest))
+            for term in self.declared_terms
+        )
+
+    def to_slopes(self, multipliers: Sequence[Any]) -> list[Array]:
+        pairs = zip(self.declared_terms, multipliers, strict=True)
+        return [
+            self.backend.upload(slopes_of(t, part)) for t, part in pairs if not t.loss.is_linear
+        ]
+
+    def arguments(self, factor: Array, embedding: Array | None = None) -> list[Array]:
+        if embedding is not None or not self._is_worth_triangle(factor):
+            embedding = self.X @ factor if embedding is None else embedding
+            return [term.arguments(embedding) for term in self.terms]
+        # Comparisons add over columns, so the embedding is never held whole. A triangular factor
+        # of the same matrix spares nearly half of the product.
+        triangle = np.transpose(np.linalg.qr(factor.T, mode="r"))
+        totals = [self.backend.zeros(term.size, dtype=self.dtype) for term in self.terms]
+        for columns in blocks(triangle.shape[1], STRIP):
+            embedding = self.X[:, columns.start :] @ triangle[columns.start :, columns]
+            for term, total in zip(self.terms, totals, strict=True):
+                total += term.operator.measure(embedding)
+        return [
+            term.offset + term.scale * total for term, total in zip(self.terms, totals, strict=True)
+        ]
+
+    def _is_worth_triangle(self, factor: Array) -> bool:
+        """Return whether the rows are so many that a triangular factor pays for its QR."""
+        is_tall = self.X.shape[0] >= 12 * self.order and has_cheap_slices(self.X)
+        return is_tall and factor.shape[1] > max(0.4 * self.order, 2 * STRIP)
+
+    def _is_worth_adjoint(self, factor: Array) -> bool:
+        """Return whether one triangle of the gradient in M is cheaper than that in the factor."""
+        n_rows, (order, rank) = self.X.shape[0], factor.shape
+        is_cheaper = order * (0.65 * n_rows + rank) < n_rows * rank
+        is_cheaper = is_cheaper and rank > 2 * STRIP and has_cheap_slices(self.X)
+        # Where there are triangles, there is no embedding to pull back through.
+        return is_cheaper or self._is_worth_triangle(factor)
+
+    def adjoint(self, slopes: Slopes) -> Array:
+        gradient = self.backend.zeros(self.order, self.order, dtype=self.dtype)
+        for term, term_slopes in zip(self.terms, slopes, strict=True):
+            gradient += term.operator.adjoint(term.gain * term_slopes, self.X)
+        return gradient
+
+    def pull_back(self, slopes: Slopes, factor: Array, embedding: Array | None = None) -> Array:
+        if self._is_worth_adjoint(factor):
+            return self.adjoint(slopes) @ factor
+        embedding = self.X @ factor if embedding is None else embedding
+        product = self.backend.xp.zeros_like(factor)
+        for term, term_slopes in zip(self.terms, slopes, strict=True):
+            product += self.X.T @ term.operator.pull_back(term.gain * term_slopes, embedding)
+        return product
+
+    def spread(self, shares: Slopes) -> Array:
+        scatter = self.backend.zeros(self.order, self.order, dtype=self.dtype)
+        for term, term_shares in zip(self.terms, shares, strict=True):
+            scatter += term.operator.scatter(abs(term.gain) * term_shares, self.X)
+        return scatter
+
+    def response(self, directions: Array) -> float:
+        embedding, xp = self.X @ directions, self.backend.xp
+        bound = (
+            BoundTerm.bind(term, self.backend, self.X.shape[0]) for term in self.declared_terms
+        )
+        return sum(
+            float(xp.max(xp.abs(term.operator.spread(sizes + abs(term.gain), embedding))))
+            for term in bound
+            for sizes in [self.backend.zeros(term.size)]
+        )
+
+    def loss(self, factor: Array) -> float:
+        return self.total(BoundTerm.total_loss, self.arguments(factor))

@@ -1,0 +1,213 @@
+"""The form of a problem that the factored solver and the bounds work on, wherever its rows are."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from convexdml._base.backend import Array, Backend
+from convexdml._base.linalg import Spectrum, inner
+from convexdml._program.bound_term import BoundTerm
+from convexdml._program.term import Term
+from convexdml.regularizers import Regularizer
+
+Slopes: TypeAlias = Any
+"""One number for each comparison that is not linear, most often its multiplier over its weight.
+
+In memory it is a list with an array for each term. Code for any program only hands it on.
+"""
+
+
+class TermStats(NamedTuple):
+    """What a solver needs to know of a term before it has seen a comparison."""
+
+    size: int
+    is_linear: bool
+    total_weight: float
+    largest_offset: float
+
+    @classmethod
+    def of(cls, term: Term) -> "TermStats":
+        size, largest = len(term.comparisons), float(np.abs(term.offset).max())
+        return cls(size, term.loss.is_linear, float(np.mean(term.weight)) * size, largest)
+
+
+class Smoothed(NamedTuple):
+    """The smoothed losses at a factor: the parts of their sum, and half of its gradient."""
+
+    totals: list[Array]
+    half_gradient: Array
+    arguments: Slopes
+    slopes: Slopes
+
+
+class ActiveComparisons(NamedTuple):
+    """The vectors of some comparisons, one a row, and the second derivatives in them."""
+
+    left: Array
+    right: Array
+    weights: Array
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Program(ABC):
+    """``<C, M> + sum over the other terms of their losses + R(M)``.
+
+    The declared linear terms are folded into the matrix C, which is `linear`. Every method is a
+    sum over the comparisons or gives one number for each, so the comparisons can be shared out.
+    A program that stands in for a `whole` one, with fewer comparisons, keeps that one's scales.
+    """
+
+    linear: Array
+    regularizer: Regularizer
+    dtype: str = "float64"
+    whole: "Program | None" = None
+
+    @property
+    @abstractmethod
+    def order(self) -> int:
+        """That of M."""
+
+    @property
+    @abstractmethod
+    def n_rows(self) -> int:
+        """How many rows a pass multiplies by the factor."""
+
+    @property
+    def n_fixed_rows(self) -> int:
+        """How many of those it still multiplies after `select`, however little is kept."""
+        return self.n_rows
+
+    @property
+    @abstractmethod
+    def backend(self) -> Backend:
+        """Where M and its factor are."""
+
+    @property
+    @abstractmethod
+    def term_stats(self) -> Sequence[TermStats]:
+        """One for each declared term."""
+
+    @property
+    @abstractmethod
+    def can_select(self) -> bool:
+        """Whether `select` is on offer. On a GPU or a cluster it would cost more than it saves."""
+
+    @abstractmethod
+    def select(self, is_kept: Slopes) -> Self:
+        """Return the program with only some comparisons, and at least one of each term."""
+
+    @abstractmethod
+    def astype(self, dtype: str) -> Self:
+        """Return the program in another precision."""
+
+    @abstractmethod
+    def each(self, function: Callable[..., Array], *values: Slopes) -> Slopes:
+        """Return ``function(bound term, its part of each of the values)`` for all terms.
+
+        The function may have to travel, so it must not be a closure.
+        """
+
+    @abstractmethod
+    def total(self, function: Callable[..., Any], *values: Slopes) -> float:
+        """Do as `each` with a function that returns one number, and add those up."""
+
+    @abstractmethod
+    def zero_slopes(self) -> Slopes:
+        """Return a zero for each comparison."""
+
+    @abstractmethod
+    def arguments(self, factor: Array) -> Slopes:
+        """Return what the losses are applied to at ``M = F F'``."""
+
+    @abstractmethod
+    def loss(self, factor: Array) -> float:
+        """Return the sum of the terms that are not linear, at ``M = F F'``."""
+
+    @abstractmethod
+    def smoothed(
+        self, factor: Array, anchors: Slopes, penalty: float, arguments: Slopes = None
+    ) -> Smoothed:
+        """Evaluate the losses' part of the augmented Lagrangian, in one pass over the rows.
+
+        The `arguments` at this factor spare a part of the work, if they are known.
+        """
+
+    @abstractmethod
+    def adjoint(self, slopes: Slopes) -> Array:
+        """Return the gradient in M of the terms, if their losses had these slopes."""
+
+    @abstractmethod
+    def pull_back(self, slopes: Slopes, factor: Array) -> Array:
+        """Return ``adjoint(slopes) @ factor``, the cheaper way."""
+
+    @abstractmethod
+    def spread(self, shares: Slopes) -> Array:
+        """Return `scatter` with each comparison's part multiplied by its share."""
+
+    @abstractmethod
+    def response(self, directions: Array) -> float:
+        """Return how strongly the terms see some directions, to first order in their extent."""
+
+    @abstractmethod
+    def curved(self, curvatures: Slopes) -> list[ActiveComparisons]:
+        """Return the comparisons of positive curvature, in float64."""
+
+    @abstractmethod
+    def to_multipliers(self, slopes: Slopes) -> tuple[Any, ...]:
+        """Return the multipliers of each declared term, as `Dual` holds them."""
+
+    @abstractmethod
+    def to_slopes(self, multipliers: Sequence[Any]) -> Slopes:
+        """Undo `to_multipliers`."""
+
+    @property
+    def has_linear_part(self) -> bool:
+        return self.whole is not None or len(self._others) < len(self.term_stats)
+
+    @property
+    def n_comparisons(self) -> int:
+        return sum(term.size for term in self._others)
+
+    @cached_property
+    def floor(self) -> float:
+        return self.regularizer.least_value(self.order)
+
+    @cached_property
+    def total_weight(self) -> float:
+        if self.whole is not None:
+            return self.whole.total_weight
+        return sum(term.total_weight for term in self._others) or 1.0
+
+    @cached_property
+    def argument_unit(self) -> float:
+        """The typical size of what the losses are applied to, such as the margin."""
+        return max((term.largest_offset for term in self._others), default=0) or 1.0
+
+    @cached_property
+    def scatter(self) -> Array:
+        """A semidefinite matrix that says how strongly the terms see each direction."""
+        if self.whole is not None:
+            return self.whole.scatter
+        return self.spread(self.each(_plus_one, self.zero_slopes()))
+
+    def value(self, spectrum: Spectrum) -> float:
+        """Return the objective."""
+        factor = spectrum.factor()
+        total = self.regularizer.at_spectrum(spectrum)
+        if self.has_linear_part:
+            total += float(inner(factor, self.linear @ factor))
+        total += self.loss(factor)
+        return total if not math.isnan(total) else math.inf
+
+    @cached_property
+    def _others(self) -> list[TermStats]:
+        return [term for term in self.term_stats if not term.is_linear]
+
+
+def _plus_one(_: BoundTerm, values: Array) -> Array:
+    return values + 1.0

@@ -1,0 +1,165 @@
+"""The convex problems that `MetricLearnerCV` chooses among.
+
+All are a mean hinge on triplets, a pull on their similar pairs, and CVND. They differ in how near
+to its anchor the rows of a triplet are.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import laplacian
+
+from convexdml._base.backend import Data, Floats, Indices, is_sparse, to_dense
+from convexdml._base.linalg import eigh
+from convexdml._base.span import find_span
+from convexdml._base.stored import StoredRows
+from convexdml._problem.problem import Problem
+from convexdml._problem.result import Result
+from convexdml._program.metric import Metric
+from convexdml._program.term import Term
+from convexdml._supervision.relation import Relation
+from convexdml._supervision.triplet_sampling import draw_triplets
+from convexdml.comparisons import Distances, Triplets
+from convexdml.estimators._mapping import Mapping, scale_features
+from convexdml.estimators._scaling import feature_scales, unit_factor
+from convexdml.estimators._search.triplets import Reach, draw_near_triplets
+from convexdml.losses import Hinge, Linear
+from convexdml.regularizers import CVND
+from convexdml.solvers import solve
+
+
+class Objective(NamedTuple):
+    """Which triplets to draw (with no reach, any), and the weight of the pull."""
+
+    reach: Reach | None
+    pull_weight: float
+
+
+OBJECTIVES = {
+    "nearest": Objective(Reach(n_targets=5, n_impostors=100), pull_weight=0.2),
+    "neighborhood": Objective(Reach(n_targets=20, n_impostors=1000), pull_weight=0.1),
+    "ranking": Objective(None, pull_weight=0.1),
+}
+
+# At rest, dissimilar rows are four margins apart in mean squared distance.
+_DISSIMILAR_DISTANCE = 2.0
+_PAIRS_FOR_SCALE = 4096
+_WANTED_TRIPLETS = 10_000
+_TRIPLETS_PER_ANCHOR = (40, 200)
+_MOST_ANCHORS = 8000
+_ROUGH_TOL = 3e-2
+_ROUGH_MAX_ITER = 300
+
+
+@dataclass(frozen=True)
+class Declarer:
+    """Declares an objective on labelled rows, the same way in a fold and in the final fit."""
+
+    balanced: bool
+    device: Any
+    seed: int
+
+    def declare(self, rows: Data, relation: Relation, name: str) -> tuple[Problem, float]:
+        """Return the problem, to be given a weight, and the factor that its rows were given."""
+        objective, regularizer = OBJECTIVES[name], CVND(1.0)
+        rng = np.random.default_rng(self.seed)
+        shares = (relation.n_related * relation.n_unrelated > 0).astype(np.float64)
+        far_pairs = draw_triplets(relation, shares / shares.sum(), _PAIRS_FOR_SCALE, rng)[:, [0, 2]]
+        factor = _DISSIMILAR_DISTANCE * unit_factor(rows, far_pairs, regularizer.rest_value)
+        rows = rows * factor
+        if self.balanced:
+            shares *= relation.balancing_weights()
+        triplets, weights = _draw(rows, relation, shares, objective.reach, rng)
+        if objective.reach is not None:
+            # Euclidean neighbours are often near by accident, so they are sought a second time.
+            whitened = _whiten(rows, triplets[:, :2], weights)
+            triplets, weights = _draw(whitened, relation, shares, objective.reach, rng)
+        pairs, pair_weights = _merge_repeats(triplets[:, :2], weights)
+        triplets, weights = _merge_repeats(triplets, weights)
+        pull = Term(Distances(pairs), Linear(), weight=objective.pull_weight * pair_weights)
+        push = Term(Triplets(triplets), Hinge(), weight=weights, offset=1.0)
+        return Problem(rows, [pull, push], regularizer=regularizer), factor
+
+    def path(self, problem: Problem, weights: Sequence[float]) -> Iterator[Result]:
+        """Yield a rough answer for each weight, each started from the one before."""
+        result = None
+        for weight in weights:
+            result = solve(
+                with_weight(problem, weight),
+                tol=_ROUGH_TOL,
+                max_iter=_ROUGH_MAX_ITER,
+                device=self.device,
+                warm_start=result,
+            )
+            yield result
+
+
+def with_weight(problem: Problem, weight: float) -> Problem:
+    """Return the problem with another weight on its regulariser."""
+    return replace(problem, regularizer=CVND(weight))
+
+
+def useful_scalings(X: Data) -> tuple[str, ...]:
+    """Return the scalings that are worth a path."""
+    scales = feature_scales(X, "features")
+    is_standardized = np.ptp(scales) < 0.01 * scales.max()
+    # In counts of terms, standardising would let the rarest ones dominate.
+    seen = X[:: 1 + len(X) // 2000] if isinstance(X, StoredRows) else X
+    is_like_text = X.shape[1] > 1000 and (seen != 0).sum() < 0.05 * seen.shape[0] * X.shape[1]
+    return ("global",) if is_standardized or is_like_text else ("global", "features")
+
+
+def euclidean_mapping(X: Data, scales: Floats, n_components: int | None) -> Mapping:
+    """Return the Euclidean metric of the scaled rows, or that of their principal components."""
+    identity = Mapping.of(scales, Metric(np.zeros((X.shape[1], 0)), [], 1.0))
+    if n_components is None:
+        return identity
+    return identity.truncate(scale_features(X, scales), n_components, center=True)
+
+
+def _draw(
+    rows: Data, relation: Relation, shares: Floats, reach: Reach | None, rng: np.random.Generator
+) -> tuple[Indices, Floats]:
+    """Return triplets, and weights of sum one that give each anchor its share."""
+    anchors, shares = np.flatnonzero(shares), shares / shares.sum()
+    anchor_shares = shares[anchors]
+    if len(anchors) > _MOST_ANCHORS:
+        drawn = rng.choice(len(shares), _MOST_ANCHORS, p=shares)
+        anchors, counts = np.unique(drawn, return_counts=True)
+        anchor_shares = counts / _MOST_ANCHORS
+    # Few rows can afford more triplets each, which takes the luck of the draw out.
+    per_anchor = int(np.clip(_WANTED_TRIPLETS // len(anchors), *_TRIPLETS_PER_ANCHOR))
+    if reach is None:
+        count = per_anchor * len(anchors)
+        return draw_triplets(relation, shares, count, rng), np.full(count, 1 / count)
+    triplets = draw_near_triplets(rows, relation, anchors, per_anchor, reach, rng)
+    return triplets, np.repeat(anchor_shares / per_anchor, per_anchor)
+
+
+def _whiten(rows: Data, pairs: Indices, weights: Floats) -> Data:
+    """Shrink the directions in which the pairs differ more than in the average direction.
+
+    A rough solve would serve as well, but its answer moves with rounding, and with it the
+    triplets. A formula gives the same ones for sparse and dense rows, and in any unit.
+    """
+    n_rows = rows.shape[0]
+    if n_rows < rows.shape[1] and (span := find_span(rows)) is not None:
+        rows = span.coordinates
+    if not is_sparse(rows):
+        rows = rows - rows.mean(axis=0)
+    graph = scipy.sparse.csr_array((weights, tuple(pairs.T)), shape=(n_rows, n_rows))
+    values, vectors = eigh(to_dense(rows.T @ (laplacian(graph + graph.T).tocsr() @ rows)))
+    # Dissimilar rows are about one apart, so this is a scatter of rounding alone.
+    if values.mean() < 1e-12 / len(values):
+        return rows
+    return rows @ (vectors / np.sqrt(1 + values / values.mean()))
+
+
+def _merge_repeats(tuples: Indices, weights: Floats) -> tuple[Indices, Floats]:
+    order = np.lexsort(tuples.T[::-1])
+    tuples = tuples[order]
+    firsts = np.flatnonzero(np.diff(tuples, axis=0, prepend=-1).any(axis=1))
+    return tuples[firsts], np.add.reduceat(weights[order], firsts)

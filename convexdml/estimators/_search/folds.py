@@ -1,0 +1,164 @@
+"""Folds that can be learned from and scored, whatever the labels."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.model_selection import check_cv
+
+from convexdml._base.backend import Data, Indices
+from convexdml._base.stored import StoredRows, sample_size, select_rows
+from convexdml._base.validation import check_count
+from convexdml._supervision.relation import Relation
+from convexdml.estimators._targets import distinct_rows
+
+Split = tuple[Indices, Indices]
+
+_MOST_TRAINING_ROWS = 3000
+_MOST_QUERIES = 2000
+# A solver's step costs n d^2, where d is at most n.
+_MOST_WORK = 5e8
+_CLASSMATES_KEPT_TOGETHER = 4
+
+
+class Fold(NamedTuple):
+    """Rows to learn from, and held-out ones.
+
+    The queries search the training rows, or each other if their classes are all unseen.
+    """
+
+    train: Indices
+    queries: Indices
+    has_unseen_classes: bool
+
+
+def without_copies(X: Data, relation: Relation) -> Indices:
+    """Return the distinct (row, label)s, or all rows if copies are the only similar ones."""
+    distinct = distinct_rows(X, relation.groups)
+    return distinct if _can_learn(subset(relation, distinct)) else np.arange(len(relation))
+
+
+def rows_to_load(
+    X: Data, relation: Relation, rows: Indices, balanced: bool, rng: np.random.Generator
+) -> Indices:
+    """Return the rows of the last fit: all of `rows`, or a sample if they are stored."""
+    if not isinstance(X, StoredRows):
+        return rows
+    return _thin(rows, relation, sample_size(X), balanced, rng)
+
+
+def subset(relation: Relation, rows: Indices) -> Relation:
+    """Return the relation among some of the rows."""
+    present, groups = np.unique(relation.groups[rows], return_inverse=True)
+    return Relation(groups, None if relation.label_sets is None else relation.label_sets[present])
+
+
+def given_splits(cv: Any, X: Data, y: Any, groups: Any, labeled: Indices) -> list[Split] | None:
+    """Return the user's splits as positions in `labeled`, or None if `cv` is a count."""
+    if isinstance(cv, Integral):
+        check_count(cv, "cv", minimum=2)
+        return None
+    if cv is None or isinstance(cv, str | float):
+        raise ValueError(f"cv must be a number of folds, a splitter or (train, test)s, not {cv!r}.")
+    places = np.full(X.shape[0], -1)
+    places[labeled] = np.arange(len(labeled))
+    try:
+        splits = [(places[train], places[test]) for train, test in check_cv(cv).split(X, y, groups)]
+    except IndexError as error:
+        raise ValueError(f"cv must give indices of the {X.shape[0]} rows: {error}.") from error
+    return [(train[train >= 0], test[test >= 0]) for train, test in splits]
+
+
+def dealt_folds(
+    X: Data,
+    relation: Relation,
+    rows: Indices,
+    groups: Indices | None,
+    n_folds: int,
+    balanced: bool,
+    rng: np.random.Generator,
+) -> list[Fold]:
+    """Return the usable folds of a deal of `rows`."""
+    splits = deal(rows, relation, groups, n_folds, rng)
+    folds = list(usable_folds(X, relation, splits, balanced, rng))
+    if folds or groups is not None:
+        return folds
+    # Parting classes of two rows can leave no pair to learn from, so they are held out whole.
+    splits = deal(rows, relation, relation.groups, n_folds, rng)
+    return list(usable_folds(X, relation, splits, balanced, rng))
+
+
+def deal(
+    rows: Indices, relation: Relation, groups: Any, n_folds: int, rng: np.random.Generator
+) -> list[Split]:
+    """Deal the rows out class by class, or whole groups if there are any. No class is too small."""
+    if groups is None:
+        rows = _shuffled_by_class(rows, relation, rng)
+        hands = np.arange(len(rows)) % n_folds
+    else:
+        codes = np.unique(groups[rows], return_inverse=True)[1]
+        sizes = np.bincount(codes)
+        hand_of_group, loads = np.empty_like(sizes), np.zeros(min(n_folds, len(sizes)))
+        for group in np.lexsort([rng.random(len(sizes)), -sizes]):
+            hand_of_group[group] = loads.argmin()
+            loads[hand_of_group[group]] += sizes[group]
+        hands = hand_of_group[codes]
+    return [(rows[hands != hand], rows[hands == hand]) for hand in np.unique(hands)]
+
+
+def usable_folds(
+    X: Data, relation: Relation, splits: list[Split], balanced: bool, rng: np.random.Generator
+) -> Iterator[Fold]:
+    """Yield the splits without copied rows and thinned to a budget, unless nothing is left."""
+    most = max(_MOST_WORK / X.shape[1] ** 2, _MOST_WORK ** (1 / 3))
+    most = int(min(most, _MOST_TRAINING_ROWS))
+    for train, test in splits:
+        if len(train) == 0 or len(test) == 0:
+            continue
+        # A held-out copy of a training row would find itself under any metric.
+        both = np.concatenate([train, test])
+        distinct = distinct_rows(select_rows(X, both), relation.groups[both])
+        train, test = np.split(both[distinct], [np.searchsorted(distinct, len(train))])
+        train = _thin(train, relation, most, balanced, rng)
+        if len(test) == 0 or not _can_learn(subset(relation, train)):
+            continue
+        findable = test[_has_relative(relation, test, train)]
+        if len(findable):
+            yield Fold(train, _thin(findable, relation, _MOST_QUERIES, balanced, rng), False)
+            continue
+        test = _thin(test, relation, most, balanced, rng)
+        if _can_learn(subset(relation, test)):
+            yield Fold(train, test, True)
+
+
+def _can_learn(relation: Relation) -> bool:
+    return bool(np.any(relation.n_related * relation.n_unrelated))
+
+
+def _has_relative(relation: Relation, rows: Indices, among: Indices) -> Any:
+    present = np.unique(relation.groups[among])
+    if relation.label_sets is None:
+        return np.isin(relation.groups[rows], present)
+    return (relation.label_sets @ relation.label_sets[present].any(axis=0))[relation.groups[rows]]
+
+
+def _shuffled_by_class(rows: Indices, relation: Relation, rng: np.random.Generator) -> Indices:
+    rows = rng.permutation(rows)
+    # Ordering classes by their first row makes the folds independent of the classes' names.
+    _, firsts, classes = np.unique(relation.groups[rows], return_index=True, return_inverse=True)
+    return rows[np.argsort(firsts[classes], kind="stable")]
+
+
+def _thin(
+    rows: Indices, relation: Relation, most: int, balanced: bool, rng: np.random.Generator
+) -> Indices:
+    """Keep up to `most` rows, a few of a class at a time so that small classes keep their pairs."""
+    if len(rows) > most:
+        rows = _shuffled_by_class(rows, relation, rng)
+        bundles = np.arange(len(rows)) // _CLASSMATES_KEPT_TOGETHER
+        lots = rng.exponential(size=bundles[-1] + 1)[bundles]
+        if balanced:
+            lots /= subset(relation, rows).balancing_weights()
+        rows = rows[np.argsort(lots, kind="stable")[:most]]
+    return np.sort(rows)

@@ -1,0 +1,128 @@
+"""The constraint ``Z = t(W) = offset + A(W)``, which takes the losses off the matrix."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from convexdml._base.backend import Array, cast, namespace, to_dense
+from convexdml._base.linalg import Spectrum, eigh, eigvalsh, inner, symmetrize
+from convexdml._program.in_memory import InMemoryProgram
+from convexdml._program.program import Slopes
+from convexdml.comparisons import AllSimilarities
+from convexdml.solvers._base import DivergenceError, Start
+
+_LANCZOS_STEPS = range(12, 60)
+_LANCZOS_RESIDUAL = 1e-3
+
+
+class Iterate(NamedTuple):
+    """What either form of the method shows of itself. Sequences have one array a term."""
+
+    factor: Array
+    """F with ``W = F F'``."""
+    arguments: Sequence[Array]
+    """t(W)."""
+    copies: Sequence[Array]
+    """Z."""
+    slopes: Slopes
+    """Minus Lambda, over the weights."""
+    subgradients: Slopes
+    """The slopes of the losses at Z, which `slopes` converge to."""
+    norm_multiplier: Array | None = None
+
+
+class Constraint:
+    """The map A of a program and the step on Z.
+
+    A loss's prox takes one step for all its comparisons. So where the weights within a term
+    differ, each comparison's penalty is rho times its weight over their mean.
+    """
+
+    def __init__(self, program: InMemoryProgram) -> None:
+        self.program = program
+        self.mean_weights = [float(np.mean(term.declared.weight)) or 1.0 for term in program.terms]
+
+    def first_slopes(self, start: Start) -> list[Array]:
+        slopes = start.slopes or self.program.zero_slopes()
+        return [cast(part, self.program.dtype) for part in slopes]
+
+    def normal(self, matrix: Array, frame: Array | None = None) -> Array:
+        """Return A'A at the symmetric ``frame @ matrix @ frame.T``, which may be indefinite."""
+        program, xp = self.program, self.program.backend.xp
+        values, vectors = eigh(matrix)
+        rows = program.X @ (vectors if frame is None else frame @ vectors)
+        above, below = (rows * xp.sqrt(xp.maximum(v, 0.0)) for v in (values, -values))
+        return program.adjoint(
+            [
+                term.scale / weight * (term.operator.measure(above) - term.operator.measure(below))
+                for term, weight in zip(program.terms, self.mean_weights, strict=True)
+            ]
+        )
+
+    def squared_norm(self) -> float:
+        """Return ``||A||^2`` from above. For LRSML it is ``||X||^4`` exactly."""
+        X, terms = self.program.X, [term.declared for term in self.program.terms]
+        is_gram = len(terms) == 1 and isinstance(terms[0].comparisons, AllSimilarities)
+        if is_gram and np.ptp(terms[0].weight) == np.ptp(np.abs(terms[0].scale)) == 0:
+            norm = float(np.abs(terms[0].scale).max()) * float(eigvalsh(to_dense(X.T @ X))[-1])
+            return norm * norm
+        return largest_eigenvalue(self.normal, self.program)
+
+    def step(
+        self, arguments: Sequence[Array], slopes: Slopes, rho: float
+    ) -> tuple[list[Array], list[Array]]:
+        """Return Z of (A.2), and the slopes of the losses there that prove it."""
+        copies, subgradients = [], []
+        for term, weight, t, a in zip(
+            self.program.terms, self.mean_weights, arguments, slopes, strict=True
+        ):
+            shifted = a * (weight / rho)
+            shifted += t
+            copies.append(term.loss.prox(shifted, weight / rho))
+            subgradient = shifted - copies[-1]
+            subgradient *= rho / weight
+            subgradients.append(subgradient)
+        return copies, subgradients
+
+    def squared_moves(self, first: Sequence[Array], second: Sequence[Array]) -> list[float]:
+        """Return each term's squared distance, in which a comparison counts by its weight."""
+        moves = zip(self.program.terms, first, second, strict=True)
+        return [float(term.total((a - b) ** 2)) for term, a, b in moves]
+
+
+def positive_factor(spectrum: Spectrum) -> Array:
+    """Return a factor of the positive part of an ascending spectrum, of at least one column."""
+    values, vectors = spectrum
+    xp = namespace(values)
+    # One read brings both answers, since each read waits for the device.
+    n_positive = int(xp.where(xp.isfinite(xp.sum(values)), xp.count_nonzero(values > 0), -1))
+    if n_positive < 0:
+        raise DivergenceError("W is no longer finite")
+    first = values.shape[0] - max(n_positive, 1)
+    return vectors[:, first:] * xp.sqrt(xp.maximum(values[first:], 0.0))
+
+
+def largest_eigenvalue(operator: Callable[[Array], Array], program: InMemoryProgram) -> float:
+    """Estimate from above the norm of a semidefinite map of symmetric matrices, by Lanczos."""
+    # A fixed start in general position: the step size must not depend on the caller's seed.
+    noise = np.random.default_rng(0).normal(size=(program.order, program.order))
+    start = symmetrize(noise) + np.eye(program.order)
+    vector = program.backend.upload(start / np.linalg.norm(start))
+    previous, coupling = vector, 0.0
+    tridiagonal = np.zeros((_LANCZOS_STEPS.stop + 1,) * 2)
+    for k in range(_LANCZOS_STEPS.stop):
+        image = operator(vector) - coupling * previous
+        tridiagonal[k, k] = diagonal = float(inner(image, vector))
+        image -= diagonal * vector
+        tridiagonal[k + 1, k] = coupling = math.sqrt(float(inner(image, image)))
+        if not math.isfinite(coupling):
+            raise DivergenceError("the norm of the comparisons overflowed")
+        values, vectors = np.linalg.eigh(tridiagonal[: k + 1, : k + 1])
+        largest, residual = float(values[-1]), coupling * abs(float(vectors[-1, -1]))
+        is_exhausted = coupling <= 1e-10 * largest
+        if is_exhausted or (k in _LANCZOS_STEPS and residual <= _LANCZOS_RESIDUAL * largest):
+            break
+        previous, vector = vector, image / coupling
+    return largest + residual

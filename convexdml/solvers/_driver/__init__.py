@@ -1,0 +1,1 @@
+"""The one loop that runs any solver, and the scorers that judge its candidates."""

@@ -1,0 +1,109 @@
+"""The best primal and dual points of a run, and the gap between them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from convexdml._base.backend import cast
+from convexdml._base.linalg import Spectrum
+from convexdml._problem.collapse import largest_useful_weight
+from convexdml._problem.problem import Problem
+from convexdml._program.dual import Dual, to_dual
+from convexdml._program.duality import DualFunction
+from convexdml._program.metric import Metric
+from convexdml._program.reduction import Reduction
+from convexdml.solvers._base import Candidate, DivergenceError, Feedback, Iteration, Start, Steps
+from convexdml.solvers._driver.scorer import Scorer
+
+
+@dataclass(frozen=True, eq=False)
+class _Primal:
+    """A point of the reduced program, with its value there and on the declared problem."""
+
+    spectrum: Spectrum
+    value: float
+    problem: Problem
+    reduction: Reduction
+
+    @cached_property
+    def metric(self) -> Metric:
+        return self.reduction.lift(self.spectrum)
+
+    @cached_property
+    def declared_value(self) -> float:
+        return self.problem.value(self.metric)
+
+
+class Incumbent(Scorer):
+    """Scores the candidates of a reduced program."""
+
+    def __init__(self, problem: Problem, reduction: Reduction) -> None:
+        self.problem = problem
+        self.reduction = reduction
+        self.dual_function = DualFunction(reduction.program)
+        self.bound = self.dual_function.trivial_bound
+        # The regulariser's own minimiser gives a run an answer before its first iteration. It
+        # is also the exact optimum where the weight is large enough to make M = 0.
+        program = reduction.program
+        rest_value = program.regularizer.rest_value
+        rank = program.order if rest_value else 0
+        vectors = program.backend.eye(program.order)[:, :rank]
+        self.primal = self._score(Spectrum(program.backend.zeros(rank) + rest_value, vectors))
+
+    @property
+    def objective(self) -> float:
+        return self.primal.value + self.reduction.constant
+
+    @property
+    def lower_bound(self) -> float:
+        return self.bound.value + self.reduction.constant
+
+    @property
+    def metric(self) -> Metric:
+        return self.primal.metric
+
+    @property
+    def declared_objective(self) -> float:
+        return self.primal.declared_value
+
+    @property
+    def can_certify(self) -> bool:
+        return self.dual_function.can_repair
+
+    def offer(self, candidate: Candidate) -> Feedback:
+        spectrum = Spectrum(*(cast(part, "float64") for part in candidate.spectrum))
+        xp = self.reduction.program.backend.xp
+        largest = float(xp.max(spectrum.values)) if spectrum.values.shape[0] else 0.0
+        if not math.isfinite(largest):
+            raise DivergenceError("M is no longer finite")
+        primal = self._score(spectrum)
+        if primal.value < self.primal.value:
+            self.primal = primal
+        bound = self.dual_function.bound(candidate.slopes, candidate.matrix, largest)
+        if bound.value > self.bound.value:
+            self.bound = bound
+        lower = max(bound.value, self.reduction.program.floor)
+        return Feedback(
+            candidate, primal.value - lower, self.gap, self.problem._gap_scale(self.objective)
+        )
+
+    def steps(self, solver_steps: Iteration, start: Start) -> Steps:
+        return solver_steps(self.reduction.program, start)
+
+    def settle(self) -> None:
+        # Even multipliers of zero may prove more than the floor.
+        if self.bound is self.dual_function.trivial_bound:
+            bound = self.dual_function.bound(self.bound.slopes)
+            self.bound = max(self.bound, bound, key=lambda candidate: candidate.value)
+
+    def dual(self) -> Dual:
+        return to_dual(self.reduction.program, self.bound)
+
+    def largest_useful_weight(self) -> float:
+        return largest_useful_weight(self.reduction.program)
+
+    def _score(self, spectrum: Spectrum) -> _Primal:
+        return _Primal(spectrum, self._value(spectrum), self.problem, self.reduction)
+
+    def _value(self, spectrum: Spectrum) -> float:
+        return self.reduction.program.value(spectrum)

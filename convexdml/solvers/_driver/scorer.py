@@ -1,0 +1,67 @@
+"""What the driver needs to know about the best points of a run."""
+
+from abc import ABC, abstractmethod
+
+from convexdml._problem.problem import Problem
+from convexdml._program.dual import Dual
+from convexdml._program.metric import Metric
+from convexdml.solvers._base import Candidate, Feedback, Iteration, Start, Steps
+
+
+class Scorer(ABC):
+    """Scores candidates in float64 and keeps the best of each side, so bounds only tighten."""
+
+    problem: Problem
+
+    @property
+    @abstractmethod
+    def objective(self) -> float:
+        """The value of the best primal point."""
+
+    @property
+    @abstractmethod
+    def lower_bound(self) -> float:
+        """The best bound that is proven."""
+
+    @property
+    @abstractmethod
+    def metric(self) -> Metric:
+        """The best primal point, on the declared features."""
+
+    @property
+    def declared_objective(self) -> float:
+        """The objective, taken from `metric` on the declared rows."""
+        return self.objective
+
+    @property
+    def gap(self) -> float:
+        return self.problem.gap(self.objective, self.lower_bound)
+
+    @property
+    def declared_gap(self) -> float:
+        return self.problem.gap(self.declared_objective, self.lower_bound)
+
+    @property
+    def can_certify(self) -> bool:
+        """Whether multipliers can prove more than the floor."""
+        return True
+
+    @abstractmethod
+    def steps(self, solver_steps: Iteration, start: Start) -> Steps:
+        """Start the iteration whose candidates this scores."""
+
+    @abstractmethod
+    def offer(self, candidate: Candidate) -> Feedback:
+        """Keep either side of the candidate if it improves on what is known."""
+
+    @abstractmethod
+    def settle(self) -> None:
+        """Do what was put off, before the bound is reported."""
+
+    @abstractmethod
+    def dual(self) -> Dual:
+        """Return the multipliers that prove the lower bound."""
+
+    @abstractmethod
+    def largest_useful_weight(self) -> float:
+        """Return the regulariser's weight from which on M = 0 is optimal."""

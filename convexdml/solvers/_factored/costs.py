@@ -1,0 +1,36 @@
+"""What the parts of a run cost, in floating-point operations.
+
+Costs are counted and never timed, so that a run can be repeated.
+"""
+
+from convexdml._program.program import Program
+
+_COMPARISON = 300
+_COLUMN_OF_COMPARISON = 12
+_INTERPRETER = 1e7
+
+
+def step_cost(program: Program, rank: int) -> float:
+    """Return the cost of one evaluation of the Lagrangian, and of the step that follows."""
+    own_rows = 4 * rank * program.order * (program.n_rows - program.n_fixed_rows)
+    return fixed_step_cost(program, rank) + own_rows + _comparisons_cost(program, rank)
+
+
+def fixed_step_cost(program: Program, rank: int) -> float:
+    """Return the part of a step that does not shrink with the number of comparisons."""
+    return 4 * rank * program.order * (program.n_fixed_rows + program.order) + _INTERPRETER
+
+
+def cycle_cost(program: Program) -> float:
+    """Return the cost of fitting the model and of checking the gap."""
+    order = program.order
+    return 16 * order**2 * (program.n_rows + 4 * order) + 5 * _comparisons_cost(program, order)
+
+
+def is_large(program: Program) -> bool:
+    """Return whether arithmetic, and not the interpreter, sets the pace."""
+    return program.n_rows * program.order**2 + 50 * program.n_comparisons > _INTERPRETER
+
+
+def _comparisons_cost(program: Program, rank: int) -> int:
+    return (_COMPARISON + _COLUMN_OF_COMPARISON * rank) * program.n_comparisons

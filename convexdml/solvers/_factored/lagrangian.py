@@ -1,0 +1,111 @@
+"""The smooth function of the factor that one round minimises."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from convexdml._base.backend import Array, cast
+from convexdml._base.linalg import Spectrum, inner
+from convexdml._program.bound_term import BoundTerm
+from convexdml._program.program import Program, Slopes
+from convexdml.regularizers import SpectralRegularizer
+
+
+class Point(NamedTuple):
+    """A factor, with the augmented Lagrangian there.
+
+    `regularization` is the regulariser's value and half gradient, which no multiplier changes.
+    """
+
+    factor: Array
+    value: float
+    rounding: float
+    gradient: Array
+    arguments: Slopes
+    slopes: Slopes
+    regularization: tuple[Array, Array] = (None, None)
+
+
+@dataclass(frozen=True)
+class Lagrangian:
+    """The objective at ``F F'``, with each loss smoothed about its multiplier estimate.
+
+    With a `barrier` b, it also has the term ``-b log <B, M>``, for the comparisons' scatter B.
+    That leaves the multipliers strictly feasible, at a cost of b in the gap. Without it, a small
+    weight on the trace would need the minimiser to many more digits than the gap itself.
+    """
+
+    program: Program
+    anchors: Slopes
+    penalty: float
+    barrier: float = 0.0
+
+    @property
+    def regularizer(self) -> SpectralRegularizer:
+        assert isinstance(self.program.regularizer, SpectralRegularizer)
+        return self.program.regularizer
+
+    def __call__(self, factor: Array) -> Point:
+        return self._evaluate(factor, self.regularizer.at_factor(factor))
+
+    def at(self, spectrum: Spectrum) -> Point:
+        """Evaluate at known eigenpairs, which spares the regulariser a decomposition."""
+        factor, values = (
+            cast(part, self.program.dtype) for part in (spectrum.factor(), spectrum.values)
+        )
+        return self._evaluate(factor, self.regularizer.at_orthogonal_factor(factor, values))
+
+    def revisit(self, point: Point) -> Point:
+        """Evaluate at a point of an earlier Lagrangian, which had the same comparisons."""
+        return self._evaluate(point.factor, point.regularization, point.arguments)
+
+    def _evaluate(
+        self, factor: Array, regularization: tuple[Array, Array], arguments: Slopes = None
+    ) -> Point:
+        """Add the other parts to the regulariser's value and half gradient."""
+        program = self.program
+        xp = program.backend.xp
+        losses = program.smoothed(factor, self.anchors, self.penalty, arguments)
+        parts, half_gradient = [regularization[0]], regularization[1] + losses.half_gradient
+        if program.has_linear_part:
+            pulled = program.linear @ factor
+            parts.append(inner(factor, pulled))
+            half_gradient += pulled
+        if self.barrier and factor.shape[1]:
+            seen = program.scatter @ factor
+            size = inner(factor, seen)
+            parts.append(-self.barrier * xp.log(size))
+            half_gradient -= (self.barrier / size) * seen
+        values = [float(part) for part in (*parts, *losses.totals)]
+        rounding = 32 * float(xp.finfo(factor.dtype).eps) * sum(map(abs, values))
+        gradient = 2 * half_gradient
+        return Point(
+            factor, sum(values), rounding, gradient, losses.arguments, losses.slopes, regularization
+        )
+
+    def complementarity(self, point: Point) -> float:
+        """Return the losses' share of the duality gap, which is zero at exact multipliers."""
+        return self.program.total(_complementarity, point.arguments, point.slopes)
+
+    def curvatures(self, point: Point) -> Slopes:
+        """Return the second derivative of each smoothed loss."""
+        return self.program.each(partial(_curvatures, self.penalty), point.arguments, point.slopes)
+
+    def mean_curvature(self, point: Point) -> float:
+        """Return the weighted mean of `curvatures`."""
+        function = partial(_total_curvature, self.penalty)
+        total = self.program.total(function, point.arguments, point.slopes)
+        # Comparisons that are off their margin now may reach it within a step.
+        return total / self.program.total_weight + (1e-3 if total else 1e-9) * self.penalty
+
+
+def _complementarity(term: BoundTerm, t: Array, slopes: Array) -> Array:
+    return term.total(term.loss.value(t) + term.loss.conjugate(slopes) - slopes * t)
+
+
+def _curvatures(penalty: float, term: BoundTerm, t: Array, slopes: Array) -> Array:
+    return term.loss.envelope_curvature(t, slopes, penalty)
+
+
+def _total_curvature(penalty: float, term: BoundTerm, t: Array, slopes: Array) -> Array:
+    return term.total(_curvatures(penalty, term, t, slopes))

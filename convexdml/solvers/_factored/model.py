@@ -1,0 +1,95 @@
+"""A model of the Lagrangian's curvature, which preconditions the steps and sets the rank.
+
+Let S be the gradient in M, and B the scatter of the comparisons at which the losses curve. For a
+column f of the factor, the Hessian is close to ``2 S + 4 c (f'B f / W) B``, where c is the mean
+curvature and W the total weight, plus the regulariser's share. One frame diagonalises S and B
+together, so it inverts that matrix for all columns at once.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+from convexdml._base.backend import Array, cast, namespace
+from convexdml._base.linalg import Spectrum, definite_whitener, eigh, quadratic_forms
+from convexdml._program.bound_term import BoundTerm
+from convexdml.regularizers import SpectralRegularizer
+from convexdml.solvers._factored.lagrangian import Lagrangian, Point
+
+
+@dataclass(frozen=True)
+class Model:
+    """In float64: ``frame' scatter frame = I``, and the rest of the Hessian is `stiffness` there.
+
+    `descent` holds the eigenpairs of S against the scatter, whose negative ones M lacks.
+    """
+
+    loss_gradient: Array
+    scatter: Array
+    descent: Spectrum
+    stiffness: Array
+    frame: Array
+    total_weight: float
+
+    @classmethod
+    def fit(cls, lagrangian: Lagrangian, point: Point, spectrum: Spectrum) -> "Model":
+        """Fit the model at a point, whose matrix has the given spectrum."""
+        program = lagrangian.program
+        xp, regularizer = program.backend.xp, lagrangian.regularizer
+        identity = program.backend.eye(program.order)
+        linear = cast(program.linear, "float64")
+        loss_gradient = linear + cast(program.adjoint(point.slopes), "float64")
+
+        mean = lagrangian.mean_curvature(point)
+        shares = program.each(partial(_shares, mean), lagrangian.curvatures(point))
+        scatter = cast(program.spread(shares), "float64")
+        # These additions cover rounding, and directions that only the other terms see.
+        scatter += 1e-5 * (linear + regularizer.weight * identity)
+        scatter += 64 * float(xp.finfo(point.factor.dtype).eps) * scatter * identity
+
+        whitener = definite_whitener(scatter)
+        values, vectors = spectrum
+        outside = regularizer.slope_at_zero if values.shape[0] < program.order else 0.0
+        # The regulariser curves by 2 p f''(p), and p f''(p) is the slope's derivative in log p.
+        bends = (regularizer.slope(1.1 * values) - regularizer.slope(values / 1.1)) / math.log(1.1)
+        inside = Spectrum(regularizer.slope(values) - outside + bends, vectors).to_dense()
+        gradient = loss_gradient + regularizer.weight * (inside + outside * identity)
+        descent = _diagonalize(gradient, whitener)
+        # A quadratic regulariser also resists turning a long column, in whatever direction.
+        turning = _turning_stiffness(regularizer, values)
+        slopes, frame = (
+            _diagonalize(gradient + turning * identity, whitener) if turning else descent
+        )
+        # A negative gradient must not cancel the regulariser's curvature.
+        bend = regularizer.weight * ((frame.T @ vectors) ** 2 @ bends)
+        bend += turning * xp.sum(frame**2, axis=0)
+        stiffness = xp.abs(slopes - bend) + bend
+        return cls(loss_gradient, scatter, descent, stiffness, frame, program.total_weight)
+
+    def sizes(self, columns: Array) -> Array:
+        """Return the mean size of a comparison under ``f f'``, for each column f."""
+        return quadratic_forms(self.scatter, cast(columns, "float64")) / self.total_weight
+
+    def scales(self, sizes: Array, curvature: float) -> Array:
+        """Return the inverse square root of the Hessian's diagonal, in the frame."""
+        xp = namespace(sizes)
+        bends = 4 * curvature * (sizes + 1e-3 * xp.mean(sizes))
+        return 1 / xp.sqrt(2 * self.stiffness[:, None] + bends)
+
+
+def _shares(mean: float, _: BoundTerm, curvatures: Array) -> Array:
+    # Any comparison may reach its margin within a round, so each keeps a small share.
+    return (curvatures / mean + 0.05) / 1.05
+
+
+def _diagonalize(matrix: Array, whitener: Array) -> Spectrum:
+    values, rotation = eigh(whitener.T @ matrix @ whitener)
+    return Spectrum(values, whitener @ rotation)
+
+
+def _turning_stiffness(regularizer: SpectralRegularizer, values: Array) -> float:
+    if regularizer.max_slope < math.inf or values.shape[0] == 0:
+        return 0.0
+    steepest = float(namespace(values).max(regularizer.slope(values)))
+    # Near a positive rest value it is small, and not worth a second decomposition.
+    return regularizer.weight * steepest if steepest > 10 or not regularizer.rest_value else 0.0

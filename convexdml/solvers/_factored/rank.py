@@ -1,0 +1,132 @@
+"""Choosing the factor's columns: where to start, which to drop and which to add."""
+
+import math
+
+from convexdml._base.backend import Array, Backend, cast, namespace
+from convexdml._base.linalg import (
+    Spectrum,
+    count_true,
+    eigh,
+    positive_part,
+    qr,
+    quadratic_forms,
+    row_products,
+)
+from convexdml._program.bound_term import BoundTerm
+from convexdml._program.program import Program
+from convexdml.regularizers import SpectralRegularizer
+from convexdml.solvers._factored.model import Model
+
+# The rank may double in a cycle, and may always grow by this much.
+_LEAST_GROWTH = 32
+
+
+def cold_start(program: Program, rough: Program) -> Spectrum:
+    """Return M = 0 to grow from, or a matrix of full rank where the regulariser keeps one.
+
+    `rough` is the program in the precision of the steps, which is enough to set a scale.
+    """
+    backend, regularizer = program.backend, program.regularizer
+    if not regularizer.rest_value:
+        return Spectrum(backend.zeros(0), backend.zeros(program.order, 0))
+    # A direction shrinks from its rest value as the linear terms outweigh the regulariser.
+    pulls, vectors = eigh(program.linear)
+    values = 1 / (1 / regularizer.rest_value + 3 * backend.xp.abs(pulls) / regularizer.weight)
+    arguments = rough.arguments(cast(Spectrum(values, vectors).factor(), rough.dtype))
+    total = rough.total(_total_size, arguments)
+    # Comparisons tell most near their margin, so move their mean there.
+    excess = total / (program.total_weight * program.argument_unit)
+    return Spectrum(values / max(excess, 0.1), vectors)
+
+
+def _total_size(term: BoundTerm, arguments: Array) -> Array:
+    return term.total(abs(arguments - term.offset))
+
+
+def live_columns(
+    spectrum: Spectrum, model: Model, regularizer: SpectralRegularizer, negligible: float
+) -> Spectrum:
+    """Drop the columns that are on their way to zero and add up to less than `negligible`."""
+    values, vectors = spectrum
+    slope_at_zero = regularizer.slope_at_zero
+    if values.shape[0] == 0 or not math.isfinite(slope_at_zero):
+        return spectrum
+    slopes = quadratic_forms(model.loss_gradient, vectors) + regularizer.weight * slope_at_zero
+    is_small = values * model.sizes(vectors) < negligible / values.shape[0]
+    return spectrum.select(~(is_small & (slopes > 0)) & (values > 0))
+
+
+def without_smallest(
+    spectrum: Spectrum,
+    model: Model,
+    regularizer: SpectralRegularizer,
+    curvature: float,
+    spare: float,
+) -> Spectrum:
+    """Drop the smallest columns, for as long as that adds less than `spare` to the objective.
+
+    An entropy keeps many eigenvalues barely above zero, and each costs as much as any other.
+    """
+    values, vectors = spectrum
+    xp, rank = namespace(values), values.shape[0]
+    if rank == 0 or regularizer.max_slope < math.inf:
+        return spectrum
+    penalties = regularizer.weight * (regularizer.penalty(values) - regularizer.value_at_zero)
+    gains = -(values * quadratic_forms(model.loss_gradient, vectors) + penalties)
+    ascending = xp.argsort(values)
+    first_order, move = (
+        xp.cumulative_sum(xp.take(part, ascending))
+        for part in (positive_part(gains), values * model.sizes(vectors))
+    )
+    count = count_true(first_order + curvature * model.total_weight * move**2 <= spare)
+    # Only a much thinner factor is worth any error.
+    if not rank / 8 <= count < rank:
+        return spectrum
+    return spectrum.select(values > values[int(ascending[count - 1])])
+
+
+def new_columns(
+    spectrum: Spectrum,
+    model: Model,
+    regularizer: SpectralRegularizer,
+    curvature: float,
+    spare: float,
+) -> Array:
+    """Return columns that the factor lacks, along the most negative directions of the gradient.
+
+    The weakest are left out if together they would lower the gap by less than `spare`.
+    """
+    gradients, frame = model.descent
+    xp = namespace(frame)
+    order, rank = spectrum.vectors.shape
+    most = min(max(_LEAST_GROWTH, rank), order - rank)
+    n_negative = min(count_true(gradients < 0), rank + most)
+    if most == 0 or n_negative == 0:
+        return frame[:, :0]
+    # In the frame's coordinates, the negative directions are the first axes.
+    directions = Backend.of(frame).eye(order)[:, :n_negative]
+    if rank:
+        held, _ = qr(frame.T @ (model.scatter @ spectrum.vectors))
+        directions = directions - held @ held[:n_negative, :].T
+        overlap = eigh(directions.T @ directions)
+        lengths, mix = overlap.select(overlap.values > 0.1)
+        directions = directions @ (mix / xp.sqrt(lengths))
+    slopes, mix = eigh(directions.T @ (gradients[:, None] * directions))
+    count = min(count_true(slopes < 0), most)
+    if count == 0:
+        return frame[:, :0]
+    slopes, columns = slopes[:count], frame @ (directions @ mix[:, :count])
+
+    # The s at which M + s f f' is about best, by the curvature of the losses...
+    steps = -slopes * model.total_weight / (3 * math.sqrt(count) * curvature)
+    if regularizer.max_slope == math.inf:
+        # ...and of the regulariser.
+        norms = row_products(columns.T, columns.T)
+        balance = regularizer.slope_at_zero - slopes / (regularizer.weight * norms)
+        longest = xp.abs(regularizer.inverse_slope(balance)) / norms
+        steps = xp.minimum(steps, longest)
+        # This is about what the gap would keep if the last columns were left out.
+        left_out = xp.cumulative_sum(xp.flip(-slopes * longest / 2))
+        count -= count_true(left_out < spare)
+        columns, steps = columns[:, :count], steps[:count]
+    return columns * xp.sqrt(steps)

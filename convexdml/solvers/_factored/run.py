@@ -1,0 +1,224 @@
+"""The cycles and rounds of one solve."""
+
+import copy
+import math
+from collections.abc import Generator
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+from convexdml._base.backend import Array, cast
+from convexdml._base.linalg import Spectrum, factor_spectrum, nearest_psd, row_products
+from convexdml._program.bound_term import BoundTerm
+from convexdml._program.program import Program, Slopes
+from convexdml.solvers._base import Candidate, DivergenceError, Feedback, Start, Step, Steps
+from convexdml.solvers._factored.costs import cycle_cost, is_large, step_cost
+from convexdml.solvers._factored.lagrangian import Lagrangian, Point
+from convexdml.solvers._factored.lbfgs import descend
+from convexdml.solvers._factored.model import Model
+from convexdml.solvers._factored.preconditioners import (
+    Preconditioner,
+    kronecker,
+    newton,
+    newton_cost,
+)
+from convexdml.solvers._factored.rank import cold_start, live_columns, new_columns, without_smallest
+from convexdml.solvers._factored.schedule import Schedule
+from convexdml.solvers._factored.screening import Screen, Screening
+
+_StepsToPoint: TypeAlias = Generator[Step, Feedback | None, Point]
+
+_SINGLE_PRECISION_GAP = 2e-5
+# The share of the tolerance that a large problem may spend on a thinner factor.
+_SPARE_GAP = 0.1
+
+
+class Run:
+    """A round descends and then updates the multipliers.
+
+    A cycle fits the curvature model, sets the rank, runs enough rounds to pay for that, and asks
+    the driver for a check.
+    """
+
+    def __init__(self, program: Program, start: Start, precision: str) -> None:
+        # Rounding can leave C slightly indefinite, and with no regulariser F would run away.
+        # For a feature that no pulled pair differs in, C is rounding alone: the scatter sizes it.
+        may_run_away = program.has_linear_part and not program.regularizer.rest_value
+        size = program.linear + program.scatter if may_run_away else program.linear
+        ridge = 1e-14 * size * program.backend.eye(program.order)
+        self.exact = replace(program, linear=program.linear + ridge)
+        self.start = start
+        self.may_refine = precision == "auto"
+        if precision == "auto":
+            precision = "float32" if is_large(program) else "float64"
+        self.program = self.exact.astype(precision)
+        self.schedule = Schedule(program, start.tol, is_warm=start.slopes is not None)
+        self.screening = Screening()
+        self.n_iter = 0
+        self.wasted_cost = 0.0
+
+    def steps(self) -> Steps:
+        spectrum = self.start.spectrum
+        if spectrum is None or not math.isfinite(self.exact.regularizer.at_spectrum(spectrum)):
+            spectrum = cold_start(self.exact, self.program)
+        guesses = self.start.slopes or self.exact.zero_slopes()
+        anchors = self.exact.each(partial(BoundTerm.nearest_slopes, dtype="float64"), guesses)
+        lagrangian = self._lagrangian(self.program, anchors)
+        point, model = self._refit(lagrangian, spectrum, None)
+        while True:
+            end = yield from self._cycle(lagrangian, point, model)
+            feedback = yield Step(self.n_iter, partial(_candidate, end), due=True)
+            assert feedback is not None
+            self._choose_precision(feedback.relative_gap)
+            self.schedule.after_check(feedback)
+            is_reusable = self.program is lagrangian.program and end.factor.shape[1] > 0
+            lagrangian = self._lagrangian(self.program, end.slopes)
+            if is_reusable and self.schedule.keeps_model and is_large(self.program):
+                point = lagrangian.revisit(end)
+            else:
+                spectrum = feedback.candidate.spectrum
+                point, model = self._refit(lagrangian, spectrum, end if is_reusable else None)
+
+    def _refit(
+        self, lagrangian: Lagrangian, spectrum: Spectrum, end: Point | None
+    ) -> tuple[Point, Model]:
+        """Fit the model at the last cycle's `end`, and return it with a start of the right rank."""
+        point = end or _finite(lagrangian.at(spectrum))
+        model, regularizer = Model.fit(lagrangian, point, spectrum), lagrangian.regularizer
+        negligible = 0.01 * min(self.schedule.relative_gap, 0.01) * self.program.argument_unit
+        spectrum = live_columns(spectrum, model, regularizer, negligible)
+        spare = _SPARE_GAP * self.schedule.wanted_gap if is_large(self.program) else 0.0
+        if spare:
+            curvature = lagrangian.mean_curvature(point)
+            spectrum = without_smallest(spectrum, model, regularizer, curvature, spare)
+        rank = spectrum.values.shape[0]
+        if end or rank < point.factor.shape[1]:
+            point = _finite(lagrangian.at(spectrum))
+        curvature = lagrangian.mean_curvature(point) if rank else lagrangian.penalty
+        # More is spared here, so that what was just dropped does not come back.
+        columns = new_columns(spectrum, model, regularizer, curvature, 2 * spare)
+        return _widened(lagrangian, point, cast(columns, self.program.dtype)), model
+
+    def _cycle(self, lagrangian: Lagrangian, start: Point, model: Model) -> _StepsToPoint:
+        """Run the rounds of a cycle, on the comparisons near their margin if that works."""
+        if start.factor.shape[1] == 0:
+            self.n_iter += 1
+            self.schedule.after_round(0, converged=True)
+            return start
+        screen = None if self.schedule.is_early else self.screening.choose(lagrangian, start)
+        self.screening.remember(start)
+        if screen is not None:
+            before = copy.copy(self.schedule)
+            end = yield from self._rounds(
+                screen.lagrangian, screen.lagrangian(start.factor), model, screen
+            )
+            end = screen.lift(end)
+            # A comparison that was left out adds to the gap only if it has crossed its margin.
+            missed = lagrangian.complementarity(end) - self.schedule.complementarity
+            if not missed <= 0.3 * max(self.schedule.complementarity, before.wanted_gap):
+                self.screening.widen()
+            if missed <= before.absolute_gap / 2:
+                self.schedule.complementarity += missed
+                return end
+            self.schedule = before
+        return (yield from self._rounds(lagrangian, start, model, None))
+
+    def _rounds(
+        self, lagrangian: Lagrangian, point: Point, model: Model, screen: Screen | None
+    ) -> _StepsToPoint:
+        program, schedule, first = lagrangian.program, self.schedule, self.n_iter
+        n_paying = cycle_cost(self.program) / step_cost(program, point.factor.shape[1])
+        while True:
+            point = yield from self._round(lagrangian, point, model, screen)
+            # A model under which rounds converge is worth keeping for longer.
+            is_paid = self.n_iter - first >= n_paying * (3 if schedule.converged else 1)
+            if schedule.is_early or is_paid or schedule.complementarity < schedule.wanted_gap / 2:
+                return point
+            lagrangian = self._lagrangian(program, point.slopes)
+            point = lagrangian.revisit(point)
+
+    def _round(
+        self, lagrangian: Lagrangian, start: Point, model: Model, screen: Screen | None
+    ) -> _StepsToPoint:
+        """Descend until the dual residual is small beside the multipliers' own error."""
+        xp, schedule = self.program.backend.xp, self.schedule
+        sizes = model.sizes(start.factor)
+        preconditioner = self._preconditioner(lagrangian, start, model, sizes)
+        extent = max(float(xp.sum(sizes)) * model.total_weight, 1e-300)
+
+        def is_accurate(squared_gradients: Array) -> bool:
+            # This estimates the regulariser's share of the gap, whatever the penalty. Where the
+            # regulariser has no curvature that share is of first order, hence the second term.
+            resistance = 2 * model.stiffness + schedule.accuracy / extent
+            return float(xp.sum(squared_gradients / resistance)) / 2 <= schedule.accuracy
+
+        point, n_steps, converged = start, 0, False
+        least_steps = 4 if self.n_iter else 8
+        for point, gradient in descend(lagrangian, start, preconditioner):
+            n_steps += 1
+            yield Step(self.n_iter + n_steps, partial(_candidate, point, screen))
+            if n_steps >= schedule.max_steps:
+                break
+            squares = cast(row_products(gradient, gradient), "float64")
+            if n_steps >= least_steps and (n_steps % 4 == 0 or is_accurate(squares)):
+                schedule.complementarity = lagrangian.complementarity(point)
+                if converged := is_accurate(squares):
+                    break
+        if not converged:
+            schedule.complementarity = lagrangian.complementarity(point)
+            self.wasted_cost += n_steps * step_cost(lagrangian.program, point.factor.shape[1])
+        self.n_iter += max(n_steps, 1)
+        schedule.after_round(n_steps, converged=converged)
+        return point
+
+    def _lagrangian(self, program: Program, anchors: Slopes) -> Lagrangian:
+        anchors = program.each(partial(_cast, program.dtype), anchors)
+        barrier = 0.0 if program.regularizer.rest_value else self.schedule.barrier
+        return Lagrangian(program, anchors, self.schedule.penalty, barrier)
+
+    def _preconditioner(
+        self, lagrangian: Lagrangian, point: Point, model: Model, sizes: Array
+    ) -> Preconditioner:
+        """Buy the exact curvature only with what rounds that failed to converge have cost."""
+        if self.wasted_cost and (cost := newton_cost(lagrangian, point)) <= self.wasted_cost:
+            if cost > 40 * step_cost(lagrangian.program, point.factor.shape[1]):
+                self.wasted_cost -= cost
+            return newton(lagrangian, point, model, sizes)
+        return kronecker(lagrangian, point, model, sizes)
+
+    def _choose_precision(self, gap: float) -> None:
+        earlier_gap = self.schedule.relative_gap
+        is_stuck = gap > 0.9 * earlier_gap and (gap < 0.01 or self.n_iter > 100)
+        if self.may_refine and (gap < _SINGLE_PRECISION_GAP or is_stuck):
+            self.program = self.exact
+
+
+def _cast(dtype: str, _: BoundTerm, values: Array) -> Array:
+    return cast(values, dtype)
+
+
+def _finite(point: Point) -> Point:
+    if not math.isfinite(point.value):
+        raise DivergenceError("the objective overflowed")
+    return point
+
+
+def _widened(lagrangian: Lagrangian, point: Point, columns: Array) -> Point:
+    """Return the point with the new columns, shortened until they do no harm."""
+    xp = lagrangian.program.backend.xp
+    for exponent in range(8 if columns.shape[1] else 0):
+        grown = lagrangian(xp.concat([point.factor, 0.1**exponent * columns], axis=1))
+        if grown.value <= point.value + point.rounding:
+            return grown
+    return point
+
+
+def _candidate(point: Point, screen: Screen | None = None) -> Candidate:
+    slopes = point.slopes if screen is None else screen.all_slopes(point)
+    factor = cast(point.factor, "float64")
+    order, rank = factor.shape
+    if rank > order or factor is point.factor or 2 * rank < order:
+        return Candidate(factor_spectrum(factor), slopes)
+    # A float32 factor has no digits to lose by being squared, which spares the SVD.
+    values, vectors = nearest_psd(factor @ factor.T)
+    return Candidate(Spectrum(values[order - rank :], vectors[:, order - rank :]), slopes)

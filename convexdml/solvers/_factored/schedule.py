@@ -1,0 +1,95 @@
+"""How hard each round is made, and how exactly it is solved.
+
+The duality gap has two parts. The complementarity is the multipliers' own error, which a larger
+penalty removes faster. The rest comes from inexact minimisation, which a larger penalty makes
+worse. The schedule keeps the two in balance.
+"""
+
+import math
+
+from convexdml._program.program import Program
+from convexdml.solvers._base import Feedback
+
+_GROWTH = 3.0
+_PENALTY_RANGE = (1e-12, 1e14)
+_FORCING_RANGE = (1e-3, 0.5)
+_STEPS_RANGE = (12.0, 100.0)
+
+
+class Schedule:
+    """The penalty, the accuracy of a round and its most steps, adapted as a run goes."""
+
+    def __init__(self, program: Program, tol: float, *, is_warm: bool) -> None:
+        self._unit = program.argument_unit
+        self._total_weight = program.total_weight
+        self._tol = tol
+        self._forcing = _FORCING_RANGE[1]
+        self._gap_scale = 0.0
+        self.converged = self._grew = True
+        self.penalty = (30.0 if is_warm else 3.0) / self._unit
+        self.max_steps = _STEPS_RANGE[0]
+        self.complementarity = math.inf
+        self.relative_gap = 1.0
+        self.keeps_model = False
+
+    @property
+    def wanted_gap(self) -> float:
+        """The absolute gap at which the run will end. It is zero before the first check."""
+        return self._tol * self._gap_scale
+
+    @property
+    def is_early(self) -> bool:
+        """Whether the run is so far from the optimum that a model goes stale within a round."""
+        return self.relative_gap > 0.1
+
+    @property
+    def barrier(self) -> float:
+        """How much of the gap to spend on keeping the multipliers strictly feasible."""
+        return 0.1 * max(min(self.complementarity, self.absolute_gap), self.wanted_gap)
+
+    @property
+    def accuracy(self) -> float:
+        """The dual residual at which a round may end."""
+        error = min(self.complementarity, self.absolute_gap or math.inf)
+        # Smooth losses have no complementarity, so the gap itself sets the pace.
+        least = max(0.02 * self.absolute_gap, self.wanted_gap / 4, 1e-30)
+        return self._forcing * max(error, least)
+
+    def after_round(self, n_steps: int, *, converged: bool) -> None:
+        self.converged = converged
+        self._grew = n_steps <= 0.7 * self.max_steps
+        if self._grew:
+            self._scale_penalty(_GROWTH)
+        elif not converged:
+            self._scale_penalty(0.5)
+
+    def after_check(self, feedback: Feedback) -> None:
+        excess = feedback.candidate_gap / max(self.complementarity, self.wanted_gap, 1e-300)
+        self.relative_gap = min(max(feedback.relative_gap, 1e-16), 1.0)
+        self._gap_scale = feedback.gap_scale
+        # After a near miss, one more cycle on the same model is usually enough.
+        is_near = self.converged and self.relative_gap < 10 * self._tol
+        self.keeps_model = is_near and not self.keeps_model
+        if excess < 1.5:
+            self._forcing = min(4 * self._forcing, _FORCING_RANGE[1])
+            self._scale_penalty(1.0 if self._grew else 4.0)
+        elif excess > 3:
+            self._forcing = max(self._forcing / min(excess, 10), _FORCING_RANGE[0])
+            if not self.converged:
+                self.max_steps = min(1.5 * self.max_steps, _STEPS_RANGE[1])
+                self._scale_penalty(min(max(self._fitting_penalty / self.penalty, 0.01), 1.0))
+
+    @property
+    def absolute_gap(self) -> float:
+        """The gap at the last check."""
+        return self.relative_gap * self._gap_scale
+
+    @property
+    def _fitting_penalty(self) -> float:
+        """A penalty in proportion to the multipliers, which are tiny if the data is separable."""
+        mean_multiplier = self._gap_scale / (self._total_weight * self._unit)
+        return 300 * mean_multiplier / (self._unit * math.sqrt(self.relative_gap))
+
+    def _scale_penalty(self, factor: float) -> None:
+        low, high = (limit / self._unit for limit in _PENALTY_RANGE)
+        self.penalty = min(max(factor * self.penalty, low), high)

@@ -1,0 +1,118 @@
+"""Programs and files from a release keep working. See `make_fixtures.py`."""
+
+import gzip
+import io
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from convexdml import solve, storage, verify
+from tests.compatibility import saved, surface
+from tests.storage.models import X, outputs, y
+
+FOLDER = Path(__file__).with_name("release_0.1.0")
+PICKLES = sorted(path.name.removesuffix(".pickle.gz") for path in FOLDER.glob("*.pickle.gz"))
+PROBLEMS = sorted(path.stem for path in FOLDER.glob("*.checkpoint"))
+NEEDS_NO_VALUE = ("VAR_POSITIONAL", "VAR_KEYWORD")
+
+
+def unpickle(name):
+    return pickle.loads(gzip.decompress((FOLDER / f"{name}.pickle.gz").read_bytes()))
+
+
+@pytest.fixture(scope="module")
+def expected():
+    with np.load(FOLDER / "expected.npz") as arrays:
+        return dict(arrays)
+
+
+def test_every_released_name_parameter_and_flag_is_still_there():
+    released, today = json.loads((FOLDER / "surface.json").read_text()), surface.describe()
+    assert sorted(set(released) - set(today)) == []
+    for name, parameters in released.items():
+        assert [p for p in parameters if p not in today[name]] == [], name
+        positional = [p for p in parameters if p[1].startswith("POSITIONAL")]
+        assert today[name][: len(positional)] == positional, name
+        added = [p for p in today[name] if p not in parameters and p[1] not in NEEDS_NO_VALUE]
+        assert all(default is not None for _, _, default in added), name
+
+
+@pytest.mark.parametrize("kind", ["estimators", "reloaded"])
+def test_a_pickled_estimator_answers_as_it_did(kind, expected, tmp_path):
+    for name, model in unpickle(kind).items():
+        model.save(tmp_path / "again")
+        for candidate in (model, storage.load(tmp_path / "again")):
+            for key, value in outputs(candidate).items():
+                assert_allclose(value, expected[f"{name}.{key}"], rtol=1e-10, atol=1e-12)
+
+
+def test_a_pickled_model_from_a_file_still_verifies():
+    model = unpickle("reloaded")["lmnn_all_impostors"]
+    assert verify(storage.restore_problem(model, X), model.result_, tol=1e-2).passed
+
+
+def test_a_pickled_distance_function_answers_as_it_did(expected):
+    for name, distance in unpickle("metrics").items():
+        assert distance(X[0], X[1]) == pytest.approx(expected[f"{name}.metric"], rel=1e-10)
+
+
+def test_a_pickled_estimator_can_be_fitted():
+    for estimator in unpickle("unfitted"):
+        assert estimator.set_params(tol=1e-2).fit(saved.ROWS, y).result_.status == "optimal"
+
+
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_a_pickled_result_solves_its_pickled_problem(name):
+    problem, result = unpickle("problems")[name], unpickle("results")[name]
+    assert problem.value(result.metric) == pytest.approx(result.objective, rel=1e-10)
+    assert problem.dual_value(result.dual) == pytest.approx(result.lower_bound, rel=1e-7)
+    assert verify(problem, result, tol=saved.TOL, reference=False).passed
+    assert solve(problem).objective == pytest.approx(result.objective, rel=2e-4)
+
+
+def test_the_other_pickled_objects_work():
+    problems = unpickle("problems")
+    assert verify(problems["lrsml"], unpickle("admm"), tol=1e-2, reference=False).passed
+    assert unpickle("report").passed
+    assert solve(unpickle("mapped")).status == "optimal"
+    for solver in unpickle("solvers"):
+        assert solve(problems["mdml"], solver, tol=0.05, random_state=0).solver == solver.name
+    assert unpickle("public").items() <= saved.public_objects().items()
+
+
+@pytest.mark.parametrize("declared", ["today", "pickled"])
+@pytest.mark.parametrize("name", PROBLEMS)
+def test_a_checkpoint_is_taken_up_where_it_ended(name, declared, tmp_path):
+    problem = (saved.problems() if declared == "today" else unpickle("problems"))[name]
+    path = shutil.copy(FOLDER / f"{name}.checkpoint", tmp_path)
+    result = solve(problem, tol=2 * saved.TOL, checkpoint=path)
+    assert (result.status, result.n_iter) == ("optimal", 0)
+    assert result.objective == pytest.approx(unpickle("results")[name].objective, rel=1e-9)
+
+
+@pytest.mark.parametrize("name", ["metrics", "solvers"])
+def test_a_pickle_loads_before_the_package_is_imported(name):
+    code = "import gzip, pickle, sys; pickle.load(gzip.open(sys.argv[1]))"
+    subprocess.run([sys.executable, "-c", code, FOLDER / f"{name}.pickle.gz"], check=True)
+
+
+@pytest.mark.parametrize("name", PICKLES)
+def test_a_new_pickle_names_no_module_that_may_move(name):
+    named = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, member):
+            named.add(module)
+            return super().find_class(module, member)
+
+    Recorder(io.BytesIO(pickle.dumps(unpickle(name)))).load()
+    ours = {module for module in named if module.startswith("convexdml")}
+    assert ours
+    assert ours <= {*surface.MODULES, "convexdml._pickles"}
