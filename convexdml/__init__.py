@@ -21,6 +21,7 @@ if _TYPE_CHECKING:
         storage,
         verification,
     )
+    from convexdml._problem.collapse import CollapseWarning
     from convexdml._problem.problem import Problem
     from convexdml._problem.result import Record, Result
     from convexdml._program.dual import Dual
@@ -55,6 +56,7 @@ __all__ = [
     "MDML",
     "MLR",
     "MMC",
+    "CollapseWarning",
     "Dual",
     "Metric",
     "MetricLearnerCV",
@@ -86,6 +88,7 @@ __all__ = [
 # Each name loads on first use, so that the command starts at once. Of the names that are not
 # here, those in lower case are submodules and the others are estimators.
 _HOMES = {
+    "CollapseWarning": "_problem.collapse",
     "Dual": "_program.dual",
     "Metric": "_program.metric",
     "Problem": "_problem.problem",

@@ -18,7 +18,6 @@ _HOMES = {
     "Basis": "_base.span",
     "ClassPairTerm": "_problem.class_pairs",
     "Declaration": "storage._declaration",
-    "ImpostorProblem": "_problem.impostors",
     "Impostors": "_problem.impostors",
     "Loaded": "storage._fitted",
     "Mapping": "estimators._mapping",
@@ -71,6 +70,7 @@ class _OldModule(ModuleType):
         if name not in _MODULES_OF_0_1[self.__name__.removeprefix("convexdml.")]:
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         home = "convexdml.solvers" if name == "Factored" else "convexdml"
+        name = "Problem" if name == "ImpostorProblem" else name
         return __getattr__(name) if name in _HOMES else getattr(import_module(home), name)
 
 

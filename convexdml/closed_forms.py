@@ -11,7 +11,7 @@ from convexdml._base.linalg import EPSILON, Spectrum, eigh, factor_spectrum, nea
 from convexdml._base.memory import require_memory
 from convexdml._base.span import Basis
 from convexdml._base.validation import check_number
-from convexdml._problem.problem import Problem
+from convexdml._problem.problem import Problem, in_memory
 from convexdml._problem.result import Result
 from convexdml._program.dual import Dual
 from convexdml._program.in_memory import InMemoryProgram
@@ -104,7 +104,7 @@ def _scatters(
     ridge = check_number(ridge, "ridge", minimum=0)
     require_memory(12 * min(X.shape) ** 2, "The closed form", "Use fewer rows or features.")
     near, far = (Term(kind, Linear(), weight=1 / len(kind) if mean else 1.0) for kind in pairs)
-    held = Problem(X, [near, far])._in_memory()
+    held = in_memory(Problem(X, [near, far]))
     near, far = held.terms
     reduction = Reduction.build(to_host(held.X), [near], Trace(0.0), None)
     program = reduction.whole

@@ -12,7 +12,7 @@ from convexdml import Problem, Result, solve
 from convexdml._base import cuda
 from convexdml._base.backend import Backend
 from convexdml.solvers import Factored, Solver
-from convexdml.solvers._base import Start, Steps
+from convexdml.solvers._driver.steps import Start, Steps
 from solvers.measure import timed
 
 STEP_TARGET, SOLVE_TARGET = 30, 15

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from operator import add, attrgetter
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from convexdml._base.memory import require_memory
 from convexdml._base.moments import Moments
 from convexdml._cluster.shards import ClusterShards
 from convexdml._cluster.tasks import Cluster, Future
-from convexdml._problem.problem import Problem
+from convexdml._problem.placement import Placement, ShardedPlacement, regularizer_of
+from convexdml._problem.problem import Problem, place
 from convexdml._program.shard import Shard
 from convexdml._program.term import Term, loss_at_zero, renumbered
 from convexdml.comparisons._base import Listed
@@ -27,8 +28,8 @@ class ClusterProblem(Problem):
     Reading `terms` brings the comparisons here, as indices into X.
     """
 
-    _shards: ClusterShards
-    _scope: str
+    shards: ClusterShards
+    scope: str
 
     def __init__(
         self, cluster: Cluster, shards: list[Future], regularizer: Regularizer | None, scope: str
@@ -40,61 +41,62 @@ class ClusterProblem(Problem):
             dask.array.from_delayed(dask.delayed(_rows)(shard), shape, float)
             for shard, shape in zip(shards, held.ask(attrgetter("rows.shape")), strict=True)
         ]
-        vars(self).update(
-            X=dask.array.concatenate(parts),
-            regularizer=regularizer,
-            prior=None,
-            _shards=held,
-            _scope=scope,
-            _backend=Backend(),
-        )
+        declared = {"X": dask.array.concatenate(parts), "regularizer": regularizer, "prior": None}
+        for name, value in (declared | {"shards": held, "scope": scope}).items():
+            object.__setattr__(self, name, value)
 
     @cached_property
     def terms(self) -> Sequence[Term]:
-        n_comparisons = sum(term.size for term in self._shards.term_stats)
+        n_comparisons = sum(term.size for term in self.shards.term_stats)
         require_memory(12 * n_comparisons, "Fetching the comparisons", "They fit on the cluster.")
-        by_shard = self._shards.ask(_shifted_terms, np.cumsum([0, *self.X.chunks[0][:-1]]).tolist())
+        by_shard = self.shards.ask(_shifted_terms, np.cumsum([0, *self.X.chunks[0][:-1]]).tolist())
         return tuple(_joined(list(filter(None, parts))) for parts in zip(*by_shard, strict=True))
 
     @property
     def is_connected(self) -> bool:
         """Whether the client that holds the shards is still open."""
-        return bool(self._shards.cluster.client.status == "running")
+        return bool(self.shards.cluster.client.status == "running")
 
     def moments(self) -> Moments:
         """Return those of the scaled rows, with their whole scatter matrix."""
-        cluster = self._shards.cluster
-        moments: Moments = cluster.fold(add, cluster.map(_moments, self._shards.shards))
+        cluster = self.shards.cluster
+        moments: Moments = cluster.fold(add, cluster.map(_moments, self.shards.shards))
         return moments
 
     def __repr__(self) -> str:
-        n_comparisons = sum(term.size for term in self._shards.term_stats)
+        n_comparisons = sum(term.size for term in self.shards.term_stats)
         return (
             f"Problem(X of shape {self.X.shape}, {n_comparisons:,} comparisons in "
             f"{self.X.numblocks[0]} shard(s) on a cluster, {self.regularizer})"
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self)
-
-    @property
-    def _n_nonlinear(self) -> int:
-        return sum(term.size for term in self._shards.term_stats if not term.is_linear)
-
-    @cached_property
-    def _loss_at_zero(self) -> float:
-        return float(sum(self._shards.ask(_loss_at_zero)))
+    def _place(self, backend: Backend, in_parts: bool) -> Placement:
+        if in_parts:
+            return _ClusterPlacement(self, Backend(), self.shards)
+        return place(self._in_memory(all_rows=True), backend, in_parts=False)
 
     def _fingerprint(self) -> Fingerprint:
-        return Fingerprint.of(self._shards.ask(_fingerprint), self._regularizer)
+        return Fingerprint.of(self.shards.ask(_fingerprint), regularizer_of(self))
 
-    def _on(self, backend: Backend) -> Self:
-        return self
-
-    def _in_memory(self, *, all_rows: bool = False) -> Problem:
+    def _in_memory(self, all_rows: bool) -> Problem:
         require_memory(3 * self.X.size, "Fetching the rows", "The factored solver needs none here.")
-        rows = np.concatenate(self._shards.ask(_rows))
+        rows = np.concatenate(self.shards.ask(_rows))
         return Problem(rows, self.terms, regularizer=self.regularizer)
+
+
+class _ClusterPlacement(ShardedPlacement):
+    problem: ClusterProblem
+
+    @property
+    def scope(self) -> str:
+        return self.problem.scope
+
+    @cached_property
+    def loss_at_zero(self) -> float:
+        return float(sum(self.problem.shards.ask(_loss_at_zero)))
+
+    def require_memory(self, solver_floats: float) -> None:
+        self._require(32 * self.n_features**2)
 
 
 def _shifted_terms(shard: Shard, start: int) -> list[Term | None]:

@@ -4,14 +4,21 @@ import math
 
 from convexdml._base.backend import Array
 from convexdml._base.linalg import eigvalsh
+from convexdml._pickles import stable_path
 from convexdml._problem.result import Status
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program
-from convexdml.regularizers import SpectralRegularizer
+
+COLLAPSED = "The learned matrix is M = 0, which maps all rows to one point."
+
+
+@stable_path
+class CollapseWarning(UserWarning):
+    """The learned matrix is M = 0, most often because the regulariser's weight is too large."""
 
 
 def gradient_at_zero(program: Program) -> Array:
-    """Return that of the terms that are not linear."""
+    """Return the gradient at M = 0 of the terms that are not linear."""
     return program.adjoint(program.each(_slopes_at_zero, program.zero_slopes()))
 
 
@@ -27,8 +34,7 @@ def largest_useful_weight(program: Program, gradient: Array | None = None) -> fl
     it is an upper limit, since such a norm is at least the trace. `gradient` replaces the
     program's own gradient of the terms that are not linear.
     """
-    regularizer = program.regularizer
-    slope = regularizer.slope_at_zero if isinstance(regularizer, SpectralRegularizer) else 1.0
+    slope = program.regularizer.slope_at_zero
     gradient = gradient_at_zero(program) if gradient is None else gradient
     steepest = -float(eigvalsh(program.linear + gradient)[0])
     if slope > 0:
@@ -38,13 +44,12 @@ def largest_useful_weight(program: Program, gradient: Array | None = None) -> fl
 
 def describe_collapse(limit: float, weight: float, status: Status) -> str | None:
     """Say why a run returned M = 0, or return None if it only stopped too early to leave it."""
-    opening = "The learned matrix is M = 0, which maps all rows to one point."
     if limit == 0:
         return (
-            f"{opening} No weight avoids that: in every direction, the comparisons pull at "
+            f"{COLLAPSED} No weight avoids that: in every direction, the comparisons pull at "
             "least as much as they push. Check the labels or the pairs."
         )
     if status != "optimal" and weight < limit:
         return None
     advice = f"The largest useful weight is {limit:.4g}" if limit < math.inf else "Lower it"
-    return f"{opening} The weight {weight:g} is too large. {advice}."
+    return f"{COLLAPSED} The weight {weight:g} is too large. {advice}."

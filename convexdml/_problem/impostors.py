@@ -6,21 +6,14 @@ over all pairs of rows accounts for the others.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from convexdml._base.backend import Array, Backend, Floats, Indices, blocks, to_host
 from convexdml._base.linalg import positive_part
 from convexdml._base.memory import require_memory
 from convexdml._pickles import stable_path
-from convexdml._problem.problem import Problem
-from convexdml._program.dual import Dual
-from convexdml._program.metric import Metric
-from convexdml._program.term import Term
 from convexdml._supervision.neighbors import NeighborSearch, nearest_rows
 from convexdml._supervision.relation import Relation
 from convexdml.comparisons import Comparisons, Distances, Triplets
@@ -64,6 +57,12 @@ class Impostors(Comparisons):
     def all_positions(self) -> Indices:
         require_memory(8 * math.prod(self.shape), "Listing all triplets", "solve() needs no list.")
         return np.flatnonzero(~self.relation.related(self._anchors, np.arange(len(self.relation))))
+
+    def one_position(self) -> Indices:
+        """Return some triplet, for a list that may not be empty."""
+        pair, rows = np.argmax(self.relation.n_unrelated[self._anchors]), len(self.relation)
+        related = self.relation.related(self._anchors[[pair]], np.arange(rows))
+        return np.array([pair * rows + np.argmin(related)])
 
     def nearest_positions(self, rows: Any, depth: int) -> Indices:
         """Return the triplets of each anchor's `depth` nearest dissimilar rows."""
@@ -133,83 +132,4 @@ class Impostors(Comparisons):
             raise ValueError(f"The impostors are of {len(self.relation)} rows, but X has {n_rows}.")
 
     def operator_on(self, backend: Backend, n_rows: int) -> Operator:
-        raise ValueError("LMNN's impostor term works only in the problem that it came with.")
-
-
-@stable_path
-@dataclass(frozen=True, eq=False, repr=False)
-class ImpostorProblem(Problem):
-    """A problem whose last term is a hinge on `Impostors`.
-
-    That term's multipliers are a sparse matrix, with a row for each target pair and a column for
-    each row of X.
-    """
-
-    def dual_value(self, dual: Dual) -> float:
-        positions = self._support(dual)
-        return self._listed(positions).dual_value(self._listed_dual(dual, positions))
-
-    def to_cvxpy(self) -> tuple[Any, Any]:
-        return self._listed(self._impostors.all_positions()).to_cvxpy()
-
-    @property
-    def _impostors(self) -> Impostors:
-        comparisons = self.terms[-1].comparisons
-        assert isinstance(comparisons, Impostors)
-        return comparisons
-
-    def _listed_terms(self, positions: Indices) -> Sequence[Term]:
-        push = self.terms[-1]
-        triplets, shares = self._impostors.triplets(positions)
-        weight = push.weight * (shares[0] if np.ptp(shares) == 0 else shares)
-        return (*self.terms[:-1], Term(triplets, push.loss, weight=weight, offset=push.offset))
-
-    def _listed(self, positions: Indices) -> Problem:
-        """Return the problem on these triplets alone. Its objective is nowhere higher."""
-        terms = self._listed_terms(positions)
-        listed = Problem(self.X, terms, regularizer=self.regularizer, prior=self.prior)
-        vars(listed)["_backend"] = self._backend
-        return listed
-
-    def _support(self, dual: Dual) -> Indices:
-        """Return the sorted positions of the nonzero multipliers, and never none."""
-        impostors = self._impostors
-        if not isinstance(dual, Dual) or not self._fits(dual):
-            raise ValueError("dual belongs to another problem: its shapes do not match the terms.")
-        pairs, rows = (part.astype(np.int64) for part in dual.multipliers[-1].nonzero())
-        # A multiplier of a similar row would prove a bound for some other problem.
-        real = ~impostors.relation.are_related(impostors.targets[pairs, 0], rows)
-        return np.union1d(pairs[real] * impostors.shape[1] + rows[real], self._one_position())
-
-    def _fits(self, dual: Dual) -> bool:
-        last = dual.multipliers[-1]
-        return bool(scipy.sparse.issparse(last)) and last.shape == self._impostors.shape
-
-    def _one_position(self) -> Indices:
-        impostors = self._impostors
-        pair = np.argmax(impostors.relation.n_unrelated[impostors.targets[:, 0]])
-        related = impostors.relation.related(
-            impostors.targets[[pair], 0], np.arange(impostors.shape[1])
-        )
-        return np.array([pair * impostors.shape[1] + np.argmin(related)])
-
-    def _listed_dual(self, dual: Dual, positions: Indices) -> Dual:
-        pairs, rows = np.divmod(positions, self._impostors.shape[1])
-        listed = scipy.sparse.csr_array(dual.multipliers[-1])[pairs, rows]
-        return Dual((*dual.multipliers[:-1], listed), dual.matrix)
-
-    def _full_dual(self, dual: Dual, positions: Indices) -> Dual:
-        shape = self._impostors.shape
-        multipliers = scipy.sparse.csr_array(
-            (dual.multipliers[-1], np.divmod(positions, shape[1])), shape=shape
-        )
-        multipliers.eliminate_zeros()
-        return Dual((*dual.multipliers[:-1], multipliers), dual.matrix)
-
-    def _scan(self, metric: Metric, depth: int = _FIRST_DEPTH) -> Scan:
-        embedding = self._backend.xp.concat(list(self._embeddings(metric)), axis=1)
-        return self._impostors.scan(embedding, self.terms[-1].offset, depth, self._backend)
-
-    def _loss(self, metric: Metric, terms: Sequence[Term] | None = None) -> float:
-        others = super()._loss(metric, self.terms[:-1])
-        return float(others + self.terms[-1].weight * self._scan(metric).total)
+        raise ValueError("LMNN's impostor term works only as the last term of a problem.")

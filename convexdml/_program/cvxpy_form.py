@@ -10,7 +10,6 @@ from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.prior import Prior
 from convexdml._program.term import Term
 from convexdml.regularizers import Regularizer
-from convexdml.regularizers._norms import GroupNorm
 
 
 class CvxpyForm(NamedTuple):
@@ -48,7 +47,7 @@ def cvxpy_form(
         objective += np.full(size, term.weight) @ term.loss.to_cvxpy(arguments)
     constraints = [matrix >> 0, *term_links]
     norm_link, penalized = None, matrix
-    if isinstance(regularizer, GroupNorm):
+    if regularizer.is_entrywise:
         penalized = cp.Variable((order, order))
         norm_link = matrix - penalized == 0
         constraints.append(norm_link)

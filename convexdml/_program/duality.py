@@ -9,6 +9,7 @@ slopes by some theta < 1 moves G towards the semidefinite C and repairs that.
 """
 
 import math
+from abc import ABC, abstractmethod
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from convexdml._base.backend import Array, cast
 from convexdml._base.linalg import EPSILON, eigvalsh, equilibrated_eigh, symmetrize, whitener
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
-from convexdml.regularizers import SpectralRegularizer, Trace
+from convexdml.regularizers import Regularizer
 from convexdml.regularizers._norms import GroupNorm
 
 
@@ -30,7 +31,7 @@ class Bound(NamedTuple):
     matrix: Array | None = None
 
 
-class DualFunction:
+class DualFunction(ABC):
     """Repairs dual points of one float64 program and evaluates them."""
 
     def __init__(self, program: Program) -> None:
@@ -44,7 +45,7 @@ class DualFunction:
     @property
     def can_repair(self) -> bool:
         """Whether scaling can make any dual point feasible."""
-        return not self._is_conic or self._cone_frame is not None
+        return True
 
     def bound(
         self, slopes: Slopes, matrix: Array | None = None, largest_eigenvalue: float = 1.0
@@ -56,14 +57,46 @@ class DualFunction:
         """
         slopes = self._program.each(partial(BoundTerm.nearest_slopes, dtype="float64"), slopes)
         adjoint = self._program.adjoint(slopes)
-        if self._is_conic:
-            return self._conic_bound(slopes, adjoint, matrix)
-        return self._spectral_bound(slopes, adjoint, largest_eigenvalue)
+        return self._repair(slopes, adjoint, matrix, largest_eigenvalue)
+
+    @abstractmethod
+    def _repair(
+        self, slopes: Slopes, adjoint: Array, matrix: Array | None, largest: float
+    ) -> Bound:
+        """Return the best bound that scaling the slopes down gives."""
+
+    def _shifted(self, shift: float) -> Array:
+        return self._program.linear + shift * self._program.backend.eye(self._program.order)
+
+    def _scaled(self, slopes: Slopes, theta: float) -> Bound:
+        """Return the losses' share of the dual value at ``theta * slopes``."""
+        if theta != 1:
+            slopes = self._program.each(partial(_times, theta), slopes)
+        value = self._program.total(_dual_share, slopes)
+        return Bound(-math.inf if math.isnan(value) else value, slopes)
+
+
+def dual_function(program: Program) -> DualFunction:
+    """Return the dual function that suits the program's regulariser."""
+    check_has_dual(program.regularizer)
+    return (_ConicDual if program.regularizer.is_conic else _SpectralDual)(program)
+
+
+def check_has_dual(regularizer: Regularizer) -> None:
+    """Raise unless a lower bound is known for this kind of regulariser."""
+    if not (regularizer.is_spectral or regularizer.is_entrywise):
+        raise ValueError(
+            f"No lower bound is known for {type(regularizer).__name__}, so it cannot be solved or "
+            "verified. To add a regulariser, subclass SpectralRegularizer and not Regularizer."
+        )
+
+
+class _ConicDual(DualFunction):
+    """For the trace and the norms of entries, whose R* is zero wherever it is finite."""
 
     @property
-    def _is_conic(self) -> bool:
-        """Whether R* is zero on a convex set and infinite outside it."""
-        return isinstance(self._program.regularizer, Trace | GroupNorm)
+    def can_repair(self) -> bool:
+        return self._cone_frame is not None
 
     @cached_property
     def _cone_frame(self) -> Array | None:
@@ -79,7 +112,9 @@ class DualFunction:
         null_response = program.response(directions[:, :n_null])
         return frame if null_response <= 1e-11 * program.response(directions[:, -1:]) else None
 
-    def _conic_bound(self, slopes: Slopes, adjoint: Array, matrix: Array | None) -> Bound:
+    def _repair(
+        self, slopes: Slopes, adjoint: Array, matrix: Array | None, largest: float
+    ) -> Bound:
         # The constraint is C + adjoint + sym(Z) >= 0, for Z in the regulariser's dual ball. The
         # point (0, weight I) satisfies it, so a point that does not is moved towards that one.
         if self._cone_frame is None:
@@ -92,9 +127,12 @@ class DualFunction:
         theta = _largest_scale(self._cone_frame, adjoint + symmetrize(move))
         return self._scaled(slopes, theta)._replace(matrix=anchor + theta * move)
 
-    def _spectral_bound(self, slopes: Slopes, adjoint: Array, largest_eigenvalue: float) -> Bound:
-        regularizer = self._program.regularizer
-        assert isinstance(regularizer, SpectralRegularizer)
+
+class _SpectralDual(DualFunction):
+    def _repair(
+        self, slopes: Slopes, adjoint: Array, matrix: Array | None, largest: float
+    ) -> Bound:
+        regularizer = self._program.spectral_regularizer
 
         def evaluate(theta: float) -> tuple[Bound, float, float]:
             values = eigvalsh(-(self._program.linear + theta * adjoint))
@@ -107,23 +145,13 @@ class DualFunction:
 
         bound, greatest, rounding = evaluate(1.0)
         # At the optimum, no eigenvalue of -G exceeds R' at the largest eigenvalue of M.
-        eigenvalues = max(largest_eigenvalue, EPSILON) * np.array([1.0, 2.0])
+        eigenvalues = max(largest, EPSILON) * np.array([1.0, 2.0])
         ceiling, alarm = map(float, regularizer.weight * regularizer.slope(eigenvalues))
         if greatest <= alarm:
             return bound
         frame = whitener(self._shifted(ceiling - 2 * rounding))
         theta = _largest_scale(frame, adjoint) if frame.shape[1] else 0.0
         return max(bound, evaluate(theta)[0], key=lambda candidate: candidate.value)
-
-    def _shifted(self, shift: float) -> Array:
-        return self._program.linear + shift * self._program.backend.eye(self._program.order)
-
-    def _scaled(self, slopes: Slopes, theta: float) -> Bound:
-        """Return the losses' share of the dual value at ``theta * slopes``."""
-        if theta != 1:
-            slopes = self._program.each(partial(_times, theta), slopes)
-        value = self._program.total(_dual_share, slopes)
-        return Bound(-math.inf if math.isnan(value) else value, slopes)
 
 
 def _times(theta: float, _: BoundTerm, slopes: Array) -> Array:

@@ -189,6 +189,14 @@ def _check_orthonormal(basis: ArrayLike) -> Floats:
     return vectors
 
 
+def check_metric(M: Any, n_features: int) -> Metric:
+    """Return a metric or a dense matrix as a metric of that order."""
+    metric = M if isinstance(M, Metric) else Metric.from_dense(M)
+    if metric.n_features != n_features:
+        raise ValueError(f"M is of order {metric.n_features}, but X has {n_features} features.")
+    return metric
+
+
 def basis_of(metric: Metric) -> Basis:
     """Return the columns V as they are stored, which for sparse rows is without a (d, k) array."""
     return metric._basis

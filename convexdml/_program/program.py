@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from convexdml._base.backend import Array, Backend
 from convexdml._base.linalg import Spectrum, inner
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.term import Term
-from convexdml.regularizers import Regularizer
+from convexdml.regularizers import Regularizer, SpectralRegularizer
 
 Slopes: TypeAlias = Any
 """One number for each comparison that is not linear, most often its multiplier over its weight.
@@ -70,7 +70,7 @@ class Program(ABC):
     @property
     @abstractmethod
     def order(self) -> int:
-        """That of M."""
+        """The order of M."""
 
     @property
     @abstractmethod
@@ -164,6 +164,11 @@ class Program(ABC):
     @abstractmethod
     def to_slopes(self, multipliers: Sequence[Any]) -> Slopes:
         """Undo `to_multipliers`."""
+
+    @property
+    def spectral_regularizer(self) -> SpectralRegularizer:
+        """The regulariser, for code that is given only those of the eigenvalues."""
+        return cast(SpectralRegularizer, self.regularizer)
 
     @property
     def has_linear_part(self) -> bool:

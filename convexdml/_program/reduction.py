@@ -18,12 +18,7 @@ from convexdml._program.metric import Metric
 from convexdml._program.prior import Prior
 from convexdml._program.program import Program
 from convexdml._program.term import Term
-from convexdml.regularizers import Regularizer, SpectralRegularizer
-
-
-def is_reducible(regularizer: Regularizer) -> bool:
-    """Return whether the optimum is known to lie in the span. Norms of entries break that."""
-    return isinstance(regularizer, SpectralRegularizer)
+from convexdml.regularizers import Regularizer
 
 
 def center(X: Data, terms: Sequence[Term]) -> Data:
@@ -79,7 +74,7 @@ class Reduction:
         rows = center(X, terms)
         if prior is not None:
             rows = prior.whiten_rows(rows)
-        span = find_span(rows, backend) if reduce and is_reducible(regularizer) else None
+        span = find_span(rows, backend) if reduce and regularizer.is_spectral else None
         basis, rows = (span.basis, center(span.coordinates, terms)) if span else (None, rows)
         return cls(
             InMemoryProgram.build(backend.upload(rows), terms, regularizer),

@@ -19,7 +19,7 @@ from convexdml.comparisons._base import Listed, RowGather
 
 Kind: TypeAlias = Literal["linear", "others", "all"]
 Pass: TypeAlias = Callable[..., tuple[Any, ...]]
-"""A function of a `Block` and more. It returns a summand, and then whatever is to stay there."""
+"""A function of a block and more. It returns a summand, and then what is to stay with the block."""
 
 
 class PerBlock(tuple[Any, ...]):
@@ -65,7 +65,7 @@ class Shards(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class ComparisonBlock:
     """A range of one term's comparisons, as a term of its own on the vectors of `reading`."""
 
     rows: StoredRows
@@ -135,7 +135,7 @@ class Shard(Shards):
         with self._backend.session():
             shared = [self._backend.upload(a) if type(a) is np.ndarray else a for a in arguments]
 
-            def job(item: tuple[int, Block]) -> tuple[Any, ...]:
+            def job(item: tuple[int, ComparisonBlock]) -> tuple[Any, ...]:
                 place, block = item
                 own = (a[place] if isinstance(a, PerBlock) else a for a in shared)
                 # Overflow in a trial step is ordinary, in any thread and on any worker.
@@ -177,17 +177,19 @@ class Shard(Shards):
         return Backend.choose(self.device, self.rows.source)
 
     @cached_property
-    def _blocks(self) -> list[Block]:
+    def _blocks(self) -> list[ComparisonBlock]:
         masks = None if self.is_kept is None else iter(self.is_kept)
         terms = [(place, term) for place, term in enumerate(self.terms) if term]
         return [block for place, term in terms for block in self._cut(place, term, masks)]
 
-    def _of_kind(self, kind: Kind) -> list[Block]:
+    def _of_kind(self, kind: Kind) -> list[ComparisonBlock]:
         return [
             b for b in self._blocks if kind == "all" or b.term.loss.is_linear == (kind == "linear")
         ]
 
-    def _cut(self, place: int, term: Term, masks: Iterator[Array] | None) -> Iterable[Block]:
+    def _cut(
+        self, place: int, term: Term, masks: Iterator[Array] | None
+    ) -> Iterable[ComparisonBlock]:
         comparisons = term.comparisons
         assert isinstance(comparisons, Listed)
         is_whole = self.shares_rows and not term.loss.is_linear
@@ -202,7 +204,9 @@ class Shard(Shards):
                 positions = span.start + np.flatnonzero(next(masks))
             reading = read(positions)
             part = part_of(term, positions, reading.comparisons)
-            yield Block(self.rows, self._backend, place, positions, reading, part, is_compiled)
+            yield ComparisonBlock(
+                self.rows, self._backend, place, positions, reading, part, is_compiled
+            )
 
 
 def add(total: Any, summand: Any) -> Any:

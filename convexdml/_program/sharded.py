@@ -10,7 +10,7 @@ import numpy as np
 from convexdml._base.backend import Array, Backend, Floats, cast
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
-from convexdml._program.shard import Block, Kind, Pass, Shards
+from convexdml._program.shard import ComparisonBlock, Kind, Pass, Shards
 from convexdml.regularizers import Regularizer, Trace
 
 
@@ -126,7 +126,7 @@ class _View(NamedTuple):
     dtype: str
     root: Floats | None
 
-    def program(self, block: Block) -> InMemoryProgram:
+    def program(self, block: ComparisonBlock) -> InMemoryProgram:
         vectors, term = block.vectors(self.dtype), block.bound(self.dtype)
         if self.root is not None:
             vectors = vectors @ cast(block.backend.upload(self.root), self.dtype)
@@ -135,36 +135,38 @@ class _View(NamedTuple):
         )
 
 
-def _each(block: Block, view: _View, function: Any, *values: Array) -> tuple[None, Array]:
+def _each(block: ComparisonBlock, view: _View, function: Any, *values: Array) -> tuple[None, Array]:
     return None, function(block.bound(view.dtype), *values)
 
 
-def _total(block: Block, view: _View, function: Any, *values: Array) -> tuple[float]:
+def _total(block: ComparisonBlock, view: _View, function: Any, *values: Array) -> tuple[float]:
     return (float(function(block.bound(view.dtype), *values)),)
 
 
-def _zeros(block: Block, view: _View) -> tuple[None, Array]:
+def _zeros(block: ComparisonBlock, view: _View) -> tuple[None, Array]:
     return None, block.backend.zeros(len(block.term.comparisons), dtype=view.dtype)
 
 
-def _arguments(block: Block, view: _View, factor: Array) -> tuple[None, Array]:
+def _arguments(block: ComparisonBlock, view: _View, factor: Array) -> tuple[None, Array]:
     return None, view.program(block).arguments(factor)[0]
 
 
-def _of_factor(block: Block, view: _View, method: Any, factor: Array) -> tuple[Any]:
+def _of_factor(block: ComparisonBlock, view: _View, method: Any, factor: Array) -> tuple[Any]:
     return (method(view.program(block), factor),)
 
 
-def _of_slopes(block: Block, view: _View, method: Any, slopes: Array, *more: Array) -> tuple[Any]:
+def _of_slopes(
+    block: ComparisonBlock, view: _View, method: Any, slopes: Array, *more: Array
+) -> tuple[Any]:
     return (method(view.program(block), [slopes], *more),)
 
 
-def _linear_part(block: Block, view: _View) -> tuple[Array]:
+def _linear_part(block: ComparisonBlock, view: _View) -> tuple[Array]:
     return _of_slopes(block, view, InMemoryProgram.adjoint, _zeros(block, view)[1] + 1.0)
 
 
 def _smoothed(
-    block: Block, view: _View, factor: Array, anchors: Array, penalty: float
+    block: ComparisonBlock, view: _View, factor: Array, anchors: Array, penalty: float
 ) -> tuple[tuple[float, Array], Array, Array]:
     part = view.program(block).smoothed(factor, [anchors], penalty)
     return (float(part.totals[0]), part.half_gradient), part.arguments[0], part.slopes[0]

@@ -1,7 +1,6 @@
 """Estimators that solve a declared problem."""
 
 import math
-import re
 import warnings
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -14,22 +13,25 @@ from convexdml._base.atomic import FilePath
 from convexdml._base.backend import Backend, Floats, is_dask, is_on_host, to_host
 from convexdml._base.validation import check_choice, check_number
 from convexdml._cluster import ClusterProblem
-from convexdml._problem.collapse import describe_collapse, largest_useful_weight
-from convexdml._problem.impostors import ImpostorProblem
+from convexdml._problem.collapse import (
+    COLLAPSED,
+    CollapseWarning,
+    describe_collapse,
+)
+from convexdml._problem.placement import regularizer_of
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
 from convexdml._program.metric import Metric, basis_of
 from convexdml.estimators._base import parameters, without_remote_parts
 from convexdml.estimators._fitting import ScalingEstimator
 from convexdml.regularizers import Regularizer
-from convexdml.solvers import Solver, solve
+from convexdml.solvers import Solver
+from convexdml.solvers._solve import solve_silently
 
 REGULARIZERS: dict[str, type[Regularizer]] = {
     name.lower(): getattr(regularizers, name)
     for name in ("CSFN", "CVND", "CLDD", "Trace", "Frobenius", "LogDet", "L1", "L21")
 }
-
-_COLLAPSED = "The learned matrix is M = 0, which maps all rows to one point."
 
 
 @parameters
@@ -53,23 +55,20 @@ class ConvexEstimator(ScalingEstimator):
         return 0.0
 
     def _solve(self, problem: Problem, scales: Floats, rng: np.random.Generator) -> None:
-        with warnings.catch_warnings():
-            # This warning gives the problem's weight, which need not be the estimator's.
-            warnings.filterwarnings("ignore", re.escape(_COLLAPSED), UserWarning)
-            result = solve(
-                problem,
-                self.solver,
-                tol=self.tol,
-                max_iter=self.max_iter,
-                max_time=self.max_time,
-                device=self._backend,
-                random_state=rng,
-                warm_start=self._earlier_answer(scales),
-                progress=bool(self.verbose),
-                checkpoint=self.checkpoint,
-            )
-        if result.metric.rank == 0 and (reason := self._describe_collapse(problem, result)):
-            warnings.warn(reason, UserWarning, stacklevel=4)
+        result, limit = solve_silently(
+            problem,
+            self.solver,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            max_time=self.max_time,
+            device=self._backend,
+            random_state=rng,
+            warm_start=self._earlier_answer(scales),
+            progress=bool(self.verbose),
+            checkpoint=self.checkpoint,
+        )
+        if limit is not None and (reason := self._describe_collapse(problem, result, limit)):
+            warnings.warn(reason, CollapseWarning, stacklevel=4)
         if result.status != "optimal":
             message = f"{type(self).__name__} did not converge. {result.message}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
@@ -77,21 +76,16 @@ class ConvexEstimator(ScalingEstimator):
             problem = replace(problem, X=to_host(problem.X))
         self._store(problem.X, scales, problem, result)
 
-    def _describe_collapse(self, problem: Problem, result: Result) -> str | None:
+    def _describe_collapse(self, problem: Problem, result: Result, limit: float) -> str | None:
         """Say why the answer is M = 0, in terms of this estimator's parameters."""
-        if isinstance(problem, ImpostorProblem):
-            if result.status != "optimal":
-                return None
-            problem = problem._listed(problem._support(result.dual))
-        program = problem._reduce().program
-        limit, weight = largest_useful_weight(program), program.regularizer.weight
+        weight = regularizer_of(problem).weight
         reason = describe_collapse(limit, weight, result.status)
         if reason is None or not 0 < limit < math.inf:
             return reason
         if weight < (1 - 1e-9) * limit:
-            return f"{_COLLAPSED} It is not the optimum, but within tol of it. Lower tol."
+            return f"{COLLAPSED} It is not the optimum, but within tol of it. Lower tol."
         advice = self._advice(limit / weight)
-        return f"{_COLLAPSED} {advice}" if advice else reason
+        return f"{COLLAPSED} {advice}" if advice else reason
 
     def _advice(self, factor: float) -> str | None:
         """Return the parameter's value that would multiply the problem's weight by `factor`."""

@@ -14,7 +14,8 @@ from convexdml._base.backend import Backend, Data, Floats, Indices, blocks, to_d
 from convexdml._base.linalg import eigvalsh
 from convexdml._base.validation import check_choice, check_count, check_number
 from convexdml._problem.collapse import gradient_at_zero
-from convexdml._problem.problem import Problem
+from convexdml._problem.placement import regularizer_of
+from convexdml._problem.problem import Problem, place
 from convexdml._supervision.labels import encode_labels
 from convexdml._supervision.relation import Relation
 from convexdml.estimators._base import parameters
@@ -134,7 +135,7 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
                 ),
             )
         self._solve(problem, scales, rng)
-        self.alpha_ = problem._regularizer.weight
+        self.alpha_ = regularizer_of(problem).weight
         self._gallery = self._mapping.transform(X.astype(np.float64, copy=False))
         if y.ndim == 2:
             self.classes_, self._gallery_targets = np.arange(y.shape[1]), y.astype(np.int64)
@@ -151,7 +152,7 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
             )
             sums = scipy.sparse.csr_array(members) @ problem.X
             return np.asarray(eigvalsh(to_dense(sums @ sums.T)))
-        program = problem._on(self._backend)._reduce().program
+        program = place(problem, self._backend).reduction().program
         return np.asarray(to_host(eigvalsh(-gradient_at_zero(program))))
 
     def _relative_alpha(self, descents: Floats) -> float:

@@ -1,14 +1,17 @@
 """Objectives on triplets: LMNN and MLR."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from convexdml._base.backend import Backend
 from convexdml._base.memory import require_memory
 from convexdml._base.validation import check_count, check_number, check_random_state, check_rows
-from convexdml._problem.impostors import ImpostorProblem, Impostors
+from convexdml._problem.impostors import Impostors
 from convexdml._problem.problem import Problem
+from convexdml._problem.unlisted import UnlistedPlacement
 from convexdml._program.term import Term
 from convexdml._supervision.neighbors import nearest_rows
 from convexdml._supervision.relation import Relation
@@ -84,10 +87,13 @@ def lmnn(
     impostors = Impostors(targets, shares, relation)
     pull = Term(Distances(targets), Linear(), weight=(1 - push_weight) * shares)
     push = Term(impostors, Hinge(), weight=push_weight, offset=1.0)
-    problem = ImpostorProblem(X, [pull, push], regularizer=regularizer, prior=prior)
+    problem = Problem(X, [pull, push], regularizer=regularizer, prior=prior)
     if n_impostors is None:
         return problem
-    return problem._listed(impostors.nearest_positions(X, n_impostors))
+    terms = UnlistedPlacement(problem, Backend()).listed_terms(
+        impostors.nearest_positions(X, n_impostors)
+    )
+    return replace(problem, terms=terms)
 
 
 def mlr(

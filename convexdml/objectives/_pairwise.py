@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from convexdml._base.backend import Data, Indices, to_host
 from convexdml._base.pair_distances import squared_distances
 from convexdml._base.validation import check_number
+from convexdml._problem.placement import regularizer_of
 from convexdml._problem.problem import Problem
 from convexdml._program.metric import Metric
 from convexdml._program.prior import check_prior
@@ -153,7 +154,7 @@ def mmc(
     # multiplier. A multiple of the identity that meets the doubled constraint bounds the rise.
     multiple = (2 * spread / np.sqrt(squared_distances(to_host(X), far.pairs)).sum()) ** 2
     unconstrained = Problem(X, [pull], regularizer=regularizer)
-    multiple = max(multiple, 2 * unconstrained._regularizer.rest_value)
+    multiple = max(multiple, 2 * regularizer_of(unconstrained).rest_value)
     witness = Metric(np.zeros((X.shape[1], 0)), [], multiple)
     weight = 2 * (unconstrained.value(witness) - unconstrained.floor) or 1.0
     push = Term(far, MeanRootShortfall(), weight=weight / len(far), scale=(len(far) / spread) ** 2)

@@ -1,6 +1,7 @@
 """What every regulariser provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,6 +14,9 @@ from convexdml._base.validation import check_number
 class Regularizer(ABC):
     """A convex function R(M) of a d x d matrix. Every method includes the weight.
 
+    This class is closed, because a certificate needs more than these formulas. To add a
+    regulariser, subclass `SpectralRegularizer`.
+
     Parameters
     ----------
     weight : float
@@ -21,6 +25,11 @@ class Regularizer(ABC):
 
     weight: float
 
+    # R is a function of the eigenvalues, or else a norm of groups of entries.
+    is_spectral: ClassVar[bool] = False
+    is_entrywise: ClassVar[bool] = False
+    # The conjugate of R is zero on a convex set, and infinite outside it.
+    is_conic: ClassVar[bool] = False
     # The largest order of M at which an interior-point solver takes the CVXPY form in seconds.
     max_cvxpy_order: ClassVar[int] = 64
 
@@ -52,6 +61,15 @@ class Regularizer(ABC):
     @abstractmethod
     def to_cvxpy(self, matrix: Any) -> Any:
         """Return R of a symmetric CVXPY variable."""
+
+    @property
+    def slope_at_zero(self) -> float:
+        """How fast R grows from M = 0 in the flattest direction, without the weight."""
+        return 1.0
+
+    def at_matrix(self, eigenvalues: Array, to_dense: Callable[[], Array]) -> float:
+        """Return R at a matrix that is made dense only if its eigenvalues do not suffice."""
+        return self.value(to_dense())
 
     def at_spectrum(self, spectrum: Spectrum) -> float:
         """Return R at a matrix given by its eigenpairs, of which any others are zero."""

@@ -14,6 +14,7 @@ class Trace(SpectralRegularizer):
     """``weight * tr M``, which favours low rank."""
 
     max_slope = 1.0
+    is_conic = True
 
     def penalty(self, p: Array) -> Array:
         return p

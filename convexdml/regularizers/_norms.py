@@ -17,6 +17,9 @@ class GroupNorm(Regularizer):
     has a closed form, so solvers keep the cone apart, with a dual matrix of its own.
     """
 
+    is_entrywise = True
+    is_conic = True
+
     @abstractmethod
     def group_norms(self, matrix: Array) -> Array:
         """Return the norm of each group, in a shape that broadcasts against `matrix`."""

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -39,6 +40,7 @@ class SpectralRegularizer(Regularizer):
     """
 
     max_slope: ClassVar[float] = math.inf
+    is_spectral = True
 
     @abstractmethod
     def penalty(self, p: Array) -> Array:
@@ -137,6 +139,9 @@ class SpectralRegularizer(Regularizer):
         # With f(0) taken off, a column of zeros changes nothing.
         at_zero = self._at_zero[0] if math.isfinite(self._at_zero[0]) else 0.0
         return self.weight * namespace(values).sum(self.penalty(values) - at_zero)
+
+    def at_matrix(self, eigenvalues: Array, to_dense: Callable[[], Array]) -> float:
+        return self.total_penalty(eigenvalues)
 
     def at_spectrum(self, spectrum: Spectrum) -> float:
         order, rank = spectrum.vectors.shape

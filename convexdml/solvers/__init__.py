@@ -5,9 +5,10 @@ from convexdml.solvers._admm import LinearizedADMM
 from convexdml.solvers._base import Solver
 from convexdml.solvers._cvxpy import CVXPY
 from convexdml.solvers._factored import Factored
+from convexdml.solvers._matrix_free import MatrixFree
 from convexdml.solvers._prox_ssd import ProxSSD
 from convexdml.solvers._solve import solve
 
-__all__ = ["CVXPY", "Factored", "LinearizedADMM", "ProxSSD", "Solver", "solve"]
+__all__ = ["CVXPY", "Factored", "LinearizedADMM", "MatrixFree", "ProxSSD", "Solver", "solve"]
 
 publish(globals())

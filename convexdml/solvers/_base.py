@@ -1,71 +1,32 @@
-"""The contract between a solver and the driver."""
+"""What a solver provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
-from convexdml._base.backend import Array
-from convexdml._base.linalg import Spectrum
-from convexdml._problem.admm_run import AdmmRun
+from convexdml._base.backend import Indices
+from convexdml._problem.placement import Placement
 from convexdml._problem.problem import Problem
-from convexdml._program.program import Slopes
+from convexdml._problem.unlisted import UnlistedPlacement
+from convexdml._program.dual import Dual
+from convexdml._program.metric import Metric
+from convexdml._program.reduction import Reduction
+from convexdml.solvers._driver.incumbent import Incumbent
+from convexdml.solvers._driver.scorer import Scorer
+from convexdml.solvers._driver.steps import Start, Steps
+from convexdml.solvers._driver.working_set import WorkingSet
 
-
-class Candidate(NamedTuple):
-    """A primal point and a dual point. The driver scores them, and trusts neither."""
-
-    spectrum: Spectrum
-    slopes: Slopes
-    matrix: Array | None = None
-
-
-class Step(NamedTuple):
-    """One iteration. The candidate is built only if a check is `due` or the run must stop."""
-
-    n_iter: int
-    candidate: Callable[[], Candidate]
-    due: bool = False
-    admm: Callable[[], AdmmRun] | None = None
-
-
-class Feedback(NamedTuple):
-    """What the driver found out, for a solver that adapts.
-
-    `candidate_gap` is the absolute gap of the last candidate alone. `relative_gap` is that of
-    the best points so far, and `gap_scale` its denominator.
-    """
-
-    candidate: Candidate
-    candidate_gap: float
-    relative_gap: float
-    gap_scale: float
-
-
-class Start(NamedTuple):
-    """What a solver is given beside the program. A cold start has no spectrum and no slopes."""
-
-    spectrum: Spectrum | None
-    slopes: Slopes | None
-    tol: float
-    max_time: float | None
-    rng: np.random.Generator
-    matrix: Array | None = None
-
-
-Steps: TypeAlias = Generator[Step, Feedback | None, None]
-Iteration: TypeAlias = Callable[[Any, Start], Steps]
-
-
-class DivergenceError(ArithmeticError):
-    """The iterates left the range of floating point, or a subproblem could not be solved."""
+_FIRST_IMPOSTORS = 10
 
 
 @dataclass(frozen=True)
 class Solver(ABC):
     """The options of one method. It proposes iterates; `solve` scores them and decides to stop.
+
+    The set of solvers is closed: apart from `name` and `refusal`, the members of this class are
+    internal, and may change in any version.
 
     Attributes
     ----------
@@ -75,22 +36,44 @@ class Solver(ABC):
 
     name: ClassVar[str]
     default_max_iter: ClassVar[int] = 100_000
+    runs_on_gpu: ClassVar[bool] = True
 
-    @abstractmethod
     def refusal(self, problem: Problem) -> str | None:
         """Return why this solver cannot take `problem`, or None if it can."""
+        return None
 
     @abstractmethod
-    def peak_floats(self, problem: Problem) -> float:
+    def peak_floats(self, placement: Placement) -> float:
         """Return about how many doubles the iteration holds at its peak."""
 
     @abstractmethod
     def steps(self, program: Any, start: Start) -> Steps:
-        """Yield the iterates. A step that is due is answered with feedback.
+        """Yield the iterates on the scorer's program. A step that is due gets feedback."""
 
-        The program is an `InMemoryProgram`, unless the solver is `Factored`, which takes `Program`.
-        """
+    def takes_parts(self, problem: Problem) -> bool:
+        """Return whether the solver can work on shards or tiles, and not only on whole rows."""
+        return False
 
-    def reduces(self, problem: Problem) -> bool:
+    def scorer(
+        self, placement: Placement, tol: float, metric: Metric | None, dual: Dual | None
+    ) -> Scorer:
+        """Return what judges this solver's candidates, for a run from `metric` and `dual`."""
+        if isinstance(placement, UnlistedPlacement):
+            positions = self._first_triplets(placement, metric, dual)
+            return WorkingSet(placement, self._reduction(placement.listed(positions)), positions)
+        return Incumbent(placement, self._reduction(placement))
+
+    def _reduction(self, placement: Placement) -> Reduction:
+        placement.require_memory(self.peak_floats(placement))
+        return placement.reduction(reduce=self._reduces(placement))
+
+    def _reduces(self, placement: Placement) -> bool:
         """Return whether to work inside the span of the data, where that is valid."""
         return True
+
+    def _first_triplets(
+        self, placement: UnlistedPlacement, metric: Metric | None, dual: Dual | None
+    ) -> Indices:
+        if metric is None or dual is None or not placement.fits(dual):
+            return placement.impostors.nearest_positions(placement.rows, _FIRST_IMPOSTORS)
+        return np.union1d(placement.support(dual), placement.scan(metric).near)

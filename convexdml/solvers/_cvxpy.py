@@ -7,13 +7,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from convexdml._base.backend import to_host
+from convexdml._base.backend import Indices, to_host
 from convexdml._base.linalg import nearest_psd
 from convexdml._base.validation import check_choice
-from convexdml._problem.problem import Problem
+from convexdml._problem.placement import Placement
+from convexdml._problem.problem import Problem, place
+from convexdml._problem.unlisted import UnlistedPlacement
 from convexdml._program.cvxpy_form import cvxpy_form
+from convexdml._program.dual import Dual
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml.solvers._base import Candidate, DivergenceError, Solver, Start, Step, Steps
+from convexdml._program.metric import Metric
+from convexdml.solvers._base import Solver
+from convexdml.solvers._driver.steps import Candidate, DivergenceError, Start, Step, Steps
 
 _MAX_COEFFICIENTS = 5_000_000
 _MAX_COMPARISONS = 100_000
@@ -44,35 +49,45 @@ class CVXPY(Solver):
     options: Mapping[str, Any] = field(default_factory=dict)
 
     name = "cvxpy"
+    default_max_iter = 100
+    runs_on_gpu = False
 
     def __post_init__(self) -> None:
         check_choice(self.engine, "engine", ("clarabel", "scs"))
 
     def refusal(self, problem: Problem) -> str | None:
-        excess = self._excess(problem, problem._order) if self.check_size else None
+        placement = place(problem)
+        excess = self._excess(placement, placement.order) if self.check_size else None
         return excess and (
             f"the problem is too large: {excess}. Use solver='auto', which is certified too, or "
             "lift the limit with solver=solvers.CVXPY(check_size=False)"
         )
 
-    def _excess(self, problem: Problem, order: int) -> str | None:
+    def _excess(self, placement: Placement, order: int) -> str | None:
         ratio = _SCS_ORDER_RATIO if self.engine == "scs" else 1
-        limit = int(ratio * problem._regularizer.max_cvxpy_order)
-        n_comparisons = problem._n_nonlinear
+        limit = int(ratio * placement.regularizer.max_cvxpy_order)
+        n_comparisons = placement.n_nonlinear
         if order > limit:
-            return f"M is of order {order}, and the limit for {problem.regularizer} is {limit}"
+            regularizer = placement.problem.regularizer
+            return f"M is of order {order}, and the limit for {regularizer} is {limit}"
         if n_comparisons > _MAX_COMPARISONS or n_comparisons * order**2 > _MAX_COEFFICIENTS:
             most = min(_MAX_COMPARISONS, _MAX_COEFFICIENTS // order**2)
             return f"it has {n_comparisons:,} comparisons, and the limit at its order is {most:,}"
         return None
 
-    def reduces(self, problem: Problem) -> bool:
-        return self._excess(problem, problem.X.shape[1]) is not None
+    def _reduces(self, placement: Placement) -> bool:
+        return self._excess(placement, placement.n_features) is not None
 
-    def peak_floats(self, problem: Problem) -> float:
-        order = problem._order
+    def _first_triplets(
+        self, placement: UnlistedPlacement, metric: Metric | None, dual: Dual | None
+    ) -> Indices:
+        # The reference takes the problem whole, and so checks the working set too.
+        return placement.impostors.all_positions()
+
+    def peak_floats(self, placement: Placement) -> float:
+        order = placement.order
         dense_cone = (order * (order + 1) / 2) ** 2 if self.engine == "clarabel" else 0
-        return 16 * problem._n_nonlinear * order**2 + 4 * dense_cone
+        return 16 * placement.n_nonlinear * order**2 + 4 * dense_cone
 
     def steps(self, program: InMemoryProgram, start: Start) -> Steps:
         import cvxpy as cp

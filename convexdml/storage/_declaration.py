@@ -5,8 +5,7 @@ from typing import Any, Self
 
 from convexdml._base.backend import Data, to_host
 from convexdml._pickles import stable_path
-from convexdml._problem.impostors import ImpostorProblem, Impostors
-from convexdml._problem.problem import Problem
+from convexdml._problem.problem import Problem, on_named_rows
 from convexdml._program.term import Term
 from convexdml.regularizers import Regularizer
 from convexdml.storage._digests import RowDigests
@@ -30,13 +29,12 @@ class Declaration:
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
-        problem = problem._on_named_rows()
+        problem = on_named_rows(problem)
         rows = RowDigests.of(to_host(problem.X))
         return cls(rows, tuple(problem.terms), problem.regularizer, problem.prior)
 
     def on(self, rows: Data) -> Problem:
         """Return the problem, taking its rows from the scaled training data."""
-        is_unlisted = isinstance(self.terms[-1].comparisons, Impostors)
-        return (ImpostorProblem if is_unlisted else Problem)(
+        return Problem(
             self.rows.select(rows), self.terms, regularizer=self.regularizer, prior=self.prior
         )

@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.metrics import euclidean_distances
 
 from convexdml._base.backend import Backend, blocks, to_host
-from convexdml._problem.impostors import ImpostorProblem
 from convexdml._problem.result import Result
+from convexdml._problem.unlisted import UnlistedPlacement
 from convexdml._program.dual import Dual
 from convexdml._program.metric import Metric
 from convexdml._program.term import loss_at_zero
@@ -23,14 +23,14 @@ class AllImpostorsObjective(Objective):
     is summed here by brute force, and not by the neighbour search that the solvers use.
     """
 
-    def __init__(self, problem: ImpostorProblem, positions: Any) -> None:
-        super().__init__(problem._listed(positions))
-        self._whole = problem
-        self.loss_at_zero = sum(loss_at_zero(term) for term in problem.terms)
+    def __init__(self, whole: UnlistedPlacement, positions: Any) -> None:
+        super().__init__(replace(whole.problem, terms=whole.listed_terms(positions)))
+        self._whole = whole
+        self.loss_at_zero = sum(loss_at_zero(term) for term in whole.terms)
 
     def at(self, metric: Metric) -> Point:
         point = super().at(metric)
-        push, impostors = self._whole.terms[-1], self._whole._impostors
+        push, impostors = self._whole.terms[-1], self._whole.impostors
         listed = np.sum(self.terms.weights[-1] * np.maximum(push.offset + point.measured[-1], 0))
         n_rows = self.terms.rows.shape[0]
         # The column of zeros keeps M = 0 from being a special case.
@@ -59,19 +59,19 @@ class Listing(NamedTuple):
 
 
 def list_triplets(
-    problem: ImpostorProblem, answer: Any, dual: Dual | None, tol: float, max_time: float | None
+    whole: UnlistedPlacement, answer: Any, dual: Dual | None, tol: float, max_time: float | None
 ) -> Listing:
     """List the triplets that any dual point uses. Without one, solve the problem to get one."""
     claimed = answer.dual if isinstance(answer, Result) else None
     found = None
     if dual is None and claimed is None:
-        rival = quiet_solve(problem, "auto", tol=tol / 100, max_time=max_time)
+        rival = quiet_solve(whole.problem, "auto", tol=tol / 100, max_time=max_time)
         dual, found = rival.dual, rival.metric
-    supports = [problem._support(point) for point in (claimed, dual) if point is not None]
+    supports = [whole.support(point) for point in (claimed, dual) if point is not None]
     positions = np.unique(np.concatenate(supports))
     if claimed is not None:
         # An ADMM run saw only the last working set, which is not the list made here.
-        answer = replace(answer, dual=problem._listed_dual(claimed, positions), admm=None)
-    dual = None if dual is None else problem._listed_dual(dual, positions)
-    on_host = replace(problem, X=to_host(problem.X))
+        answer = replace(answer, dual=whole.listed_dual(claimed, positions), admm=None)
+    dual = None if dual is None else whole.listed_dual(dual, positions)
+    on_host = UnlistedPlacement(replace(whole.problem, X=to_host(whole.problem.X)), Backend())
     return Listing(AllImpostorsObjective(on_host, positions), answer, dual, found)

@@ -1,15 +1,14 @@
 """Other answers to the same problem, from the public `solve`. They are scored afresh too."""
 
 import math
-import warnings
 from importlib.util import find_spec
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from convexdml._problem.problem import Problem
+from convexdml._problem.problem import Problem, place
 from convexdml._problem.result import Result
 from convexdml._program.metric import Metric
-from convexdml.solvers import solve
+from convexdml.solvers._solve import solve_silently
 from convexdml.verification._feasibility import read_answer
 from convexdml.verification._lower_bound import bound_of
 from convexdml.verification._objective import Objective, Point
@@ -86,8 +85,8 @@ def check_reference(standing: Standing, reference: Reference) -> Check:
 def _is_quick(problem: Problem, objective: Objective) -> bool:
     limit = objective.regularizer.max_cvxpy_order
     # The reference leaves a problem unreduced for as long as it can.
-    order = objective.n_features if objective.n_features <= limit else problem._order
-    count = problem._n_nonlinear
+    order = objective.n_features if objective.n_features <= limit else place(problem).order
+    count = place(problem).n_nonlinear
     return (
         order <= _QUICK_ORDER_SHARE * limit
         and count <= _QUICK_COMPARISONS
@@ -96,11 +95,8 @@ def _is_quick(problem: Problem, objective: Objective) -> bool:
 
 
 def quiet_solve(problem: Problem, solver: str, **options: Any) -> Result:
-    """Call the public `solve`, and pass an interruption on."""
-    with warnings.catch_warnings():
-        # Advice on the weight is for someone who asked for a solve.
-        warnings.simplefilter("ignore", UserWarning)
-        result = solve(problem, solver, random_state=0, **options)
+    """Solve with no advice on the weight, and pass an interruption on."""
+    result, _ = solve_silently(problem, solver, random_state=0, **options)
     if result.status == "interrupted":
         raise KeyboardInterrupt
     return result

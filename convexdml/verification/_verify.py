@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from convexdml._base.validation import check_choice, check_number
-from convexdml._problem.impostors import ImpostorProblem
-from convexdml._problem.problem import Problem
+from convexdml._problem.problem import Problem, in_memory, place
 from convexdml._problem.result import Result
+from convexdml._problem.unlisted import UnlistedPlacement
 from convexdml._program.dual import Dual
+from convexdml._program.duality import check_has_dual
 from convexdml.verification import _optimality, _reference
 from convexdml.verification._admm import check_admm
 from convexdml.verification._all_impostors import list_triplets
@@ -75,11 +76,13 @@ def verify(
     if isinstance(answer, Result) and answer.status == "closed_form":
         answer = answer.metric  # It claims nothing about this problem, and has no multipliers.
     # Labels are for all rows. Without them, only those that are compared need be loaded.
-    problem = problem._in_memory(all_rows=labels is not None)
+    problem = in_memory(problem, all_rows=labels is not None)
+    placement = place(problem, in_parts=False)
+    check_has_dual(placement.regularizer)
     # A wild answer may overflow. No infinity or NaN passes a check.
     with np.errstate(all="ignore"):
-        if isinstance(problem, ImpostorProblem):
-            objective, answer, dual, found = list_triplets(problem, answer, dual, tol, max_time)
+        if isinstance(placement, UnlistedPlacement):
+            objective, answer, dual, found = list_triplets(placement, answer, dual, tol, max_time)
         else:
             objective, found = Objective(problem), None
         codes, test_terms = read_labels(objective, labels), read_held_out(objective, held_out)

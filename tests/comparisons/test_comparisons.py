@@ -10,6 +10,7 @@ from convexdml._base import backend as _backend
 from convexdml._base import sparse as _sparse
 from convexdml._base import threads as _threads
 from convexdml._kernels import sandwich
+from convexdml._problem.problem import place
 from convexdml._program import in_memory as _program
 from convexdml._program.in_memory import InMemoryProgram
 
@@ -69,7 +70,9 @@ def test_threads_and_triangles_equal_the_plain_products(monkeypatch):
     monkeypatch.setattr(_sparse, "_PRODUCT_BLOCK", 64 * 50)
     monkeypatch.setattr(_backend, "_CACHE_BLOCK", 100)
     monkeypatch.setattr(_threads, "_WORTH_THREADS", 0)
-    program = Problem(X, Term(comparisons.Distances(pairs), losses.Hinge()))._reduce().program
+    program = (
+        place(Problem(X, Term(comparisons.Distances(pairs), losses.Hinge()))).reduction().program
+    )
     assert program._is_worth_triangle(factor)
     answers = []
     for n_threads in (1, 3):

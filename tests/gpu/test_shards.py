@@ -12,6 +12,7 @@ from convexdml._base import cuda as _cuda
 from convexdml._base.stored import StoredRows
 from convexdml._cluster import Cluster
 from convexdml._cluster import dealing as _dealing
+from convexdml._problem.problem import place
 from tests.gpu.family import FAMILY, X
 from tests.problems import blobs
 
@@ -57,7 +58,7 @@ def test_workers_compute_on_their_device(cuda, inline, monkeypatch, model, holds
         cut = _dealing._cut
         monkeypatch.setattr(_dealing, "_cut", lambda block, *rest: cut(cuda.upload(block), *rest))
     model.set_params(device="cpu" if holds_blocks else "cuda").fit(rows, y)
-    for shard in resolve(model.problem_._shards.shards):
+    for shard in resolve(model.problem_.shards.shards):
         assert _cuda.owns(shard._blocks[-1].vectors("float32"))
     assert model.result_.objective == pytest.approx(expected.objective, rel=2e-5)
     assert verify(model.problem_, model.result_, tol=1e-5, reference=False).passed
@@ -67,6 +68,6 @@ def test_workers_compute_on_their_device(cuda, inline, monkeypatch, model, holds
 def test_stored_rows_go_to_the_device_block_by_block(cuda, monkeypatch, name):
     monkeypatch.setattr("convexdml._problem.problem.LARGEST_LOADED", 0)
     problem = FAMILY[name](StoredRows(X))
-    assert problem._shards is not None
+    assert place(problem).is_in_parts
     result = solve(problem, tol=1e-5, device="cuda")
     assert verify(FAMILY[name](X), result, tol=1e-5, reference=False).passed

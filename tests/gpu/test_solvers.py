@@ -7,10 +7,11 @@ import pytest
 
 from convexdml import solve
 from convexdml._base.backend import Backend
+from convexdml._problem.problem import place
 from convexdml._supervision.neighbors import NeighborSearch
 from convexdml._supervision.relation import Relation
-from convexdml.solvers._base import Start
 from convexdml.solvers._driver.incumbent import Incumbent
+from convexdml.solvers._driver.steps import Start
 from tests.gpu.family import CASES, FAMILY, SOLVERS, X
 from tests.problems import blobs
 
@@ -21,7 +22,7 @@ def case_id(value):
 
 def bare_steps(solver, problem):
     """Return the solver's steps, and a function that answers them as the driver would."""
-    incumbent = Incumbent(problem, problem._reduce())
+    incumbent = Incumbent(place(problem), place(problem).reduction())
     steps = incumbent.steps(solver.steps, Start(None, None, 1e-9, None, np.random.default_rng(0)))
     return steps, lambda step: incumbent.offer(step.candidate()) if step.due else None
 

@@ -12,6 +12,7 @@ import convexdml
 from convexdml import objectives, regularizers, solve, storage, verify
 from convexdml._base import stored as _stored
 from convexdml._base.stored import StoredRows
+from convexdml._problem.problem import in_memory, place
 from convexdml._program.sharded import ShardedProgram
 from convexdml._supervision import neighbors as _neighbors
 from convexdml._supervision.relation import Relation
@@ -48,7 +49,7 @@ def test_every_objective_has_the_same_optimum(tiny_blocks, mapped, name):
     plain, stored = declare(family.X), declare(mapped(family.X))
     assert isinstance(stored.X, StoredRows)
     if name != "lmnn":
-        assert isinstance(stored._reduce().program, ShardedProgram) == (name not in LOADED)
+        assert isinstance(place(stored).reduction().program, ShardedProgram) == (name not in LOADED)
     expected, result = solve(plain, tol=1e-6), solve(stored, tol=1e-6)
     assert result.status == "optimal"
     assert result.objective == pytest.approx(expected.objective, rel=2e-6)
@@ -63,7 +64,7 @@ def test_the_other_solvers_load_the_rows_that_are_compared(tiny_blocks, mapped, 
     X, y = blobs(300, 4)
     pairs = sample_pairs(y, 30, 30, random_state=0)
     problem = objectives.mdml(mapped(X), *pairs, regularizer=regularizers.CSFN(0.1))
-    assert len(problem._in_memory().X) == len(np.unique(pairs))
+    assert len(in_memory(problem).X) == len(np.unique(pairs))
     result = solve(problem, solver, tol=1e-2, random_state=0)
     assert verify(problem, result, tol=1e-2, labels=y).passed
 
@@ -143,6 +144,8 @@ def test_a_small_or_wide_map_is_an_ordinary_array(mapped, monkeypatch):
 def test_solve_holds_a_small_part_of_the_data(large):
     X, y = large
     pairs = sample_pairs(y, 50_000, 50_000, random_state=0)
+    # Loading the compiler takes the same memory for data of any size.
+    solve(objectives.mdml(X, *pairs, regularizer=regularizers.CVND(0.01)), max_iter=1)
     result, peak = peak_bytes(
         lambda: solve(objectives.mdml(X, *pairs, regularizer=regularizers.Trace(0.01)), tol=0.05)
     )

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 from convexdml import objectives, solve
 from convexdml._base.span import find_span
+from convexdml._problem.problem import place
 from tests.problems import SPECTRAL, all_pairs, blobs, regularizer
 
 LAYOUTS = [np.asarray, scipy.sparse.csr_array]
@@ -37,7 +38,7 @@ def declare(name, X, y):
 def test_reduced_equals_full(name, shape, seed):
     X, y = rows_of_rank(*SHAPES[shape], seed)
     problem = declare(name, X, y)
-    assert problem._reduce().program.order == SHAPES[shape][2]
+    assert place(problem).reduction().program.order == SHAPES[shape][2]
     full = problem.to_cvxpy()[0]
     full.solve(solver="CLARABEL")
     # The problem's own value is not used: an eigenvalue of -1e-12 would make it infinite.
@@ -66,7 +67,7 @@ def test_directions_outside_the_data_stay_at_rest(name, rest_value):
 def test_norms_of_entries_are_never_reduced(name):
     X, y = blobs(6, 9)
     problem = declare(name, X, y)
-    assert problem._reduce().program.order == 9
+    assert place(problem).reduction().program.order == 9
     result = solve(problem, "cvxpy")
     outside = np.linalg.svd(X)[2][6:].T
     assert result.status == "optimal"

@@ -5,8 +5,9 @@ import pytest
 import scipy.sparse
 
 from convexdml import Problem, Term, comparisons, losses, objectives, regularizers, solve
+from convexdml._problem.problem import place
 from convexdml.solvers import LinearizedADMM
-from convexdml.solvers._base import Start
+from convexdml.solvers._driver.steps import Start
 from tests.problems import (
     LRSML_OPTIMA,
     MDML_OPTIMA,
@@ -190,7 +191,7 @@ def test_single_precision(name):
     solver = LinearizedADMM(precision="float32")
     assert_solves(solve(wine_mdml(name), solver), MDML_OPTIMA[name])
     start = Start(None, None, 1e-4, None, np.random.default_rng(0))
-    steps = solver.steps(wine_mdml(name)._reduce().program, start)
+    steps = solver.steps(place(wine_mdml(name)).reduction().program, start)
     candidate = [next(steps) for _ in range(25)][-1].candidate()
     assert candidate.slopes[0].dtype == np.float32
     assert candidate.matrix is None or candidate.matrix.dtype == np.float32

@@ -9,8 +9,8 @@ import pytest
 from convexdml import solve
 from convexdml._base.linalg import Spectrum
 from convexdml.solvers import Factored
-from convexdml.solvers._base import Candidate, DivergenceError, Step
 from convexdml.solvers._driver import driver as _driver
+from convexdml.solvers._driver.steps import Candidate, DivergenceError, Step
 from tests.problems import MDML_OPTIMA, digits_lrsml, wine_mdml
 
 PROBLEM, OPTIMUM = wine_mdml("CVND"), MDML_OPTIMA["CVND"]

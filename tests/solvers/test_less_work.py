@@ -7,6 +7,7 @@ from convexdml import Problem, Term, comparisons, losses, objectives, solve, ver
 from convexdml._base import stored as _stored
 from convexdml._base.linalg import rough_eigh
 from convexdml._problem import problem as _problem
+from convexdml._problem.problem import place
 from convexdml.regularizers import CSFN, CVND, Trace
 from convexdml.sampling import sample_pairs
 from convexdml.solvers._factored import run as _run
@@ -77,7 +78,7 @@ def test_a_run_that_stops_inside_a_screen_has_multipliers_for_all(screens):
 
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_a_screen_has_the_gradient_of_the_whole_where_it_was_made(name):
-    program, rng = PROBLEMS[name]._reduce().program, np.random.default_rng(0)
+    program, rng = place(PROBLEMS[name]).reduction().program, np.random.default_rng(0)
     lagrangian = Lagrangian(program, program.zero_slopes(), 3.0, barrier=0.1)
     point = lagrangian(0.2 * rng.normal(size=(6, 4)))
     is_kept = [rng.random(term.size) < 0.3 for term in program.terms]
@@ -97,7 +98,7 @@ def test_the_blocks_of_a_memory_map_are_screened_too(name, screens, tmp_path, mo
     loaded = PROBLEMS[name]
     mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
     problem = Problem(mapped, loaded.terms, regularizer=loaded.regularizer)
-    assert problem._shards is not None
+    assert place(problem).is_in_parts
     result = solve(problem, tol=1e-7)
     assert result.status == "optimal"
     assert min(screens) < 0.5

@@ -8,12 +8,11 @@ import scipy.sparse
 from sklearn.preprocessing import normalize
 
 from convexdml import objectives, solve, verify
-from convexdml._base.backend import Backend
 from convexdml._base.linalg import Spectrum
-from convexdml.solvers import Factored
-from convexdml.solvers import _matrix_free as matrix_free
-from convexdml.solvers._matrix_free import incumbent as _incumbent
+from convexdml._problem.problem import place
+from convexdml.solvers import Factored, MatrixFree
 from convexdml.solvers._matrix_free import pairs as _pairs
+from convexdml.solvers._matrix_free import solver as matrix_free
 from convexdml.solvers._matrix_free.certificate import Certifier
 from convexdml.solvers._matrix_free.pairs import ClassPairs
 from tests.problems import blobs
@@ -34,11 +33,10 @@ def text(n_rows=60, n_features=400, seed=0):
 def forced(monkeypatch):
     """Solve with the matrix-free form whatever the size, in several blocks."""
 
-    def run(problem, **options):
+    def run(problem, solver="matrix_free", **options):
         with monkeypatch.context() as patch:
-            patch.setattr(matrix_free, "suits", lambda *_: True)
             patch.setattr(_pairs, "_BLOCK", 1)
-            return solve(problem, **options)
+            return solve(problem, solver, **options)
 
     return run
 
@@ -49,7 +47,7 @@ def test_the_blocked_kernel_equals_the_array_api_one(monkeypatch, dissimilar_max
     rng = np.random.default_rng(0)
     classes, embedding = np.sort(rng.integers(5, size=75)), rng.normal(size=(75, 3)) / 2
     problem = objectives.lrsml(embedding, classes, dissimilar_max=dissimilar_max)
-    (term,) = problem._reduce().program.terms
+    (term,) = place(problem).reduction().program.terms
     anchors = np.triu(rng.random((75, 75)) * (rng.random((75, 75)) < 0.3))
     anchors += np.triu(anchors, 1).T
     arguments = term.arguments(embedding)
@@ -130,18 +128,18 @@ def test_a_weight_that_gives_zero_is_reported(forced):
 )
 @pytest.mark.filterwarnings("ignore:.*M = 0")
 def test_badly_scaled_rows_go_to_the_dense_form(monkeypatch, units):
-    monkeypatch.setattr(_incumbent, "_ROWS_OF_ANYTHING", 1)
+    monkeypatch.setattr(matrix_free, "_ROWS_OF_ANYTHING", 1)
     X, y = blobs(60, 8)
-    assert matrix_free.suits(objectives.lrsml(X, y), Backend(), 1e-2)
+    assert MatrixFree().is_faster(objectives.lrsml(X, y), 1e-2)
     problem = objectives.lrsml(X * units, y, alpha=max(np.min(units) ** 2, 1))
-    assert not matrix_free.suits(problem, Backend(), 1e-2)
+    assert not MatrixFree().is_faster(problem, 1e-2)
     assert solve(problem, "factored", tol=1e-2).status == "optimal"
 
 
 def test_a_tight_gap_is_sought_in_float64(forced):
     problem = objectives.lrsml(*blobs(60, 8), alpha=2)
     automatic, double = (
-        forced(problem, solver=Factored(precision=precision), tol=1e-6, max_iter=30)
+        forced(problem, solver=MatrixFree(precision=precision), tol=1e-6, max_iter=30)
         for precision in ("auto", "float64")
     )
     assert automatic.objective == double.objective
@@ -155,3 +153,24 @@ def test_large_text_takes_one_square_array_at_a_time():
     tracemalloc.stop()
     assert result.lower_bound > 0
     assert peak < 3 * 8 * 2600**2
+
+
+def test_it_is_chosen_openly_and_never_for_a_subclass():
+    class Mine(Factored):
+        pass
+
+    problem = objectives.lrsml(*text(500, 600), alpha=5.0)
+    for solver in ("auto", "factored", Factored(precision="float64")):
+        assert solve(problem, solver, tol=1e-2).solver == "matrix_free"
+    assert solve(problem, Mine(), tol=1e-2).solver == "factored"
+
+
+def test_other_problems_are_refused_with_the_reason():
+    X, y = blobs(30, 4)
+    for problem, reason in [
+        (objectives.lmnn(X, y), "only objectives.lrsml"),
+        (objectives.lrsml(X, y, alpha=0), "positive weight on the trace"),
+        (objectives.lrsml(1e12 * X, y), "huge, tiny or of very different sizes"),
+    ]:
+        with pytest.raises(ValueError, match=reason):
+            solve(problem, "matrix_free")

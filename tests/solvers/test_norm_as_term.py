@@ -9,7 +9,7 @@ import scipy.sparse
 from convexdml import objectives, regularizers, solve, verify
 from convexdml._base.stored import StoredRows
 from convexdml.sampling import sample_pairs
-from convexdml.solvers import Factored, _solve
+from convexdml.solvers import CVXPY, Factored
 from tests.problems import MDML_OPTIMA, blobs, regularizer, wine_mdml
 
 X, Y = blobs(30, 5)
@@ -53,6 +53,6 @@ def test_features_that_the_optimum_leaves_out_are_zero(name):
 
 def test_admm_finishes_what_is_too_large_for_cvxpy(monkeypatch):
     monkeypatch.setattr(Factored, "default_max_iter", 3)
-    monkeypatch.setattr(_solve, "_suits_cvxpy", lambda *_: False)
+    monkeypatch.setattr(CVXPY, "refusal", lambda *_: "too large")
     result = solve(wine_mdml("L21"))
     assert (result.status, result.solver) == ("optimal", "linearized_admm")

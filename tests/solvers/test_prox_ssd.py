@@ -6,8 +6,9 @@ import scipy.sparse
 
 from convexdml import Problem, Term, comparisons, losses, objectives, regularizers, solve
 from convexdml._base.linalg import Spectrum
+from convexdml._problem.problem import place
 from convexdml.solvers import ProxSSD
-from convexdml.solvers._base import Start
+from convexdml.solvers._driver.steps import Start
 from convexdml.solvers._prox_ssd.minibatches import Minibatches
 from tests.problems import (
     LRSML_OPTIMA,
@@ -31,7 +32,7 @@ def mdml(rows, name, weight=0.01):
 
 def steps_of(solver, problem):
     start = Start(None, None, 1e-4, None, np.random.default_rng(0))
-    return solver.steps(problem._reduce().program, start)
+    return solver.steps(place(problem).reduction().program, start)
 
 
 def assert_same(result, expected):
@@ -64,7 +65,7 @@ def test_a_constant_step_on_whole_terms_is_the_papers_iteration():
         values = np.maximum((values + step * weight) / (1 + 2 * step * weight), 0)
         M = (vectors * values) @ vectors.T
     start = Start(Spectrum(np.ones(6), np.eye(6)), None, 0.0, None, np.random.default_rng(0))
-    program = wine_mdml("CSFN", weight)._reduce().program
+    program = place(wine_mdml("CSFN", weight)).reduction().program
     steps = ProxSSD(step_size=step, batch_size=1000).steps(program, start)
     last = [next(steps) for _ in range(30)][-1]
     np.testing.assert_allclose(last.candidate().spectrum.to_dense(), M, atol=1e-12)
@@ -77,7 +78,7 @@ def test_the_papers_settings_reach_a_neighbourhood():
 
 
 def test_a_round_sees_every_comparison_and_returns_its_slope():
-    program = mdml(X, "CSFN")._reduce().program
+    program = place(mdml(X, "CSFN")).reduction().program
     factor = 0.4 * np.eye(6)
     slopes = (program.arguments(factor)[0] > 0).astype(float)
     source = Minibatches(program.terms[0], program.X, 37, np.random.default_rng(0))

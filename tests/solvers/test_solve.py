@@ -8,6 +8,7 @@ import scipy.sparse
 
 from convexdml import objectives, regularizers, solve
 from convexdml._base import memory as _memory
+from convexdml._problem.placement import Placement
 from convexdml.solvers import Factored
 from tests.problems import (
     MDML_OPTIMA,
@@ -116,7 +117,7 @@ def test_too_little_memory_is_said_beforehand(monkeypatch):
     rows = scipy.sparse.eye_array(3000, format="csr")
     problem = objectives.mdml(rows, [[0, 1]], [[0, 2]], regularizer=regularizers.CVND(0.1))
     monkeypatch.setattr(_memory, "available_bytes", lambda: 10**8)
-    monkeypatch.setattr(type(problem), "_reduce", lambda *_, **__: pytest.fail("work began"))
+    monkeypatch.setattr(Placement, "reduction", lambda *_, **__: pytest.fail("work began"))
     with pytest.raises(MemoryError, match=r"needs about \d\.\d\d GB.*0\.10 GB is available"):
         solve(problem)
     with pytest.raises(MemoryError, match=r"9,000,000 comparisons needs about \d\.\d\d GB"):

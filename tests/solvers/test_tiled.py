@@ -9,7 +9,7 @@ import scipy.sparse
 from convexdml import Problem, Term, losses, objectives, regularizers, solve, verify
 from convexdml._problem import tiled_program as _program
 from convexdml._problem import tiles as _tiles
-from convexdml._problem.tiled import tiled_if_worthwhile
+from convexdml._problem.problem import place
 from convexdml.comparisons import AllSimilarities
 from tests.objectives.plain import label_sets
 from tests.problems import blobs
@@ -37,7 +37,7 @@ def small_tiles(monkeypatch):
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_each_operation_equals_that_on_all_pairs(name):
     problem, rng = PROBLEMS[name], np.random.default_rng(0)
-    whole, tiled = (p._reduce().program for p in (problem, tiled_if_worthwhile(problem)))
+    whole, tiled = (place(problem, in_parts=parts).reduction().program for parts in (False, True))
     assert len(tiled.terms) == 15
     factor, noise = rng.normal(size=(whole.order, 3)) / 3, rng.random((45, 45))
     multipliers = [problem.terms[0].weight * (noise + noise.T).ravel() / 2]
@@ -83,7 +83,7 @@ def test_threads_do_not_change_the_answer(monkeypatch):
 def test_a_term_that_is_not_symmetric_stays_whole():
     offsets = np.random.default_rng(0).normal(size=45**2)
     problem = Problem(X, Term(AllSimilarities(45), losses.Hinge(), offset=offsets))
-    assert tiled_if_worthwhile(problem) is problem
+    assert not place(problem).is_in_parts
 
 
 def test_many_rows_take_few_arrays_of_all_pairs():

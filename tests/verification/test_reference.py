@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from convexdml import solve
-from convexdml.verification import _reference as _rivals
-from convexdml.verification import verify
+from convexdml.solvers._solve import solve_silently
+from convexdml.verification import _reference, verify
 from tests.verification.answers import failures, solved, wide_mdml
 
 NAME = "CVXPY reference"
@@ -37,12 +37,12 @@ def crash(problem, solver, **options):
 
 
 def stop_at_once(problem, solver, **options):
-    return solve(problem, solver, max_iter=0)
+    return solve_silently(problem, solver, max_iter=0)
 
 
 @pytest.mark.parametrize(("broken", "reason"), [(crash, "no licence"), (stop_at_once, "max_iter")])
 def test_a_broken_reference_does_not_fail_a_certified_answer(monkeypatch, broken, reason):
-    monkeypatch.setattr(_rivals, "solve", broken)
+    monkeypatch.setattr(_reference, "solve_silently", broken)
     report = verify(*solved("Trace"))
     assert report.passed
     assert report[NAME].outcome == "not applicable"
@@ -51,8 +51,8 @@ def test_a_broken_reference_does_not_fail_a_certified_answer(monkeypatch, broken
 
 def test_ctrl_c_is_not_swallowed_by_the_inner_solve(monkeypatch):
     def interrupt(problem, solver, **options):
-        return solve(problem, solver, callback=lambda record: True)
+        return solve_silently(problem, solver, callback=lambda record: True)
 
-    monkeypatch.setattr(_rivals, "solve", interrupt)
+    monkeypatch.setattr(_reference, "solve_silently", interrupt)
     with pytest.raises(KeyboardInterrupt):
         verify(*solved("Trace"))

@@ -11,7 +11,7 @@ from convexdml._base.linalg import Spectrum, eigh, eigvalsh, inner, symmetrize
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.program import Slopes
 from convexdml.comparisons import AllSimilarities
-from convexdml.solvers._base import DivergenceError, Start
+from convexdml.solvers._driver.steps import DivergenceError, Start
 
 _LANCZOS_STEPS = range(12, 60)
 _LANCZOS_RESIDUAL = 1e-3

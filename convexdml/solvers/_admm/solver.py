@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,15 +14,14 @@ from convexdml._base.backend import Array, Floats, cast, to_host
 from convexdml._base.linalg import eigvalsh, factor_spectrum, inner
 from convexdml._base.validation import check_choice, check_count, check_number
 from convexdml._problem.admm_run import AdmmRun
-from convexdml._problem.problem import Problem
+from convexdml._problem.placement import Placement
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml.regularizers import SpectralRegularizer
-from convexdml.regularizers._norms import GroupNorm
 from convexdml.solvers._admm.constraint import Constraint, Iterate
 from convexdml.solvers._admm.spectral import SpectralForm
 from convexdml.solvers._admm.split import SplitForm
-from convexdml.solvers._base import Candidate, DivergenceError, Solver, Start, Step, Steps
+from convexdml.solvers._base import Solver
 from convexdml.solvers._cadence import Cadence, full_pass_cost
+from convexdml.solvers._driver.steps import Candidate, DivergenceError, Start, Step, Steps
 
 _STEP_MARGIN = 0.99
 _UNSTABLE_CHECKS = 10
@@ -76,25 +75,19 @@ class LinearizedADMM(Solver):
         object.__setattr__(self, "record", check_count(self.record, "record", minimum=0))
         check_choice(self.precision, "precision", ("float64", "float32"))
 
-    def refusal(self, problem: Problem) -> str | None:
-        if isinstance(problem._regularizer, SpectralRegularizer | GroupNorm):
-            return None
-        return f"{problem.regularizer} is neither a function of the eigenvalues, L1 nor L21"
-
-    def peak_floats(self, problem: Problem) -> float:
-        n_copies = 24 if isinstance(problem._regularizer, GroupNorm) else 12
-        variables = problem._order**2 + problem._n_nonlinear
-        return (n_copies + self.record) * variables + 3 * int(problem.X.shape[0]) * problem._order
+    def peak_floats(self, placement: Placement) -> float:
+        n_copies = 24 if placement.regularizer.is_entrywise else 12
+        variables = placement.order**2 + placement.n_nonlinear
+        return (n_copies + self.record) * variables + 3 * placement.n_rows * placement.order
 
     def steps(self, program: InMemoryProgram, start: Start) -> Steps:
-        is_split = isinstance(program.regularizer, GroupNorm)
-        form = SplitForm(program) if is_split else SpectralForm(program)
+        form = SplitForm(program) if program.regularizer.is_entrywise else SpectralForm(program)
         if self.tau is not None and self.tau * form.squared_norm >= 1:
             warnings.warn(
                 f"tau = {self.tau:g} is not below 1 / ||A||^2 = {1 / form.squared_norm:.3g}, "
                 "so linearized ADMM may not converge. Leave tau out to get a safe one.",
                 UserWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         return self._iterate(program, start, form)
 
@@ -117,7 +110,7 @@ class LinearizedADMM(Solver):
                 n_iter,
                 partial(_candidate, iterate),
                 due=cadence.is_due(n_iter),
-                admm=partial(_report, program, iterate, rho, tau, path),
+                details=partial(_report, program, iterate, rho, tau, path),
             )
             if watch and feedback:
                 watch.review(previous, iterate, feedback.candidate_gap)
@@ -188,9 +181,9 @@ def _report(
     rho: float,
     tau: float,
     path: list[tuple[Floats, Floats]],
-) -> AdmmRun:
+) -> dict[str, Any]:
     W, Lambda = _snapshot(program, iterate)
-    return AdmmRun(
+    run = AdmmRun(
         rows=to_host(program.X),
         W=W,
         Z=_joined(iterate.copies),
@@ -200,3 +193,4 @@ def _report(
         is_split=iterate.norm_multiplier is not None,
         path=tuple(path),
     )
+    return {"admm": run}

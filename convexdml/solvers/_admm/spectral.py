@@ -5,9 +5,8 @@ from functools import cached_property
 
 from convexdml._base.backend import cast
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml.regularizers import SpectralRegularizer
 from convexdml.solvers._admm.constraint import Constraint, Iterate, positive_factor
-from convexdml.solvers._base import Start
+from convexdml.solvers._driver.steps import Start
 
 
 class SpectralForm:
@@ -25,8 +24,7 @@ class SpectralForm:
     ) -> Iterator[tuple[Iterate, float]]:
         """Yield the start and then each iterate, with the penalty, which never adapts."""
         program = constraint.program
-        regularizer = program.regularizer
-        assert isinstance(regularizer, SpectralRegularizer)
+        regularizer = program.spectral_regularizer
         if start.spectrum is None:
             factor = program.backend.zeros(program.order, 1, dtype=program.dtype)
         else:

@@ -27,7 +27,7 @@ from convexdml.solvers._admm.constraint import (
     largest_eigenvalue,
     positive_factor,
 )
-from convexdml.solvers._base import Start
+from convexdml.solvers._driver.steps import Start
 from convexdml.solvers._identity_start import best_identity
 
 # Growing W along the identity grows every distance at once, so A stretches that direction most.

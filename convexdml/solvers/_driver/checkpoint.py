@@ -15,7 +15,7 @@ import scipy.sparse
 from convexdml._base.atomic import FilePath, replacing
 from convexdml._base.fingerprint import Fingerprint
 from convexdml._base.span import Basis
-from convexdml._problem.problem import Problem
+from convexdml._problem.problem import Problem, fingerprint_of
 from convexdml._program.dual import Dual
 from convexdml._program.metric import Metric
 
@@ -39,7 +39,7 @@ class Checkpoint:
             tempfile.TemporaryFile(dir=self._path.resolve().parent).close()
         except OSError as error:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-        self._fingerprint = problem._fingerprint()
+        self._fingerprint = fingerprint_of(problem)
         self._due = 0.0
 
     def read(self) -> tuple[Metric, Dual] | None:

@@ -5,16 +5,16 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
 
 from convexdml._base import cuda
-from convexdml._problem.admm_run import AdmmRun
 from convexdml._problem.result import Record, Result, Status
-from convexdml.solvers._base import DivergenceError, Step, Steps
 from convexdml.solvers._driver.checkpoint import Checkpoint
 from convexdml.solvers._driver.scorer import Scorer
+from convexdml.solvers._driver.steps import DivergenceError, Step, Steps
 
 # A run has stalled if its gap has not shrunk by a hundredth in its second half, and that half
 # holds this many checks. Slow methods are thus given time in proportion to their age.
@@ -52,7 +52,7 @@ class Driver:
     started: float = field(default_factory=time.perf_counter)
     history: list[Record] = field(default_factory=list)
     n_iter: int = 0
-    admm: Callable[[], AdmmRun] | None = None
+    details: Callable[[], dict[str, Any]] = dict
     checkpoint: Checkpoint | None = None
 
     @property
@@ -89,7 +89,7 @@ class Driver:
                 with np.errstate(all="ignore"):
                     step: Step = steps.send(feedback)
                     bar.update(taken + step.n_iter - self.n_iter)
-                    self.n_iter, self.admm = taken + step.n_iter, step.admm
+                    self.n_iter, self.details = taken + step.n_iter, step.details
                     reason = self._spent_budget()
                     feedback = incumbent.offer(step.candidate()) if step.due or reason else None
             except StopIteration:
@@ -142,7 +142,7 @@ class Driver:
         message = _MESSAGES[status].format(gap=gap, tol=self.tol, n_iter=self.n_iter, cause=cause)
         if status != "optimal" and not incumbent.can_certify:
             message += _NO_CERTIFICATE
-        message += incumbent.problem._scope
+        message += incumbent.placement.scope
         return Result(
             metric=incumbent.metric,
             objective=objective,
@@ -155,5 +155,5 @@ class Driver:
             solver=self.solver_name,
             n_iter=self.n_iter,
             history=tuple(self.history),
-            admm=None if self.admm is None else self.admm(),
+            **self.details(),
         )

@@ -7,13 +7,20 @@ from functools import cached_property
 from convexdml._base.backend import cast
 from convexdml._base.linalg import Spectrum
 from convexdml._problem.collapse import largest_useful_weight
-from convexdml._problem.problem import Problem
-from convexdml._program.dual import Dual, to_dual
-from convexdml._program.duality import DualFunction
+from convexdml._problem.placement import Placement
+from convexdml._program.dual import Dual, from_dual, has_shape_of, to_dual
+from convexdml._program.duality import dual_function
 from convexdml._program.metric import Metric
 from convexdml._program.reduction import Reduction
-from convexdml.solvers._base import Candidate, DivergenceError, Feedback, Iteration, Start, Steps
 from convexdml.solvers._driver.scorer import Scorer
+from convexdml.solvers._driver.steps import (
+    Candidate,
+    DivergenceError,
+    Feedback,
+    Iteration,
+    Start,
+    Steps,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +29,7 @@ class _Primal:
 
     spectrum: Spectrum
     value: float
-    problem: Problem
+    placement: Placement
     reduction: Reduction
 
     @cached_property
@@ -31,16 +38,16 @@ class _Primal:
 
     @cached_property
     def declared_value(self) -> float:
-        return self.problem.value(self.metric)
+        return self.placement.value(self.metric)
 
 
 class Incumbent(Scorer):
     """Scores the candidates of a reduced program."""
 
-    def __init__(self, problem: Problem, reduction: Reduction) -> None:
-        self.problem = problem
+    def __init__(self, placement: Placement, reduction: Reduction) -> None:
+        self.placement = placement
         self.reduction = reduction
-        self.dual_function = DualFunction(reduction.program)
+        self.dual_function = dual_function(reduction.program)
         self.bound = self.dual_function.trivial_bound
         # The regulariser's own minimiser gives a run an answer before its first iteration. It
         # is also the exact optimum where the weight is large enough to make M = 0.
@@ -70,6 +77,14 @@ class Incumbent(Scorer):
     def can_certify(self) -> bool:
         return self.dual_function.can_repair
 
+    def warm_start(self, metric: Metric, dual: Dual | None) -> Candidate:
+        program, spectrum = self.reduction.program, self.reduction.restrict(metric)
+        slopes = matrix = None
+        if dual is not None and has_shape_of(program, dual):
+            slopes, matrix = from_dual(program, dual)
+        self.offer(Candidate(spectrum, slopes or program.zero_slopes(), matrix))
+        return Candidate(spectrum, slopes, matrix)
+
     def offer(self, candidate: Candidate) -> Feedback:
         spectrum = Spectrum(*(cast(part, "float64") for part in candidate.spectrum))
         xp = self.reduction.program.backend.xp
@@ -84,7 +99,7 @@ class Incumbent(Scorer):
             self.bound = bound
         lower = max(bound.value, self.reduction.program.floor)
         return Feedback(
-            candidate, primal.value - lower, self.gap, self.problem._gap_scale(self.objective)
+            candidate, primal.value - lower, self.gap, self.placement.gap_scale(self.objective)
         )
 
     def steps(self, solver_steps: Iteration, start: Start) -> Steps:
@@ -103,7 +118,7 @@ class Incumbent(Scorer):
         return largest_useful_weight(self.reduction.program)
 
     def _score(self, spectrum: Spectrum) -> _Primal:
-        return _Primal(spectrum, self._value(spectrum), self.problem, self.reduction)
+        return _Primal(spectrum, self._value(spectrum), self.placement, self.reduction)
 
     def _value(self, spectrum: Spectrum) -> float:
         return self.reduction.program.value(spectrum)

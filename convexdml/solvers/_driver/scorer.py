@@ -2,16 +2,16 @@
 
 from abc import ABC, abstractmethod
 
-from convexdml._problem.problem import Problem
+from convexdml._problem.placement import Placement
 from convexdml._program.dual import Dual
 from convexdml._program.metric import Metric
-from convexdml.solvers._base import Candidate, Feedback, Iteration, Start, Steps
+from convexdml.solvers._driver.steps import Candidate, Feedback, Iteration, Start, Steps
 
 
 class Scorer(ABC):
     """Scores candidates in float64 and keeps the best of each side, so bounds only tighten."""
 
-    problem: Problem
+    placement: Placement
 
     @property
     @abstractmethod
@@ -35,11 +35,11 @@ class Scorer(ABC):
 
     @property
     def gap(self) -> float:
-        return self.problem.gap(self.objective, self.lower_bound)
+        return self.placement.gap(self.objective, self.lower_bound)
 
     @property
     def declared_gap(self) -> float:
-        return self.problem.gap(self.declared_objective, self.lower_bound)
+        return self.placement.gap(self.declared_objective, self.lower_bound)
 
     @property
     def can_certify(self) -> bool:
@@ -49,6 +49,10 @@ class Scorer(ABC):
     @abstractmethod
     def steps(self, solver_steps: Iteration, start: Start) -> Steps:
         """Start the iteration whose candidates this scores."""
+
+    @abstractmethod
+    def warm_start(self, metric: Metric, dual: Dual | None) -> Candidate:
+        """Score an earlier answer, and return it as the solver sees it. It may have no slopes."""
 
     @abstractmethod
     def offer(self, candidate: Candidate) -> Feedback:

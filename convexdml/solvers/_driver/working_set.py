@@ -14,13 +14,14 @@ from convexdml._base.backend import Indices, to_dense, to_host
 from convexdml._base.linalg import Spectrum
 from convexdml._base.memory import require_memory
 from convexdml._problem.collapse import largest_useful_weight
-from convexdml._problem.impostors import ImpostorProblem
+from convexdml._problem.unlisted import UnlistedPlacement
 from convexdml._program.dual import Dual, to_dual
-from convexdml._program.duality import DualFunction
+from convexdml._program.duality import dual_function
 from convexdml._program.in_memory import InMemoryProgram
+from convexdml._program.metric import Metric
 from convexdml._program.reduction import Reduction
-from convexdml.solvers._base import Candidate, Feedback, Iteration, Start, Steps
 from convexdml.solvers._driver.incumbent import Incumbent
+from convexdml.solvers._driver.steps import Candidate, Feedback, Iteration, Start, Steps
 
 _ROUNDS_THAT_DROP = 4
 _CHECKS_BETWEEN_SCANS = 12
@@ -29,15 +30,22 @@ _CHECKS_BETWEEN_SCANS = 12
 class WorkingSet(Incumbent):
     """Scores candidates on the whole problem, and keeps the list of triplets."""
 
-    problem: ImpostorProblem
+    placement: UnlistedPlacement
 
-    def __init__(self, problem: ImpostorProblem, reduction: Reduction, positions: Indices) -> None:
+    def __init__(
+        self, placement: UnlistedPlacement, reduction: Reduction, positions: Indices
+    ) -> None:
         self.positions = positions
         self._depth = 16
         self._unlisted = replace(reduction.whole, terms=())
         self._rounds = 0
-        super().__init__(problem, reduction)
+        super().__init__(placement, reduction)
         self._bound_dual = self._full_dual()
+
+    def warm_start(self, metric: Metric, dual: Dual | None) -> Candidate:
+        if dual is None or not self.placement.fits(dual):
+            return super().warm_start(metric, None)
+        return super().warm_start(metric, self.placement.listed_dual(dual, self.positions))
 
     def offer(self, candidate: Candidate) -> Feedback:
         before = self.bound
@@ -51,16 +59,16 @@ class WorkingSet(Incumbent):
 
     def largest_useful_weight(self) -> float:
         program = self.reduction.whole
-        gradient = self.problem._impostors.gradient_at_zero(to_dense(to_host(program.X)))
+        gradient = self.placement.impostors.gradient_at_zero(to_dense(to_host(program.X)))
         return largest_useful_weight(
-            program, self.problem.terms[-1].weight * program.backend.upload(gradient)
+            program, self.placement.terms[-1].weight * program.backend.upload(gradient)
         )
 
     def steps(self, solver_steps: Iteration, start: Start) -> Steps:
         """Run the solver on the list, and again from there whenever the list has to grow."""
         taken = 0
         while True:
-            listed = Incumbent(self.problem, self.reduction)
+            listed = Incumbent(self.placement, self.reduction)
             n_checks, feedback, step = 0, None, None
             with closing(solver_steps(self.reduction.program, start)) as steps:
                 while True:
@@ -106,10 +114,10 @@ class WorkingSet(Incumbent):
             self._depth = min(2 * self._depth, self._unlisted.X.shape[0])
         near = self._scan.near
         if len(near) == 0:
-            near = self.problem._impostors.nearest_positions(self._unlisted.X, self._depth)
+            near = self.placement.impostors.nearest_positions(self._unlisted.X, self._depth)
         positions = np.union1d(self.positions[kept], near)
         require_memory(
-            40 * len(positions) + 6 * self._depth * self.problem._impostors.shape[0],
+            40 * len(positions) + 6 * self._depth * self.placement.impostors.shape[0],
             f"A working set of {len(positions):,} triplets",
             "The classes overlap heavily: set n_impostors.",
         )
@@ -117,18 +125,18 @@ class WorkingSet(Incumbent):
         moved[np.searchsorted(positions, self.positions[kept])] = slopes[kept]
         old = self.reduction.whole
         program = InMemoryProgram.build(
-            old.X, self.problem._listed_terms(positions), old.regularizer
+            old.X, self.placement.listed_terms(positions), old.regularizer
         )
         self.positions, self.reduction = positions, replace(self.reduction, program=program)
-        self.dual_function = DualFunction(program)
+        self.dual_function = dual_function(program)
         return [program.backend.upload(moved)]
 
     def _value(self, spectrum: Spectrum) -> float:
-        push = self.problem.terms[-1]
+        push = self.placement.terms[-1]
         embedding = self._unlisted.X @ spectrum.factor()
-        self._scan = self.problem._impostors.scan(embedding, push.offset, self._depth)
+        self._scan = self.placement.impostors.scan(embedding, push.offset, self._depth)
         self._scanned_value = float(self._unlisted.value(spectrum) + push.weight * self._scan.total)
         return self._scanned_value
 
     def _full_dual(self) -> Dual:
-        return self.problem._full_dual(to_dual(self.reduction.program, self.bound), self.positions)
+        return self.placement.full_dual(to_dual(self.reduction.program, self.bound), self.positions)

@@ -5,10 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 from convexdml._base.backend import Array, cast
-from convexdml._base.linalg import Spectrum, inner
+from convexdml._base.linalg import Spectrum, factor_spectrum, inner, nearest_psd
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.regularizers import SpectralRegularizer
+from convexdml.solvers._driver.steps import Candidate
 
 
 class Point(NamedTuple):
@@ -42,8 +43,7 @@ class Lagrangian:
 
     @property
     def regularizer(self) -> SpectralRegularizer:
-        assert isinstance(self.program.regularizer, SpectralRegularizer)
-        return self.program.regularizer
+        return self.program.spectral_regularizer
 
     def __call__(self, factor: Array) -> Point:
         return self._evaluate(factor, self.regularizer.at_factor(factor))
@@ -97,6 +97,16 @@ class Lagrangian:
         total = self.program.total(function, point.arguments, point.slopes)
         # Comparisons that are off their margin now may reach it within a step.
         return total / self.program.total_weight + (1e-3 if total else 1e-9) * self.penalty
+
+
+def to_candidate(factor: Array, slopes: Slopes) -> Candidate:
+    """Return ``M = F F'`` by its float64 eigenpairs, with the slopes."""
+    exact, (order, rank) = cast(factor, "float64"), factor.shape
+    if rank > order or exact is factor or 2 * rank < order:
+        return Candidate(factor_spectrum(exact), slopes)
+    # A float32 factor has no digits to lose by being squared, which spares the SVD.
+    values, vectors = nearest_psd(exact @ exact.T)
+    return Candidate(Spectrum(values[order - rank :], vectors[:, order - rank :]), slopes)
 
 
 def _complementarity(term: BoundTerm, t: Array, slopes: Array) -> Array:

@@ -8,12 +8,12 @@ from functools import partial
 from typing import TypeAlias
 
 from convexdml._base.backend import Array, cast
-from convexdml._base.linalg import Spectrum, factor_spectrum, nearest_psd, row_products
+from convexdml._base.linalg import Spectrum, row_products
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
-from convexdml.solvers._base import Candidate, DivergenceError, Feedback, Start, Step, Steps
+from convexdml.solvers._driver.steps import Candidate, DivergenceError, Feedback, Start, Step, Steps
 from convexdml.solvers._factored.costs import cycle_cost, is_large, step_cost
-from convexdml.solvers._factored.lagrangian import Lagrangian, Point
+from convexdml.solvers._factored.lagrangian import Lagrangian, Point, to_candidate
 from convexdml.solvers._factored.lbfgs import descend
 from convexdml.solvers._factored.model import Model
 from convexdml.solvers._factored.preconditioners import (
@@ -179,7 +179,7 @@ class Run:
     def _preconditioner(
         self, lagrangian: Lagrangian, point: Point, model: Model, sizes: Array
     ) -> Preconditioner:
-        """Buy the exact curvature only with what rounds that failed to converge have cost."""
+        """Use Newton's preconditioner once unconverged rounds have cost more than building it."""
         if self.wasted_cost and (cost := newton_cost(lagrangian, point)) <= self.wasted_cost:
             if cost > 40 * step_cost(lagrangian.program, point.factor.shape[1]):
                 self.wasted_cost -= cost
@@ -214,11 +214,4 @@ def _widened(lagrangian: Lagrangian, point: Point, columns: Array) -> Point:
 
 
 def _candidate(point: Point, screen: Screen | None = None) -> Candidate:
-    slopes = point.slopes if screen is None else screen.all_slopes(point)
-    factor = cast(point.factor, "float64")
-    order, rank = factor.shape
-    if rank > order or factor is point.factor or 2 * rank < order:
-        return Candidate(factor_spectrum(factor), slopes)
-    # A float32 factor has no digits to lose by being squared, which spares the SVD.
-    values, vectors = nearest_psd(factor @ factor.T)
-    return Candidate(Spectrum(values[order - rank :], vectors[:, order - rank :]), slopes)
+    return to_candidate(point.factor, point.slopes if screen is None else screen.all_slopes(point))

@@ -8,7 +8,7 @@ worse. The schedule keeps the two in balance.
 import math
 
 from convexdml._program.program import Program
-from convexdml.solvers._base import Feedback
+from convexdml.solvers._driver.steps import Feedback
 
 _GROWTH = 3.0
 _PENALTY_RANGE = (1e-12, 1e14)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from convexdml._base.validation import check_choice
+from convexdml._problem.placement import Placement, regularizer_of
 from convexdml._problem.problem import Problem
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.program import Program
-from convexdml.regularizers import SpectralRegularizer
-from convexdml.regularizers._norms import GroupNorm
-from convexdml.solvers._base import Solver, Start, Steps
+from convexdml.solvers._base import Solver
+from convexdml.solvers._driver.steps import Start, Steps
 from convexdml.solvers._factored.lbfgs import MEMORY
 from convexdml.solvers._factored.norm_as_term import steps_with_norm_as_term
 from convexdml.solvers._factored.run import Run
@@ -17,7 +17,7 @@ from convexdml.solvers._factored.run import Run
 
 @dataclass(frozen=True, kw_only=True)
 class Factored(Solver):
-    """An augmented Lagrangian method on ``M = F F'``, for any problem.
+    """An augmented Lagrangian method on the Burer-Monteiro factorisation ``M = F F'``.
 
     Each round takes preconditioned L-BFGS steps on F and then updates the multipliers. An
     iteration is one such step, and costs ``n d r + m r`` for m comparisons at rank r. The rank
@@ -27,7 +27,7 @@ class Factored(Solver):
     Parameters
     ----------
     precision : {"auto", "float64", "float32"}, default="auto"
-        That of the steps; the gap is always in float64. "auto" starts a large problem in
+        The precision of the steps; the gap is always in float64. "auto" starts a large problem in
         float32, and changes to float64 when that is no longer enough.
     """
 
@@ -39,21 +39,19 @@ class Factored(Solver):
     def __post_init__(self) -> None:
         check_choice(self.precision, "precision", ("auto", "float64", "float32"))
 
-    def refusal(self, problem: Problem) -> str | None:
-        if isinstance(problem._regularizer, SpectralRegularizer | GroupNorm):
-            return None
-        return f"{problem.regularizer} is neither a function of the eigenvalues, L1 nor L21"
+    def takes_parts(self, problem: Problem) -> bool:
+        return regularizer_of(problem).is_spectral
 
-    def peak_floats(self, problem: Problem) -> float:
-        n_rows, order = int(problem.X.shape[0]), problem._order
-        rank = order if problem._regularizer.rest_value else min(order, 128)
+    def peak_floats(self, placement: Placement) -> float:
+        n_rows, order = placement.n_rows, placement.order
+        rank = order if placement.regularizer.rest_value else min(order, 128)
         factors = (2 * MEMORY + 8) * order * rank
-        if isinstance(problem._regularizer, GroupNorm):
-            factors += 24 * (order**2 + problem._n_nonlinear) + n_rows * order
-        return factors + 2 * n_rows * rank + 4 * order**2 + 8 * problem._n_nonlinear
+        if placement.regularizer.is_entrywise:
+            factors += 24 * (order**2 + placement.n_nonlinear) + n_rows * order
+        return factors + 2 * n_rows * rank + 4 * order**2 + 8 * placement.n_nonlinear
 
     def steps(self, program: Program, start: Start) -> Steps:
-        if isinstance(program.regularizer, GroupNorm):
+        if program.regularizer.is_entrywise:
             assert isinstance(program, InMemoryProgram)
             return steps_with_norm_as_term(self.steps, program, start)
         return Run(program, start, self.precision).steps()

@@ -15,7 +15,7 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 from convexdml._base.backend import Backend, Data, Floats, blocks, to_dense
 from convexdml._base.linalg import Spectrum, eigh
 from convexdml._base.threads import one_blas_thread
-from convexdml.solvers._base import DivergenceError
+from convexdml.solvers._driver.steps import DivergenceError
 
 
 class Certifier:

@@ -6,63 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from convexdml._base.backend import Backend, Data, cast, is_sparse, to_host
+from convexdml._base.backend import cast, is_sparse, to_host
 from convexdml._base.linalg import Spectrum, factor_spectrum
-from convexdml._base.memory import require_memory
 from convexdml._base.span import Basis
+from convexdml._base.stored import loaded
 from convexdml._problem.class_pairs import ClassPairTerm
-from convexdml._problem.problem import Problem
+from convexdml._problem.placement import Placement
 from convexdml._program.dual import Dual
 from convexdml._program.metric import Metric
-from convexdml.losses import Hinge
-from convexdml.regularizers import Trace
-from convexdml.solvers._base import Candidate, Feedback, Iteration, Start, Steps
 from convexdml.solvers._driver.scorer import Scorer
+from convexdml.solvers._driver.steps import Candidate, Feedback, Iteration, Start, Steps
 from convexdml.solvers._matrix_free.certificate import Certifier
 from convexdml.solvers._matrix_free.pairs import ClassPairs
 from convexdml.solvers._matrix_free.run import Run
 
-# The dense form converges in fewer steps, so it wins where it is cheap or the gap must be tight.
-_LOOSE_TOLERANCE = 1e-3
-_ROWS_OF_TEXT = {"loose": 500, "tight": 2500}
-_ROWS_OF_ANYTHING = 6000
 _MOST_UNCONFIRMED = 20
-_FLOAT32_TOLERANCE = 1e-5
-# Fourth powers of the norm of X must fit in float32.
-_LARGEST_SIZE = 1e7
-_MOST_UNEVEN = 100
-
-
-def suits(problem: Problem, backend: Backend, tol: float) -> bool:
-    """Return whether the problem is LRSML, of a size for which this form is the better one."""
-    term, (n_rows, n_features) = problem.terms[0], problem.X.shape
-    is_lrsml = (
-        len(problem.terms) == 1
-        and isinstance(term, ClassPairTerm)
-        and isinstance(term.loss, Hinge)
-        and term.relation.label_sets is None
-        and type(problem.regularizer) is Trace
-        and problem.regularizer.weight > 0
-        and problem.prior is None
-    )
-    least_rows = _ROWS_OF_ANYTHING
-    if is_sparse(problem.X) and n_features > n_rows:
-        least_rows = _ROWS_OF_TEXT["loose" if tol >= _LOOSE_TOLERANCE else "tight"]
-    is_large = is_lrsml and backend.is_host and n_rows >= least_rows
-    return is_large and _is_well_scaled(to_host(problem.X))
-
-
-def _is_well_scaled(X: Data) -> bool:
-    """Return whether the rows do without whitening, which only the dense form has."""
-    if is_sparse(X):
-        # Words differ widely in frequency, and the preconditioner is made for that.
-        squares = np.square(X.data, dtype=np.float64).sum(keepdims=True)
-    else:
-        squares = np.einsum("ij,ij->j", X, X, dtype=np.float64)
-    return bool(
-        1 / _LARGEST_SIZE <= math.sqrt(squares.sum()) <= _LARGEST_SIZE
-        and squares.max() <= _MOST_UNEVEN**2 * np.median(squares[squares > 0])
-    )
 
 
 class _Claim(NamedTuple):
@@ -76,17 +34,13 @@ class _Claim(NamedTuple):
 class MatrixFreeIncumbent(Scorer):
     """Holds the rows sorted by class, without the features that are zero throughout."""
 
-    def __init__(self, problem: Problem, tol: float, precision: str) -> None:
-        term = problem.terms[0]
+    def __init__(self, placement: Placement, tol: float, dtype: str) -> None:
+        term, n_rows = placement.terms[0], placement.n_rows
         assert isinstance(term, ClassPairTerm)
-        n_rows = problem.X.shape[0]
-        job = f"LRSML's certificate on {n_rows:,} rows"
-        require_memory(2 * n_rows**2, job, "Use fewer rows.")
-        self.problem, self.alpha = problem, problem._regularizer.weight
-        automatic = "float32" if tol >= _FLOAT32_TOLERANCE else "float64"
-        self._tol, self._dtype = tol, automatic if precision == "auto" else precision
+        self.placement, self.alpha = placement, placement.regularizer.weight
+        self._tol, self._dtype = tol, dtype
         self._order = np.argsort(term.relation.groups, kind="stable")
-        rows = cast(to_host(problem.X), "float64")[self._order]
+        rows = cast(loaded(to_host(placement.problem.X)), "float64")[self._order]
         self._features = np.arange(rows.shape[1])
         if is_sparse(rows) and rows.nnz:
             self._features = np.unique(rows.indices)
@@ -95,7 +49,7 @@ class MatrixFreeIncumbent(Scorer):
         self._pairs = ClassPairs(term.relation.groups[self._order], term.dissimilar_max)
         self._certifier = Certifier(rows, tol)
         self._best = Spectrum(np.zeros(0), np.zeros((rows.shape[1], 0)))
-        self._objective = problem._loss_at_zero
+        self._objective = placement.loss_at_zero
         self._proven = self._claimed = _Claim(0.0, scipy.sparse.csr_array((n_rows, n_rows)), 0.0)
         self._n_unconfirmed = 0
         self.steepest = self._best
@@ -110,12 +64,11 @@ class MatrixFreeIncumbent(Scorer):
 
     @property
     def metric(self) -> Metric:
-        vectors = np.zeros((self.problem.X.shape[1], len(self._best.values)))
+        vectors = np.zeros((self.placement.n_features, len(self._best.values)))
         vectors[self._features] = self._best.vectors
         return Metric(Basis(vectors), self._best.values)
 
-    def restrict(self, metric: Metric, dual: Dual | None) -> Candidate:
-        """Return a warm start on the features in use and the sorted rows."""
+    def warm_start(self, metric: Metric, dual: Dual | None) -> Candidate:
         n_rows = len(self._order)
         factor = (metric.basis[self._features] * np.sqrt(metric.eigenvalues))[
             :, : len(self._features)
@@ -124,11 +77,13 @@ class MatrixFreeIncumbent(Scorer):
         if dual is not None and [np.shape(part) for part in dual.multipliers] == [(n_rows**2,)]:
             multipliers = np.reshape(dual.multipliers[0], (n_rows, n_rows))
         pulls = self._pairs.from_multipliers(multipliers, self._order, self._dtype)
-        return Candidate(factor_spectrum(factor), [pulls])
+        start = Candidate(factor_spectrum(factor), [pulls])
+        self.offer(start)
+        return start
 
     def steps(self, solver_steps: Iteration, start: Start) -> Steps:
-        run = Run(cast(self._rows, self._dtype), self._pairs, self.alpha)
-        return run.steps(start, lambda: self.steepest)
+        run = Run(cast(self._rows, self._dtype), self._pairs, self.alpha, lambda: self.steepest)
+        return solver_steps(run, start)
 
     def offer(self, candidate: Candidate) -> Feedback:
         spectrum = candidate.spectrum
@@ -170,7 +125,7 @@ class MatrixFreeIncumbent(Scorer):
 
     @property
     def _claimed_gap(self) -> float:
-        return self.problem.gap(self._objective, self._claimed.value)
+        return self.placement.gap(self._objective, self._claimed.value)
 
     def _claim(self, half: Any, ceiling: float) -> _Claim:
         # Pulls whose eigenvalue is too large are scaled down until it is alpha.
@@ -181,7 +136,7 @@ class MatrixFreeIncumbent(Scorer):
         """Prove the best claim, giving up as little of it as the estimate's error demands."""
         self._n_unconfirmed = 0
         claimed, self._claimed = self._claimed, self._proven
-        margin = max(self._tol, self.problem.gap(self._objective, claimed.value), 1e-7) / 25
+        margin = max(self._tol, self.placement.gap(self._objective, claimed.value), 1e-7) / 25
         while math.isfinite(margin):
             claim = self._claim(claimed.half, claimed.ceiling * (1 + margin))
             if not claim.value > self._proven.value or margin > 10:

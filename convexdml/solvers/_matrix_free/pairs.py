@@ -16,7 +16,7 @@ from convexdml._base.backend import Array, Indices, blocks
 _BLOCK = 2**18
 
 
-class Block(NamedTuple):
+class Strip(NamedTuple):
     """Some rows against all rows from their first on. `same` covers the first columns only."""
 
     rows: slice
@@ -31,7 +31,7 @@ class Pulls(NamedTuple):
     values: list[Array]
 
 
-class Smoothed(NamedTuple):
+class SmoothedHinges(NamedTuple):
     """The augmented Lagrangian of the hinges, ``(matrix of pulls) @ E``, and the pulls."""
 
     value: float
@@ -49,7 +49,7 @@ class ClassPairs:
         for rows in blocks(n_rows, min(max(_BLOCK // n_rows, 32), 256)):
             end = np.searchsorted(classes, classes[rows.stop - 1], side="right")
             same = classes[rows, None] == classes[rows.start : end]
-            self._blocks.append(Block(rows, same, ~np.tri(len(same), k=-1, dtype=bool)))
+            self._blocks.append(Strip(rows, same, ~np.tri(len(same), k=-1, dtype=bool)))
 
     def loss(self, embedding: Array) -> float:
         """Return the sum of the hinges over all ordered pairs."""
@@ -59,7 +59,7 @@ class ClassPairs:
             total += self._ordered_sum(block, positions, np.abs(residuals.ravel()[positions]))
         return total
 
-    def smoothed(self, embedding: Array, anchors: Pulls | None, penalty: float) -> Smoothed:
+    def smoothed(self, embedding: Array, anchors: Pulls | None, penalty: float) -> SmoothedHinges:
         """Smooth the hinges about `anchors`. The pulls are the next estimate of those."""
         value, pushed, pulls = 0.0, np.zeros_like(embedding), Pulls([], [])
         for number, (block, shifted) in enumerate(self._residuals(embedding, penalty)):
@@ -75,7 +75,7 @@ class ClassPairs:
             pushed[block.rows.start :] += half.T @ embedding[block.rows]
             pulls.positions.append(positions.astype(np.int32))
             pulls.values.append(values)
-        return Smoothed(value, pushed, pulls)
+        return SmoothedHinges(value, pushed, pulls)
 
     def from_multipliers(self, multipliers: Array, order: Indices, dtype: str) -> Pulls:
         """Return the pulls of an n x n matrix of multipliers, whose rows `order` sorts."""
@@ -104,7 +104,7 @@ class ClassPairs:
         pulls = upper_half.data
         return -2 * float(pulls[pulls < 0].sum() + self.dissimilar_max * pulls[pulls > 0].sum())
 
-    def _residuals(self, embedding: Array, factor: float) -> Iterator[tuple[Block, Array]]:
+    def _residuals(self, embedding: Array, factor: float) -> Iterator[tuple[Strip, Array]]:
         # The extra column takes the target across classes off inside the product.
         ones = np.ones((self.n_rows, 1), dtype=embedding.dtype)
         left = factor * np.hstack([embedding, -self.dissimilar_max * ones])
@@ -116,23 +116,23 @@ class ClassPairs:
             yield block, residuals
 
     @staticmethod
-    def _active(block: Block, residuals: Array) -> Any:
+    def _active(block: Strip, residuals: Array) -> Any:
         is_active = residuals > 0
         is_active[:, : block.same.shape[1]] ^= block.same
         is_active[:, : len(block.same)] &= block.is_upper
         return np.flatnonzero(is_active)
 
-    def _diagonal(self, block: Block, positions: Any) -> Any:
+    def _diagonal(self, block: Strip, positions: Any) -> Any:
         """Return the places in `positions` of the pairs of a row with itself."""
         wanted = np.arange(len(block.same)) * (self.n_rows - block.rows.start + 1)
         places = np.searchsorted(positions, wanted[wanted <= positions.max(initial=-1)])
         return places[positions[places] == wanted[: len(places)]]
 
-    def _ordered_sum(self, block: Block, positions: Any, values: Array) -> float:
+    def _ordered_sum(self, block: Strip, positions: Any, values: Array) -> float:
         on_diagonal = values[self._diagonal(block, positions)]
         return float(2 * values.sum(dtype=np.float64) - on_diagonal.sum(dtype=np.float64))
 
-    def _half(self, block: Block, positions: Any, values: Array) -> Any:
+    def _half(self, block: Strip, positions: Any, values: Array) -> Any:
         height, width = len(block.same), self.n_rows - block.rows.start
         values = values.copy()
         values[self._diagonal(block, positions)] /= 2

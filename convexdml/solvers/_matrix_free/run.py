@@ -10,8 +10,8 @@ import scipy.sparse
 
 from convexdml._base.backend import Array, Data, is_sparse, to_dense
 from convexdml._base.linalg import Spectrum, eigh, factor_spectrum, whitener
-from convexdml.solvers._base import Candidate, Start, Step, Steps
-from convexdml.solvers._factored.lagrangian import Point
+from convexdml.solvers._driver.steps import Start, Step, Steps
+from convexdml.solvers._factored.lagrangian import Point, to_candidate
 from convexdml.solvers._factored.lbfgs import descend
 from convexdml.solvers._matrix_free.pairs import ClassPairs, Pulls
 
@@ -43,15 +43,19 @@ class Deflation(NamedTuple):
 
 
 class Run:
-    """One solve. The rows are sorted by class, in the precision of the steps."""
+    """One solve. The rows are sorted by class, in the precision of the steps.
 
-    def __init__(self, rows: Data, pairs: ClassPairs, alpha: float) -> None:
-        self._rows, self._pairs, self._alpha = rows, pairs, alpha
+    `steepest` gives the most violated direction at the last check.
+    """
+
+    def __init__(
+        self, rows: Data, pairs: ClassPairs, alpha: float, steepest: Callable[[], Spectrum]
+    ) -> None:
+        self._rows, self._pairs, self._alpha, self._steepest = rows, pairs, alpha, steepest
         self._columns = rows.T.tocsr() if is_sparse(rows) else rows.T
         self._leading = self._leading_directions()
 
-    def steps(self, start: Start, steepest: Callable[[], Spectrum]) -> Steps:
-        """Yield the iterates. `steepest` gives the last check's most violated direction."""
+    def steps(self, start: Start) -> Steps:
         if start.spectrum is None or start.slopes is None or not start.spectrum.values.any():
             factor, anchors, penalty = self._cold_start(), None, _FIRST_PENALTY
         else:
@@ -63,11 +67,13 @@ class Run:
             descent = descend(lagrangian, first, self._preconditioner(first, penalty))
             for point, _ in itertools.islice(descent, round(n_steps)):
                 n_iter += 1
-                yield Step(n_iter, partial(_candidate, point))
+                yield Step(n_iter, partial(to_candidate, point.factor, point.slopes))
             n_iter += point is first
-            feedback = yield Step(n_iter, partial(_candidate, point), due=True)
+            feedback = yield Step(
+                n_iter, partial(to_candidate, point.factor, point.slopes), due=True
+            )
             assert feedback is not None
-            anchors, direction = point.slopes[0], steepest()
+            anchors, direction = point.slopes[0], self._steepest()
             factor = self._adjust_rank(feedback.candidate.spectrum, direction)
             # The share of the gap that is lost by scaling the pulls back is due to inexact steps.
             theta = self._alpha / max(direction.values[0], self._alpha)
@@ -133,7 +139,3 @@ class Run:
         if steepest.values[0] <= self._alpha or np.vdot(outside, outside) < 0.5:
             return factor
         return np.hstack([factor, outside * np.sqrt(1e-2 * values.mean())])
-
-
-def _candidate(point: Point) -> Candidate:
-    return Candidate(factor_spectrum(point.factor.astype(np.float64)), point.slopes)

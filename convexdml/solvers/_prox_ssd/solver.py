@@ -9,12 +9,13 @@ from typing import Literal
 from convexdml._base.backend import Array, cast
 from convexdml._base.linalg import inner, nearest_psd
 from convexdml._base.validation import check_choice, check_count, check_number
+from convexdml._problem.placement import Placement, regularizer_of
 from convexdml._problem.problem import Problem
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml.regularizers import SpectralRegularizer
-from convexdml.solvers._base import Candidate, DivergenceError, Solver, Start, Step, Steps
+from convexdml.solvers._base import Solver
 from convexdml.solvers._cadence import Cadence, iteration_cost
+from convexdml.solvers._driver.steps import Candidate, DivergenceError, Start, Step, Steps
 from convexdml.solvers._identity_start import best_identity, natural_eigenvalue
 from convexdml.solvers._prox_ssd.minibatches import Minibatches, newest_share
 
@@ -66,7 +67,7 @@ class ProxSSD(Solver):
         check_choice(self.precision, "precision", ("float64", "float32"))
 
     def refusal(self, problem: Problem) -> str | None:
-        if not isinstance(problem._regularizer, SpectralRegularizer):
+        if not regularizer_of(problem).is_spectral:
             return (
                 f"{problem.regularizer} has no closed proximal step among semidefinite matrices; "
                 "linearized_admm takes it"
@@ -76,14 +77,13 @@ class ProxSSD(Solver):
                 return f"{term.loss} couples its comparisons, so a minibatch gives no subgradient"
         return None
 
-    def peak_floats(self, problem: Problem) -> float:
-        order, sizes = problem._order, [len(term.comparisons) for term in problem.terms]
+    def peak_floats(self, placement: Placement) -> float:
+        order, sizes = placement.order, [len(term.comparisons) for term in placement.terms]
         batches = 4 * order * sum(min(self.batch_size, size) for size in sizes)
-        return 10 * order**2 + int(problem.X.shape[0]) * order + batches + 8 * sum(sizes)
+        return 10 * order**2 + placement.n_rows * order + batches + 8 * sum(sizes)
 
     def steps(self, program: InMemoryProgram, start: Start) -> Steps:
-        regularizer = program.regularizer
-        assert isinstance(regularizer, SpectralRegularizer)
+        regularizer = program.spectral_regularizer
         first = best_identity(program) if start.spectrum is None else start.spectrum.to_dense()
         matrix = average = cast(first, self.precision)
         rule = _DistanceOverGradients(program, matrix) if self.step_size is None else None

@@ -9,7 +9,7 @@ from convexdml._base.linalg import Spectrum, count_true, nearest_psd
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.term import Term
 from convexdml.regularizers._norms import GroupNorm
-from convexdml.solvers._base import Candidate, Iteration, Start, Steps
+from convexdml.solvers._driver.steps import Candidate, Iteration, Start, Steps
 from convexdml.solvers._factored.norm_as_term.loss import GroupRoots
 from convexdml.solvers._factored.norm_as_term.program import Entries, with_term_for_regularizer
 from convexdml.solvers._identity_start import natural_eigenvalue

@@ -1,0 +1,189 @@
+"""A declared problem on a device: its value, its reduction and the memory that they need."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from convexdml._base.backend import Array, Backend, Data, is_sparse, to_host
+from convexdml._base.memory import require_memory
+from convexdml._base.stored import loaded
+from convexdml._program.bound_term import BoundTerm
+from convexdml._program.cvxpy_form import cvxpy_form
+from convexdml._program.dual import Dual, from_dual
+from convexdml._program.duality import dual_function
+from convexdml._program.metric import Metric, embedding_blocks, factor_of
+from convexdml._program.prior import Prior
+from convexdml._program.reduction import Reduction, center
+from convexdml._program.shard import Shards
+from convexdml._program.sharded import ShardedProgram, declared_loss
+from convexdml._program.term import Term, loss_at_zero
+from convexdml.regularizers import Regularizer, Trace
+
+if TYPE_CHECKING:
+    from convexdml._problem.problem import Problem
+
+# Separable data has its optimum on the floor, so the gap needs a second scale.
+_SMALLEST_SCALE = 1e-6
+
+
+def regularizer_of(problem: "Problem") -> Regularizer:
+    """Return the regulariser, with all ways of saying "none" made the same."""
+    declared = problem.regularizer
+    return Trace(0.0) if declared is None or declared.weight == 0 else declared
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """A problem with all its rows in the memory of one device. They go there on first use."""
+
+    problem: "Problem"
+    backend: Backend
+
+    is_in_parts: ClassVar[bool] = False
+
+    @property
+    def scope(self) -> str:
+        """What a certificate has to add about the comparisons that it covers."""
+        return ""
+
+    @cached_property
+    def rows(self) -> Data:
+        """The float64 rows, without any large offset that the terms do not see."""
+        X = self.problem.X
+        return center(to_host(X) if is_sparse(X) else self.backend.upload(loaded(X)), self.terms)
+
+    @property
+    def terms(self) -> Sequence[Term]:
+        return self.problem.terms
+
+    @cached_property
+    def regularizer(self) -> Regularizer:
+        return regularizer_of(self.problem)
+
+    @cached_property
+    def prior(self) -> Prior | None:
+        return None if self.problem.prior is None else Prior.of(self.problem.prior)
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.problem.X.shape[0])
+
+    @property
+    def n_features(self) -> int:
+        return int(self.problem.X.shape[1])
+
+    @property
+    def order(self) -> int:
+        """An upper bound on the order of the matrix that is left after the reduction."""
+        is_reduced = self.regularizer.is_spectral and self.n_rows < self.n_features
+        return self.n_rows if is_reduced else self.n_features
+
+    @property
+    def n_nonlinear(self) -> int:
+        """The number of comparisons in the terms that are not linear."""
+        return sum(len(term.comparisons) for term in self.terms if not term.loss.is_linear)
+
+    @cached_property
+    def loss_at_zero(self) -> float:
+        return sum(map(loss_at_zero, self.terms))
+
+    def gap_scale(self, objective: float) -> float:
+        """Return the denominator of the relative gap."""
+        return max(objective - self.problem.floor, _SMALLEST_SCALE * self.loss_at_zero)
+
+    def gap(self, objective: float, lower_bound: float) -> float:
+        if not math.isfinite(objective):
+            return math.inf
+        scale, difference = self.gap_scale(objective), abs(objective - lower_bound)
+        return difference / scale if scale > 0 else (math.inf if difference else 0.0)
+
+    def value(self, metric: Metric) -> float:
+        relative = metric if self.prior is None else self.prior.to_relative(metric)
+        outside = np.full(self.n_features - len(relative.eigenvalues), relative.rest_value)
+        eigenvalues = np.concatenate([relative.eigenvalues, outside])
+        return self.loss(metric) + self.regularizer.at_matrix(eigenvalues, relative.to_dense)
+
+    def loss(self, metric: Metric) -> float:
+        """Return the sum of the terms."""
+        return self._loss_of(metric, self.terms)
+
+    def dual_value(self, dual: Dual) -> float:
+        reduction = self.reduction()
+        bound = dual_function(reduction.program).bound(*from_dual(reduction.program, dual))
+        return max(bound.value + reduction.constant, self.problem.floor)
+
+    def reduction(self, *, reduce: bool = True) -> Reduction:
+        """Return the program that a solver works on, inside the span of the rows if `reduce`."""
+        return self._reduction_of(self.terms, reduce)
+
+    def to_cvxpy(self) -> tuple[Any, Any]:
+        n_coefficients = (self.n_nonlinear + 1) * self.n_features**2
+        require_memory(4 * n_coefficients, "The CVXPY form", "solve() needs far less.")
+        form = cvxpy_form(to_host(self.rows), self.terms, self.regularizer, self.prior)
+        return form.problem, form.matrix
+
+    def require_memory(self, solver_floats: float) -> None:
+        """Raise unless there is room for the rows, the certificate and a solver's own arrays."""
+        is_reduced = self.order < self.n_features
+        is_kept_sparse = is_sparse(self.problem.X) and self.problem.prior is None
+        is_kept_sparse = is_kept_sparse and (self.backend.is_host or is_reduced)
+        copies = 0 if is_kept_sparse else 2 * self.n_rows * self.n_features
+        coordinates = self.n_rows * self.order if is_reduced else 0
+        certificate = 8 * self.order**2 + 4 * self.n_nonlinear
+        self._require(copies + coordinates + certificate + solver_floats, self.backend)
+
+    def _require(self, n_floats: float, backend: Backend | None = None) -> None:
+        require_memory(
+            n_floats,
+            f"Solving for a matrix of order {self.order:,} with {self.n_nonlinear:,} comparisons",
+            "Use fewer rows, fewer comparisons or fewer features (for example by PCA).",
+            backend,
+        )
+
+    def _reduction_of(self, terms: Sequence[Term], reduce: bool) -> Reduction:
+        return Reduction.build(
+            self.rows, terms, self.regularizer, self.prior, reduce=reduce, backend=self.backend
+        )
+
+    def _embeddings(self, metric: Metric) -> Iterator[Array]:
+        """Yield blocks of columns of an E with ``E E' = X M X'``."""
+        return map(self.backend.upload, embedding_blocks(metric, self.rows))
+
+    def _loss_of(self, metric: Metric, terms: Sequence[Term]) -> float:
+        bound = [BoundTerm.bind(term, self.backend, self.n_rows) for term in terms]
+        totals = [self.backend.zeros(term.size) for term in bound]
+        for embedding in self._embeddings(metric):
+            for term, total in zip(bound, totals, strict=True):
+                total += term.operator.measure(embedding)
+        return sum(
+            term.total_loss(term.offset + term.scale * total)
+            for term, total in zip(bound, totals, strict=True)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class ShardedPlacement(Placement):
+    """A problem whose rows stay in a file or on a cluster, and are read a block at a time."""
+
+    shards: Shards
+
+    is_in_parts = True
+
+    @property
+    def n_nonlinear(self) -> int:
+        return sum(term.size for term in self.shards.term_stats if not term.is_linear)
+
+    def loss(self, metric: Metric) -> float:
+        return declared_loss(self.shards, factor_of(metric))
+
+    def reduction(self, *, reduce: bool = True) -> Reduction:
+        root = None if self.prior is None else self.prior.root
+        program = ShardedProgram.build(self.shards, self.n_features, self.regularizer, root)
+        return Reduction(program, None, self.n_features, self.prior)
+
+    def require_memory(self, solver_floats: float) -> None:
+        self._require(32 * self.n_features**2 + 12 * self.n_nonlinear)

@@ -1,0 +1,49 @@
+"""Which solver takes a problem, and which may finish where that one is stuck."""
+
+from importlib.util import find_spec
+
+from convexdml._base.backend import Backend
+from convexdml._base.validation import check_choice
+from convexdml._problem.placement import Placement, regularizer_of
+from convexdml._problem.problem import Problem
+from convexdml._program.duality import check_has_dual
+from convexdml.solvers._admm import LinearizedADMM
+from convexdml.solvers._base import Solver
+from convexdml.solvers._cvxpy import CVXPY
+from convexdml.solvers._factored import Factored
+from convexdml.solvers._matrix_free import MatrixFree
+from convexdml.solvers._prox_ssd import ProxSSD
+
+_BY_NAME: dict[str, Solver] = {"auto": Factored()} | {
+    solver.name: solver
+    for solver in (Factored(), CVXPY(), LinearizedADMM(), ProxSSD(), MatrixFree())
+}
+
+
+def choose_solver(problem: Problem, solver: str | Solver, backend: Backend, tol: float) -> Solver:
+    """Return the solver to run, or raise with the reason why the one asked for cannot."""
+    if not isinstance(solver, Solver):
+        check_choice(solver, "solver", tuple(_BY_NAME))
+        solver = _BY_NAME[solver]
+    check_has_dual(regularizer_of(problem))
+    # A subclass of Factored is run as it is, since it may differ in any way.
+    if type(solver) is Factored and backend.is_host and MatrixFree().is_faster(problem, tol):
+        return MatrixFree(precision=solver.precision)
+    if backend.is_cuda and not solver.runs_on_gpu:
+        raise ValueError(
+            f"The {solver.name} solver runs on the CPU only. Pass NumPy data and device='cpu'."
+        )
+    if (refusal := solver.refusal(problem)) is not None:
+        raise ValueError(f"The {solver.name} solver cannot take this problem: {refusal}.")
+    return solver
+
+
+def second_solver(placement: Placement) -> Solver | None:
+    """Return the solver that "auto" turns to when the first is stuck, if there is one."""
+    if placement.is_in_parts:
+        return None
+    is_small = CVXPY().refusal(placement.problem) is None
+    if is_small and placement.backend.is_host and find_spec("cvxpy") is not None:
+        # An interior-point method is not slowed by bad conditioning.
+        return CVXPY()
+    return LinearizedADMM() if placement.regularizer.is_entrywise else None
