@@ -45,7 +45,8 @@ class Comparisons(ABC):
     """A linear map from M to m numbers, each of the form ``left' M right``.
 
     Comparisons hold row indices only. The rows come from the problem that they are part of, so
-    nothing stores a vector for each pair.
+    nothing stores a vector for each pair. The set of kinds is closed, and the methods of this
+    class are internal.
     """
 
     is_translation_invariant: ClassVar[bool] = True

@@ -12,7 +12,9 @@ from convexdml._base.backend import Array, namespace
 class Loss(ABC):
     """A convex function of one number, applied to each entry of an array.
 
-    A loss is never negative, which makes the least value of the regulariser a lower bound.
+    A loss is never negative, which makes the least value of the regulariser a lower bound. To add
+    one, give a subclass its `slope_range` and the five abstract methods. The other members have
+    general forms, and are internal.
 
     Attributes
     ----------
