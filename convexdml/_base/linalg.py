@@ -203,11 +203,24 @@ def whitener(matrix: Array) -> Array:
     return vectors[:, null:] / namespace(matrix).sqrt(values[null:])
 
 
+def lower_inverse(triangle: Array) -> Array:
+    """Return the inverse of a lower triangular matrix.
+
+    NumPy has only a general inverse, so a large one is built from those of its two halves.
+    """
+    order, half = triangle.shape[0], triangle.shape[0] // 2
+    if order <= 128 or not isinstance(triangle, np.ndarray):
+        return namespace(triangle).linalg.inv(triangle)
+    top, bottom = lower_inverse(triangle[:half, :half]), lower_inverse(triangle[half:, half:])
+    corner = -bottom @ (triangle[half:, :half] @ top)
+    return np.block([[top, np.zeros_like(corner.T)], [corner, bottom]])
+
+
 def definite_whitener(matrix: Array) -> Array:
     """Return a square T with ``T.T @ matrix @ T`` near I, for a matrix that is nearly definite."""
     xp = namespace(matrix)
     try:
-        return xp.linalg.inv(xp.linalg.cholesky(matrix).T)
+        return lower_inverse(xp.linalg.cholesky(matrix)).T
     except np.linalg.LinAlgError:
         values, vectors = equilibrated_eigh(matrix)
         return vectors / xp.sqrt(xp.maximum(xp.abs(values), 1e-12))

@@ -182,4 +182,16 @@ class InMemoryProgram(Program):
         )
 
     def loss(self, factor: Array) -> float:
+        if has_cheap_slices(self.X) and _is_multiple_of_identity(factor):
+            # Every run scores the regulariser's own minimiser, which needs no product.
+            unit = float(factor[0, 0]) ** 2
+            return sum(
+                term.total_loss(term.offset + unit * term.scale * term.operator.measure(self.X))
+                for term in self.terms
+            )
         return self.total(BoundTerm.total_loss, self.arguments(factor))
+
+
+def _is_multiple_of_identity(factor: Floats) -> bool:
+    is_square = factor.shape[0] == factor.shape[1] > 0
+    return is_square and np.array_equal(factor, factor[0, 0] * np.eye(len(factor)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from convexdml._base.backend import Array, Backend, cast, namespace
-from convexdml._base.linalg import inner
+from convexdml._base.linalg import inner, lower_inverse
 from convexdml._base.scalar import log_barrier_prox, wright_omega
 from convexdml.regularizers._spectral import SpectralRegularizer
 
@@ -105,10 +105,11 @@ class CLDD(SpectralRegularizer):
         xp, rank = backend.xp, factor.shape[1]
         shifted = cast(factor.T @ factor, "float64") + EPS * backend.eye(rank)
         try:
-            pivots = xp.linalg.diagonal(xp.linalg.cholesky(shifted))
-            inverse = xp.astype(xp.linalg.inv(shifted), factor.dtype)
+            triangle = xp.linalg.cholesky(shifted)
         except np.linalg.LinAlgError:
             return super().at_factor(factor)
+        pivots, root = xp.linalg.diagonal(triangle), lower_inverse(triangle)
+        inverse = xp.astype(root.T @ root, factor.dtype)
         total = self.max_slope * inner(factor, factor) - xp.astype(
             xp.sum(xp.log(pivots**2 / EPS)), factor.dtype
         )

@@ -5,7 +5,7 @@ import pytest
 
 from convexdml import Problem, Term, comparisons, losses, objectives, solve, verify
 from convexdml._base import stored as _stored
-from convexdml._base.linalg import rough_eigh
+from convexdml._base.linalg import lower_inverse, rough_eigh
 from convexdml._problem import problem as _problem
 from convexdml._problem.problem import place
 from convexdml.regularizers import CSFN, CVND, Trace
@@ -124,3 +124,8 @@ def test_the_float32_eigensolver_agrees_with_the_exact_one():
     assert spectrum.vectors.dtype == np.float32
     np.testing.assert_allclose(spectrum.values, np.linalg.eigvalsh(matrix), atol=1e-5)
     np.testing.assert_allclose(spectrum.to_dense(), matrix, atol=1e-5)
+
+
+def test_the_inverse_by_halves_is_the_inverse():
+    triangle = np.tril(np.random.default_rng(0).normal(size=(301, 301))) / 30 + np.eye(301)
+    np.testing.assert_allclose(lower_inverse(triangle) @ triangle, np.eye(301), atol=1e-12)

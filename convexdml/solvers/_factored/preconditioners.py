@@ -39,7 +39,11 @@ class Preconditioner(NamedTuple):
     def _correct(self, matrix: Array) -> Array:
         xp = namespace(matrix)
         flat = xp.reshape(matrix, (-1,))
-        return xp.reshape(flat - self.correction @ (flat @ self.correction), matrix.shape)
+        weights = flat @ self.correction
+        # BLAS is slow on a matrix of one long column.
+        is_single = weights.shape[0] == 1
+        change = self.correction[:, 0] * weights if is_single else self.correction @ weights
+        return xp.reshape(flat - change, matrix.shape)
 
 
 def kronecker(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) -> Preconditioner:
