@@ -58,7 +58,7 @@ class ClusterProblem(Problem):
         return bool(self.shards.cluster.client.status == "running")
 
     def moments(self) -> Moments:
-        """Return those of the scaled rows, with their whole scatter matrix."""
+        """Return the mean and the whole scatter matrix of the scaled rows."""
         cluster = self.shards.cluster
         moments: Moments = cluster.fold(add, cluster.map(_moments, self.shards.shards))
         return moments

@@ -46,7 +46,7 @@ class Impostors(Comparisons):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """That of the sparse matrix of multipliers."""
+        """The shape of the sparse matrix of multipliers."""
         return len(self.targets), len(self.relation)
 
     def triplets(self, positions: Indices) -> tuple[Triplets, Floats]:

@@ -25,7 +25,7 @@ class TiledPlacement(Placement):
         # The span does not depend on the coefficients, which need not be listed for it.
         reduction = self._reduction_of([Term(term.comparisons, term.loss)], reduce)
         whole = reduction.whole
-        parts = to_dense(whole.X), term, self._tiles, self._bound_terms
+        parts = to_dense(whole.X), (term,), self._bound_terms, self._tiles
         program = TiledProgram(*parts, linear=whole.linear, regularizer=whole.regularizer)
         return replace(reduction, program=program)
 

@@ -4,19 +4,19 @@ A pass does all its work on a tile while that is in the cache. It runs on the CP
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from convexdml._base.backend import Array, Backend, Floats, cast
+from convexdml._base.backend import Array, Floats, cast
 from convexdml._base.linalg import symmetrize
 from convexdml._base.threads import map_blocks, one_blas_thread
 from convexdml._problem.tiles import Tile
 from convexdml._program.bound_term import BoundTerm, multipliers_of, slopes_of
-from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
-from convexdml._program.term import Term
+from convexdml._program.in_memory import InMemoryProgram
+from convexdml._program.program import ActiveComparisons, Slopes, Smoothed, TermStats
 
 # The passes over a tile cost about as much as its product with this many columns.
 _COST_OF_PASSES = 32
@@ -25,25 +25,10 @@ _WORTH_THREADS = 2**28
 
 
 @dataclass(frozen=True, eq=False)
-class TiledProgram(Program):
-    """Its slopes are a list with an array for each tile."""
+class TiledProgram(InMemoryProgram):
+    """Each tile of the one declared term is a bound term, on the tile's own rows."""
 
-    X: Array
-    declared: Term
     tiles: tuple[Tile, ...]
-    terms: tuple[BoundTerm, ...]
-
-    @property
-    def order(self) -> int:
-        return int(self.X.shape[1])
-
-    @property
-    def n_rows(self) -> int:
-        return len(self.X)
-
-    @property
-    def backend(self) -> Backend:
-        return Backend()
 
     @cached_property
     def term_stats(self) -> Sequence[TermStats]:
@@ -53,30 +38,13 @@ class TiledProgram(Program):
             TermStats(self.n_rows**2, False, weight, max(part.largest_offset for part in parts))
         ]
 
-    @property
-    def can_select(self) -> bool:
-        return False
-
-    def select(self, is_kept: Slopes) -> Self:
-        raise NotImplementedError("A tile is multiplied whole.")
-
-    def astype(self, dtype: str) -> Self:
-        if dtype == self.dtype:
-            return self
-        terms = tuple(term.astype(dtype) for term in self.terms)
-        X, linear = cast(self.X, dtype), cast(self.linear, dtype)
-        return replace(self, X=X, terms=terms, linear=linear, dtype=dtype)
-
     def each(self, function: Callable[..., Array], *values: Slopes) -> list[Array]:
         return list(self._map(function, *values))
 
     def total(self, function: Callable[..., Any], *values: Slopes) -> float:
         return sum(map(float, self._map(function, *values)))
 
-    def zero_slopes(self) -> list[Array]:
-        return [np.zeros(term.size, dtype=self.dtype) for term in self.terms]
-
-    def arguments(self, factor: Array) -> list[Array]:
+    def arguments(self, factor: Array, embedding: Array | None = None) -> list[Array]:
         return self.each(BoundTerm.arguments, self._shares_of(self.X @ factor))
 
     def loss(self, factor: Array) -> float:
@@ -99,7 +67,7 @@ class TiledProgram(Program):
     def adjoint(self, slopes: Slopes) -> Array:
         return symmetrize(self.X.T @ self._apply(_pull_back, slopes, self.X))
 
-    def pull_back(self, slopes: Slopes, factor: Array) -> Array:
+    def pull_back(self, slopes: Slopes, factor: Array, embedding: Array | None = None) -> Array:
         return self.X.T @ self._apply(_pull_back, slopes, self.X @ factor)
 
     def spread(self, shares: Slopes) -> Array:
@@ -126,10 +94,10 @@ class TiledProgram(Program):
             tile = part.reshape(len(rows), len(columns))
             square[np.ix_(columns, rows)] = tile.T
             square[np.ix_(rows, columns)] = tile
-        return (multipliers_of(self.declared, square.ravel()),)
+        return (multipliers_of(self.declared_terms[0], square.ravel()),)
 
     def to_slopes(self, multipliers: Sequence[Any]) -> list[Array]:
-        square = slopes_of(self.declared, multipliers[0]).reshape(self.n_rows, self.n_rows)
+        square = slopes_of(self.declared_terms[0], multipliers[0]).reshape(self.n_rows, self.n_rows)
         return [
             (square[np.ix_(rows, columns)] + square[np.ix_(columns, rows)].T).ravel() / 2
             for rows, columns, _ in self.tiles

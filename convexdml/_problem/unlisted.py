@@ -73,7 +73,7 @@ class UnlistedPlacement(Placement):
         return Dual((*dual.multipliers[:-1], listed), dual.matrix)
 
     def full_dual(self, dual: Dual, positions: Indices) -> Dual:
-        """Undo `listed_dual`."""
+        """Return the multipliers of all triplets, given those at `positions`."""
         entries = dual.multipliers[-1], np.divmod(positions, self.n_rows)
         multipliers = scipy.sparse.csr_array(entries, shape=self.impostors.shape)
         multipliers.eliminate_zeros()

@@ -79,7 +79,7 @@ class Program(ABC):
 
     @property
     def n_fixed_rows(self) -> int:
-        """How many of those it still multiplies after `select`, however little is kept."""
+        """How many rows a pass still multiplies after `select`, however little is kept."""
         return self.n_rows
 
     @property
@@ -90,7 +90,7 @@ class Program(ABC):
     @property
     @abstractmethod
     def term_stats(self) -> Sequence[TermStats]:
-        """One for each declared term."""
+        """The size, weight and margin of each declared term."""
 
     @property
     @abstractmethod
@@ -114,7 +114,7 @@ class Program(ABC):
 
     @abstractmethod
     def total(self, function: Callable[..., Any], *values: Slopes) -> float:
-        """Do as `each` with a function that returns one number, and add those up."""
+        """Return the sum over the terms of a function that returns one number, as in `each`."""
 
     @abstractmethod
     def zero_slopes(self) -> Slopes:
@@ -163,7 +163,7 @@ class Program(ABC):
 
     @abstractmethod
     def to_slopes(self, multipliers: Sequence[Any]) -> Slopes:
-        """Undo `to_multipliers`."""
+        """Return the slopes that go with the multipliers of each declared term."""
 
     @property
     def spectral_regularizer(self) -> SpectralRegularizer:

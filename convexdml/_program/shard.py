@@ -32,7 +32,7 @@ class Shards(ABC):
     @property
     @abstractmethod
     def term_stats(self) -> Sequence[TermStats]:
-        """One for each declared term."""
+        """The size, weight and margin of each declared term."""
 
     @property
     @abstractmethod
@@ -52,7 +52,7 @@ class Shards(ABC):
 
     @abstractmethod
     def to_slopes(self, multipliers: Sequence[Any]) -> Slopes:
-        """Undo `to_multipliers`."""
+        """Return the slopes that go with the multipliers of each declared term."""
 
     @property
     def can_select(self) -> bool:

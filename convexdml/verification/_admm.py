@@ -111,7 +111,7 @@ def _check_contraction(objective: Objective, run: AdmmRun) -> Check:
 
 
 def _squared_operator_norm(terms: Terms) -> float:
-    """Return that of the map from W to Z. For LRSML it is the paper's ``||X||^4``."""
+    """Return the squared norm of the map from W to Z, which for LRSML is ``||X||^4``."""
     order = terms.rows.shape[1]
     zeros = [np.zeros(size) for size in terms.sizes]
 

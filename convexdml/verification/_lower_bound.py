@@ -15,7 +15,7 @@ import numpy as np
 from convexdml._base.backend import Floats, to_host
 from convexdml._base.linalg import symmetrize, whitener
 from convexdml._program.dual import Dual
-from convexdml.regularizers import SpectralRegularizer, Trace
+from convexdml.regularizers import SpectralRegularizer
 from convexdml.verification._objective import Objective
 from convexdml.verification._terms import PerTerm, subtract
 
@@ -44,8 +44,8 @@ def lower_bound(objective: Objective, slopes: PerTerm, matrix: Floats | None) ->
     clipped = terms.clip(slopes) if is_finite else anchors
     moves = subtract(clipped, anchors)
     base, move = (terms.gradient(objective.coordinates, part) for part in (anchors, moves))
-    if isinstance(objective.regularizer, SpectralRegularizer):
-        theta, conjugate = _spectral_repair(objective, base, move)
+    if objective.spectral:
+        theta, conjugate = _spectral_repair(objective, objective.spectral, base, move)
         matrix_error = 0.0
     else:
         theta, matrix_error = _norm_repair(objective, base, move, matrix)
@@ -75,10 +75,10 @@ def bound_of(objective: Objective, dual: Dual) -> LowerBound:
     return lower_bound(objective, slopes, matrix)
 
 
-def _spectral_repair(objective: Objective, base: Floats, move: Floats) -> tuple[float, float]:
+def _spectral_repair(
+    objective: Objective, regularizer: SpectralRegularizer, base: Floats, move: Floats
+) -> tuple[float, float]:
     """Return a theta at which ``R*(-base - theta * move)`` is finite if any is, and that value."""
-    regularizer = objective.regularizer
-    assert isinstance(regularizer, SpectralRegularizer)
     outside = objective.resting_penalty(objective.n_features - len(base))
 
     def conjugate(theta: float) -> float:
@@ -95,7 +95,7 @@ def _spectral_repair(objective: Objective, base: Floats, move: Floats) -> tuple[
         return 1.0, conjugate(1.0)
     edge = _largest_step(objective, base, regularizer.weight * regularizer.max_slope, move)
     # On the edge itself, rounding decides whether a barrier's conjugate is infinite or just huge.
-    if math.isfinite(value := conjugate(edge)) and (edge == 1 or isinstance(regularizer, Trace)):
+    if math.isfinite(value := conjugate(edge)) and (edge == 1 or regularizer.is_conic):
         return edge, value
     # A step back costs the losses' side about that share of the loss at M = 0.
     trials = [(float(theta), conjugate(theta)) for theta in edge * (1 - _RETREATS)]

@@ -10,9 +10,10 @@ import numpy as np
 from convexdml._base.backend import Backend, Data, Floats, blocks, to_dense
 from convexdml._base.linalg import EPSILON
 from convexdml._base.span import Span, find_span
+from convexdml._problem.placement import regularizer_of
 from convexdml._problem.problem import Problem
 from convexdml._program.metric import Metric, basis_of
-from convexdml.regularizers import Regularizer, SpectralRegularizer, Trace
+from convexdml.regularizers import SpectralRegularizer
 from convexdml.verification._terms import PerTerm, Terms
 
 
@@ -41,8 +42,10 @@ class Objective:
     def __init__(self, problem: Problem, rows: Data | None = None) -> None:
         self.terms = Terms(problem, rows)
         self.n_features: int = self.terms.rows.shape[1]
-        declared = problem.regularizer
-        self.regularizer: Regularizer = declared if declared and declared.weight else Trace(0.0)
+        self.regularizer = regularizer_of(problem)
+        self.spectral = (
+            self.regularizer if isinstance(self.regularizer, SpectralRegularizer) else None
+        )
         self.floor = self.resting_penalty(self.n_features)
         self.loss_at_zero = self.terms.loss_at_zero()
         self._whitened_rows, self._inverse_root = self.terms.rows, None
@@ -54,8 +57,7 @@ class Objective:
     @cached_property
     def span(self) -> Span | None:
         """The span of the rows, where the regulariser allows working inside a smaller one."""
-        is_spectral = isinstance(self.regularizer, SpectralRegularizer)
-        return find_span(self._whitened_rows) if is_spectral else None
+        return find_span(self._whitened_rows) if self.spectral else None
 
     @cached_property
     def coordinates(self) -> Data:
@@ -71,8 +73,8 @@ class Objective:
             factor = metric.transform(self._inverse_root)
             vectors, roots, _ = np.linalg.svd(factor, full_matrices=False)
             regularized = Metric(vectors, roots**2)
-        if isinstance(self.regularizer, SpectralRegularizer):
-            penalty = spectral_sum(self.regularizer, all_eigenvalues(regularized))
+        if self.spectral:
+            penalty = spectral_sum(self.spectral, all_eigenvalues(regularized))
         else:
             penalty = self.regularizer.value(metric.to_dense())
         loss = self.terms.loss(self.terms.arguments(measured))
@@ -80,11 +82,9 @@ class Objective:
 
     def resting_penalty(self, n_directions: int) -> float:
         """Return the least that so many directions add to the regulariser."""
-        if not isinstance(self.regularizer, SpectralRegularizer):
+        if self.spectral is None:
             return 0.0
-        return n_directions * spectral_sum(
-            self.regularizer, np.full(1, self.regularizer.rest_value)
-        )
+        return n_directions * spectral_sum(self.spectral, np.full(1, self.spectral.rest_value))
 
     def relative(self, difference: float, objective: float) -> float:
         """Return a difference of objectives on the scale of the duality gap at `objective`."""

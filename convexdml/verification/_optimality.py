@@ -8,7 +8,6 @@ import numpy as np
 
 from convexdml._problem.result import Result
 from convexdml._program.metric import basis_of
-from convexdml.regularizers import SpectralRegularizer
 from convexdml.verification._lower_bound import LowerBound
 from convexdml.verification._objective import Objective, Point, spectral_sum
 from convexdml.verification._report import Check, Outcome, compare, skip
@@ -105,10 +104,8 @@ def structured_value(objective: Objective, point: Point) -> float | None:
 
     The comparisons are those of M, so only the regulariser changes.
     """
-    regularizer, metric = objective.regularizer, point.regularized
-    if not isinstance(regularizer, SpectralRegularizer) or not regularizer.weight:
-        return None
-    if objective.span is None:
+    regularizer, metric = objective.spectral, point.regularized
+    if regularizer is None or not regularizer.weight or objective.span is None:
         return None
     span, basis = objective.span.basis, basis_of(metric)
     order = span.shape[1]
@@ -127,8 +124,7 @@ def structured_value(objective: Objective, point: Point) -> float | None:
 def check_structure(standing: Standing, structured: float | None) -> Check:
     """Check that M gains nothing from being put to rest outside the span of the rows."""
     if structured is None:
-        regularizer = standing.objective.regularizer
-        if isinstance(regularizer, SpectralRegularizer) and regularizer.weight:
+        if (regularizer := standing.objective.spectral) and regularizer.weight:
             return skip(STRUCTURE, "no direction was found outside the span of the rows")
         return skip(STRUCTURE, "it follows only from a spectral regulariser")
     gain = standing.relative(max(standing.point.value - structured, 0.0))

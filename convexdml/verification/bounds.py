@@ -135,7 +135,7 @@ def imbalance_bound(condition_number: float, means: ArrayLike) -> float:
     Parameters
     ----------
     condition_number : float
-        That of ``A A'``, or a bound on it. It may be infinite.
+        The condition number of ``A A'``, or a bound on it. It may be infinite.
     means : array-like of shape (n_classes, d)
         The mean of each class.
 

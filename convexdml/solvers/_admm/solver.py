@@ -56,7 +56,7 @@ class LinearizedADMM(Solver):
     record : int, default=0
         How many iterates (W, Lambda) to keep in ``Result.admm.path``, counting the start.
     precision : {"float64", "float32"}, default="float64"
-        That of the steps; the gap is always in float64.
+        The precision of the steps; the gap is always in float64.
     """
 
     rho: float | None = None

@@ -229,7 +229,7 @@ class _Steps:
         """Factor the W >= 0 of least ``||W - target||^2 + damping (tr W - tr current)^2``."""
         xp = self._xp
         values, vectors = eigh(target)
-        # All eigenvalues drop by one shift. Each count of survivors gives a lower bound on it.
+        # All eigenvalues drop by one shift. Each guess at how many stay positive bounds it.
         traces = xp.cumulative_sum(xp.flip(values), include_initial=True)
         shifts = (traces - xp.linalg.trace(current)) / (1 / _TRACE_DAMPING + self._counts)
         return positive_factor(Spectrum(values - xp.max(shifts), vectors))

@@ -105,7 +105,7 @@ class Driver:
         )
         self.history.append(record)
         bar.set_postfix_str(f"gap={record.gap:.1e}", refresh=False)
-        # Before the first step, the best point is a worse start than none.
+        # Before the first step, the best point is a worse start than a solver's own.
         if self.checkpoint and self.n_iter:
             self.checkpoint.offer(lambda: incumbent.metric, incumbent.dual)
         stop_asked = self.callback is not None and self.callback(record)
@@ -123,7 +123,7 @@ class Driver:
         earlier = min(halfway, len(self.history) - _PATIENCE) - 1
         if earlier < 0:
             return False
-        # The absolute gap, since the relative one is stuck at 1 while the bound is the floor.
+        # This is the absolute gap, since the relative one stays at 1 while the bound is the floor.
         then, now = (
             abs(r.objective - r.lower_bound) for r in (self.history[earlier], self.history[-1])
         )

@@ -60,7 +60,7 @@ class Scorer(ABC):
 
     @abstractmethod
     def settle(self) -> None:
-        """Do what was put off, before the bound is reported."""
+        """Finish any deferred work on the bound, before it is reported."""
 
     @abstractmethod
     def dual(self) -> Dual:

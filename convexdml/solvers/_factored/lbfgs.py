@@ -91,7 +91,7 @@ def _line_search(
             length *= 4
         else:
             high, width = length, length - low
-            bend = trial.value - low_value - low_slope * width
-            share = -low_slope * width / (2 * bend) if 0 < bend < math.inf else 0.0
+            curvature = trial.value - low_value - low_slope * width
+            share = -low_slope * width / (2 * curvature) if 0 < curvature < math.inf else 0.0
             length = low + width * min(max(share, 0.1), 0.5)
     return best

@@ -51,8 +51,12 @@ class Model:
         values, vectors = spectrum
         outside = regularizer.slope_at_zero if values.shape[0] < program.order else 0.0
         # The regulariser curves by 2 p f''(p), and p f''(p) is the slope's derivative in log p.
-        bends = (regularizer.slope(1.1 * values) - regularizer.slope(values / 1.1)) / math.log(1.1)
-        inside = Spectrum(regularizer.slope(values) - outside + bends, vectors).to_dense()
+        spectral_curvature = (
+            regularizer.slope(1.1 * values) - regularizer.slope(values / 1.1)
+        ) / math.log(1.1)
+        inside = Spectrum(
+            regularizer.slope(values) - outside + spectral_curvature, vectors
+        ).to_dense()
         gradient = loss_gradient + regularizer.weight * (inside + outside * identity)
         descent = _diagonalize(gradient, whitener)
         # A quadratic regulariser also resists turning a long column, in whatever direction.
@@ -61,9 +65,9 @@ class Model:
             _diagonalize(gradient + turning * identity, whitener) if turning else descent
         )
         # A negative gradient must not cancel the regulariser's curvature.
-        bend = regularizer.weight * ((frame.T @ vectors) ** 2 @ bends)
-        bend += turning * xp.sum(frame**2, axis=0)
-        stiffness = xp.abs(slopes - bend) + bend
+        resistance = regularizer.weight * ((frame.T @ vectors) ** 2 @ spectral_curvature)
+        resistance += turning * xp.sum(frame**2, axis=0)
+        stiffness = xp.abs(slopes - resistance) + resistance
         return cls(loss_gradient, scatter, descent, stiffness, frame, program.total_weight)
 
     def sizes(self, columns: Array) -> Array:
@@ -73,8 +77,8 @@ class Model:
     def scales(self, sizes: Array, curvature: float) -> Array:
         """Return the inverse square root of the Hessian's diagonal, in the frame."""
         xp = namespace(sizes)
-        bends = 4 * curvature * (sizes + 1e-3 * xp.mean(sizes))
-        return 1 / xp.sqrt(2 * self.stiffness[:, None] + bends)
+        loss_curvature = 4 * curvature * (sizes + 1e-3 * xp.mean(sizes))
+        return 1 / xp.sqrt(2 * self.stiffness[:, None] + loss_curvature)
 
 
 def _shares(mean: float, _: BoundTerm, curvatures: Array) -> Array:

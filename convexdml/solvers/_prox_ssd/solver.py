@@ -19,7 +19,7 @@ from convexdml.solvers._driver.steps import Candidate, DivergenceError, Start, S
 from convexdml.solvers._identity_start import best_identity, natural_eigenvalue
 from convexdml.solvers._prox_ssd.minibatches import Minibatches, newest_share
 
-# The distance that the first steps count on, as a share of the size of the start.
+# The first steps assume that the optimum is this far off, as a share of the start's size.
 _FIRST_REACH = 0.03
 
 
@@ -49,7 +49,7 @@ class ProxSSD(Solver):
         How many comparisons of each term an iteration sees. The default is the paper's 50
         similar and 50 dissimilar pairs. They are drawn in shuffled passes over each term.
     precision : {"float64", "float32"}, default="float64"
-        That of the steps; the gap is always in float64.
+        The precision of the steps; the gap is always in float64.
     """
 
     step_size: float | None = None
