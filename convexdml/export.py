@@ -5,7 +5,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from convexdml.estimators._base import MetricEstimator
+from convexdml.estimators._base import MetricEstimator, mapping_of
+from convexdml.estimators._lrsml import LRSML, is_cosine
 
 __all__ = ["LinearMap", "to_faiss", "to_matrix"]
 
@@ -42,12 +43,10 @@ def to_matrix(estimator: MetricEstimator) -> LinearMap:
     MemoryError
         If the data is wide and the map is d x d. Fit with `n_components`.
     """
-    if not isinstance(estimator, MetricEstimator):
-        raise ValueError(f"estimator must be one of convexdml's, not {type(estimator).__name__}.")
-    matrix = np.ascontiguousarray(estimator.components_)
-    if estimator._learns_distances:
+    matrix = np.ascontiguousarray(mapping_of(estimator).components())
+    if not isinstance(estimator, LRSML):
         return LinearMap(matrix, "euclidean")
-    return LinearMap(matrix, "cosine" if estimator._is_cosine() else "inner")
+    return LinearMap(matrix, "cosine" if is_cosine(estimator) else "inner")
 
 
 def to_faiss(estimator: MetricEstimator, index: str = "Flat") -> Any:

@@ -16,7 +16,8 @@ from sklearn.preprocessing import normalize
 from convexdml._base.backend import Data, Floats, cast, is_sparse, to_dense, to_host
 from convexdml._problem.result import Result
 from convexdml._supervision.labels import check_indicator, is_missing, is_multilabel
-from convexdml.estimators._base import MetricEstimator
+from convexdml.estimators._base import MetricEstimator, mapping_of
+from convexdml.estimators._inputs import read_rows
 
 __all__ = ["before_after", "convergence", "spectrum", "weight_path"]
 
@@ -44,7 +45,9 @@ def convergence(fit: Result | MetricEstimator, *, figure: Any = None) -> Any:
     -------
     figure
     """
-    result = fit if isinstance(fit, Result) else _fitted(fit).result_
+    if not isinstance(fit, Result):
+        mapping_of(fit)
+    result = fit if isinstance(fit, Result) else fit.result_
     if result is None or not result.history:
         raise ValueError("There is no convergence to draw: no solver ran for this metric.")
     steps, _, objectives, bounds, gaps = np.array(result.history, dtype=float).T
@@ -76,7 +79,7 @@ def spectrum(fit: Result | MetricEstimator, *, figure: Any = None) -> Any:
     -------
     figure
     """
-    metric = fit.metric if isinstance(fit, Result) else _fitted(fit)._mapping.metric
+    metric = fit.metric if isinstance(fit, Result) else mapping_of(fit).metric
     values = metric.eigenvalues[metric.eigenvalues > 0]
     figure, (axes,) = _panels(figure, 1)
     size = 5 if len(values) < 60 else 2
@@ -115,8 +118,8 @@ def before_after(estimator: MetricEstimator, X: Any, y: Any = None, *, figure: A
     -------
     figure
     """
-    mapping = _fitted(estimator)._mapping
-    rows = estimator._check_rows(X, reset=False)
+    mapping = mapping_of(estimator)
+    rows = read_rows(estimator, X)
     n_points = min(_MOST_POINTS, max(_MOST_MAPPED_NUMBERS // mapping.width, 50))
     # The shuffle also keeps one class from lying on top of all the others.
     chosen = np.random.default_rng(0).permutation(rows.shape[0])[:n_points]
@@ -155,7 +158,8 @@ def weight_path(estimator: MetricEstimator, *, figure: Any = None) -> Any:
     -------
     figure
     """
-    if not hasattr(_fitted(estimator), "cv_results_"):
+    mapping_of(estimator)
+    if not hasattr(estimator, "cv_results_"):
         raise ValueError(f"Only MetricLearnerCV has a weight path, not {type(estimator).__name__}.")
     if np.isnan(estimator.best_score_):
         raise ValueError("There is no weight path to draw: the data gave no fold to score.")
@@ -186,23 +190,19 @@ def weight_path(estimator: MetricEstimator, *, figure: Any = None) -> Any:
     return figure
 
 
-def _matplotlib(module: str) -> Any:
+def import_matplotlib(module: str) -> Any:
+    """Return a module of matplotlib, or raise an error that says how to install it."""
     try:
         return import_module(f"matplotlib.{module}")
     except ImportError as error:
         raise ImportError("Pictures need matplotlib. Install it, or the extra 'plot'.") from error
 
 
-def _fitted(estimator: Any) -> MetricEstimator:
-    if not isinstance(estimator, MetricEstimator):
-        raise ValueError(f"Expected a convexdml estimator, not {type(estimator).__name__}.")
-    estimator._fitted_mapping()
-    return estimator
-
-
 def _panels(figure: Any, count: int, width: float = 4.5) -> tuple[Any, Sequence[Any]]:
     if figure is None:
-        figure = _matplotlib("pyplot").figure(figsize=(count * width, 3.6), layout="constrained")
+        figure = import_matplotlib("pyplot").figure(
+            figsize=(count * width, 3.6), layout="constrained"
+        )
     panels = figure.subplots(1, count, squeeze=False, gridspec_kw={"wspace": 0.06})[0]
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)

@@ -1,8 +1,5 @@
 """The process's memory: saying beforehand that a job will not fit, and reusing what is freed."""
 
-import ctypes
-import os
-import platform
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +11,6 @@ from convexdml._base.backend import Backend
 
 # Below this size, asking the system costs more than the job.
 _ALWAYS_FITS = 2**26
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -60,17 +56,3 @@ def reuse_temporaries() -> None:
     block, which is never touched, lifts that limit. Other allocators ignore it.
     """
     np.empty(30 * 2**20, dtype=np.uint8)
-
-
-@cache
-def reuse_temporaries_on_worker() -> None:
-    """Do as `reuse_temporaries` in a Dask worker, where a variable has frozen glibc's limits.
-
-    There every temporary is faulted in anew, and a pass takes several times as long. The price is
-    that each thread may keep some tens of megabytes.
-    """
-    reuse_temporaries()
-    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
-        set_option = ctypes.CDLL(None).mallopt
-        set_option(_M_MMAP_THRESHOLD, 2**24)
-        set_option(_M_TRIM_THRESHOLD, 2**25)

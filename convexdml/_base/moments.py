@@ -1,12 +1,12 @@
-"""The mean and the scatter of rows that are never in one place."""
+"""The mean and the scatter of rows, summed over blocks or shards."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from convexdml._base.backend import Floats
+from convexdml._base.backend import Data, Floats
 from convexdml._base.linalg import nearest_psd
-from convexdml._base.stored import StoredRows, parts_of
+from convexdml._base.stored import parts_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,7 @@ class Moments:
     scatter: Floats
 
     @classmethod
-    def of(cls, rows: StoredRows, *, full: bool) -> "Moments":
+    def of(cls, rows: Data, *, full: bool) -> "Moments":
         d = rows.shape[1]
         nothing = cls(0, np.zeros(d), np.zeros((d, d) if full else d))
         return sum((cls._of_block(part, full) for part in parts_of(rows)), nothing)
@@ -27,7 +27,8 @@ class Moments:
     def _of_block(cls, block: Floats, full: bool) -> "Moments":
         mean = block.mean(axis=0, dtype=np.float64)
         centered = block - mean
-        return cls(len(block), mean, centered.T @ centered if full else (centered**2).sum(axis=0))
+        scatter = centered.T @ centered if full else np.square(centered, out=centered).sum(axis=0)
+        return cls(len(block), mean, scatter)
 
     def stand_in(self, *, center: bool) -> Floats:
         """Return d rows Z with ``Z'Z = X'X``, where X are the rows, less their mean if asked."""

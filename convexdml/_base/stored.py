@@ -44,8 +44,6 @@ class StoredRows:
     positions: Indices | None = None
 
     ndim = 2
-    # Arithmetic with an array must fail, and not load the rows in silence.
-    __array_ufunc__ = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -83,6 +81,12 @@ class StoredRows:
         return replace(self, scales=scales * factor)
 
     __rmul__ = __mul__
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **_: Any) -> Any:
+        # Scaling stays lazy. Other arithmetic must fail, and not load the rows in silence.
+        if ufunc is not np.multiply or method != "__call__":
+            return NotImplemented
+        return self * operands[operands[0] is self]
 
     def __repr__(self) -> str:
         return f"<{len(self):,} stored rows of {self.shape[1]:,} features>"
@@ -156,6 +160,13 @@ def is_worth_storing(X: Any) -> bool:
     return isinstance(owner, mmap.mmap) and X.size > LARGEST_LOADED and len(X) >= X.shape[1]
 
 
+def as_stored(X: Any) -> StoredRows | None:
+    """Return X as stored rows if it is such, or a memory map that is worth storing."""
+    if isinstance(X, StoredRows):
+        return X
+    return StoredRows(np.asarray(X)) if is_worth_storing(X) and not np.ma.is_masked(X) else None
+
+
 def select_rows(X: Data, rows: Indices) -> Data:
     """Return ``X[rows]``, which for stored rows reads nothing yet."""
     if not isinstance(X, StoredRows):
@@ -164,16 +175,15 @@ def select_rows(X: Data, rows: Indices) -> Data:
     return chosen if len(rows) >= X.shape[1] else chosen[:]
 
 
-def sample_size(X: StoredRows) -> int:
-    """Return how many of the rows to load, for work that needs its rows in memory."""
-    return min(max(LARGEST_LOADED // X.shape[1], _LEAST_SAMPLE), len(X))
+def sample_size(X: Data) -> int:
+    """Return how many rows to take for work that needs them in memory: all, unless stored."""
+    most = max(LARGEST_LOADED // X.shape[1], _LEAST_SAMPLE) if isinstance(X, StoredRows) else np.inf
+    return int(min(most, X.shape[0]))
 
 
 def sample_of(X: Data) -> Indices:
-    """Return the positions of all rows, or of a fixed random sample if they are stored."""
-    if not isinstance(X, StoredRows):
-        return np.arange(X.shape[0])
-    return np.sort(np.random.default_rng(0).choice(len(X), sample_size(X), replace=False))
+    """Return the positions of a fixed random sample of `sample_size` rows."""
+    return np.sort(np.random.default_rng(0).choice(X.shape[0], sample_size(X), replace=False))
 
 
 def loaded(X: Data) -> Data:

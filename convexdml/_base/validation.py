@@ -1,6 +1,7 @@
 """Checks of what users pass in. Each error names the argument and the place."""
 
 import math
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -21,7 +22,7 @@ from convexdml._base.backend import (
     refuse_dask,
     to_host,
 )
-from convexdml._base.stored import StoredRows, is_worth_storing, loaded
+from convexdml._base.stored import as_stored, loaded
 
 _ROWS_AT_A_TIME = 2**14
 # Sums of squares of larger numbers overflow.
@@ -29,9 +30,14 @@ _LARGEST = 1e150
 
 
 def check_number(
-    value: Any, name: str, *, minimum: float = -math.inf, strict: bool = False
+    value: Any,
+    name: str,
+    *,
+    minimum: float = -math.inf,
+    maximum: float = math.inf,
+    strict: bool = False,
 ) -> float:
-    """Return `value` as a finite float that is at least, or strictly above, `minimum`."""
+    """Return `value` as a finite float within the limits. `strict` excludes the minimum itself."""
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise ValueError(f"{name} must be a finite number, not {value!r}.")
     number = float(value)
@@ -41,6 +47,8 @@ def check_number(
         else:
             rule = f"be {'above' if strict else 'at least'} {minimum:g}"
         raise ValueError(f"{name} must {rule}, but is {number:g}.")
+    if number > maximum:
+        raise ValueError(f"{name} must be at most {maximum:g}, but is {number:g}.")
     return number
 
 
@@ -59,10 +67,12 @@ def check_choice(value: Any, name: str, choices: tuple[Any, ...]) -> None:
 
 def check_rows(X: Any, name: str = "X") -> Data:
     """Do as `check_data`, but return a large memory map as `StoredRows`."""
-    if is_worth_storing(X) and not np.ma.is_masked(X):
-        X = StoredRows(np.asarray(X))
-        _check_finite(X, name)
-    return X if isinstance(X, StoredRows) else check_data(X, name)
+    stored = as_stored(X)
+    if stored is None:
+        return check_data(X, name)
+    if stored is not X:
+        _check_finite(stored, name, stored.blocks())
+    return stored
 
 
 def check_data(X: Any, name: str = "X") -> Data:
@@ -87,7 +97,7 @@ def check_data(X: Any, name: str = "X") -> Data:
             X = cast(X, "float64")
         if is_sparse(X):
             X = _to_canonical_csr(X)
-        _check_finite(X, name)
+        _check_finite(X, name, blocks(X.shape[0], _ROWS_AT_A_TIME))
     return X
 
 
@@ -134,9 +144,13 @@ def check_random_state(random_state: Any) -> np.random.Generator:
     """Return a generator on the host, so that a seed means the same on every device."""
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**31))
-    if random_state is not None and not isinstance(random_state, np.random.Generator):
-        random_state = check_count(random_state, "random_state", minimum=0)
-    return np.random.default_rng(random_state)
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            "random_state must be None, a non-negative integer, a Generator or a RandomState, "
+            f"not {random_state!r}."
+        ) from error
 
 
 def _reject(array: Any, wrong: Any, name: str, fault: str) -> None:
@@ -184,10 +198,10 @@ def _to_canonical_csr(X: Data) -> Data:
     return X
 
 
-def _check_finite(X: Data, name: str) -> None:
+def _check_finite(X: Data, name: str, ranges: Iterable[slice]) -> None:
     xp = namespace(X)
     limit = min(_LARGEST, float(xp.finfo(X.dtype).max))
-    for rows in X.blocks() if isinstance(X, StoredRows) else blocks(X.shape[0], _ROWS_AT_A_TIME):
+    for rows in ranges:
         block = X[rows, :]
         values = block.data if is_sparse(block) else block
         if bool(xp.all((values >= -limit) & (values <= limit))):

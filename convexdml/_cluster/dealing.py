@@ -15,7 +15,7 @@ from convexdml._base.backend import Array, Backend, Floats, Indices, namespace, 
 from convexdml._base.validation import check_data
 from convexdml._cluster.collections import read_together
 from convexdml._cluster.tasks import Cluster, Future
-from convexdml._supervision.labels import encode_labels
+from convexdml._supervision.labels import encode_kept
 
 _CLASSMATES = 32
 _LEAST_CLASSMATES = 4
@@ -98,11 +98,10 @@ def _count_classes(labels: Any, start: int, is_unlabeled: Callable[[Any], Any]) 
     if not kept.any():
         return pd.Series([], dtype=np.int64)
     try:
-        # With the marked rows filled in, an error about a missing label names the right row.
-        classes, codes = encode_labels(labels[np.where(kept, np.arange(len(kept)), kept.argmax())])
+        classes, codes = encode_kept(labels, kept)
     except ValueError as error:
         raise ValueError(f"In y[{start}:{start + len(labels)}]: {error}") from None
-    return pd.Series(np.bincount(codes[kept]), pd.Index(classes, tupleize_cols=False))
+    return pd.Series(np.bincount(codes), pd.Index(classes, tupleize_cols=False))
 
 
 def _merge_counts(first: Any, second: Any) -> Any:

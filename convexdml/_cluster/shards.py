@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexdml._base.backend import Floats, is_dask
-from convexdml._base.memory import reuse_temporaries_on_worker
+from convexdml._cluster.allocator import tune_worker_allocator
 from convexdml._cluster.tasks import Cluster, Future
 from convexdml._program.program import TermStats
 from convexdml._program.shard import Kind, Pass, PerBlock, Shard, Shards, add
@@ -23,7 +23,7 @@ class _Kept(NamedTuple):
 
 
 class _Slot(NamedTuple):
-    """Stands for a `_Kept` among the arguments that travel."""
+    """Takes the place of a `_Kept` in the arguments that are sent to the workers."""
 
     place: int
 
@@ -61,7 +61,7 @@ class ClusterShards(Shards):
         travelling = [_Slot(a.place) if isinstance(a, _Kept) else a for a in arguments]
         call = cluster.share((function, travelling, kind))
         results = cluster.map(_run_pass, self.shards, call, *kept)
-        # Merging the results themselves would drag what they keep from worker to worker.
+        # Only the sums are merged, so that each shard's multipliers stay on its worker.
         total, n_kept = cluster.fold(_merge, cluster.map(_summary, results))
         return total, *(_Kept(results, place) for place in range(1, n_kept + 1))
 
@@ -99,7 +99,7 @@ class ClusterShards(Shards):
 
 
 def _run_pass(shard: Shard, call: tuple[Pass, list[Any], Kind], *earlier: Any) -> tuple[Any, ...]:
-    reuse_temporaries_on_worker()
+    tune_worker_allocator()
     function, arguments, kind = call
     results = iter(earlier)
     own = [_kept_at(next(results), a.place) if isinstance(a, _Slot) else a for a in arguments]

@@ -106,6 +106,6 @@ def _unseal(sealed: _Sealed) -> Any:
 @contextmanager
 def _large_messages() -> Iterator[None]:
     with warnings.catch_warnings():
-        # Its advice is to scatter, and what is scattered dies with its worker.
+        # The warning advises scattering, but scattered data is lost when its worker dies.
         warnings.filterwarnings("ignore", "Sending large graph", UserWarning)
         yield

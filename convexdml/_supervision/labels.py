@@ -42,14 +42,14 @@ def is_multilabel(y: Any) -> bool:
     """Tell whether ``y`` has one column for each label, rather than one label for each row."""
     if sparse.issparse(y):
         return True
-    shape = _as_array(y).shape
+    shape = label_array(y).shape
     return len(shape) == 2 and shape[1] > 1
 
 
 def check_indicator(y: Any) -> sparse.csr_array:
     """Copy a dense or sparse 0/1 matrix of shape (n, n_labels) to canonical boolean CSR."""
     if not sparse.issparse(y):
-        y = _as_array(y)
+        y = label_array(y)
         if y.dtype.kind not in "biuf":
             try:
                 y = y.astype(np.float64)
@@ -69,27 +69,38 @@ def check_indicator(y: Any) -> sparse.csr_array:
     return indicator.astype(bool)
 
 
-def _as_array(y: Any) -> NDArray[Any]:
+def encode_kept(labels: Any, kept: NDArray[np.bool_]) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Encode the `kept` labels. An error about a missing one names its row among all labels."""
+    classes, codes = encode_labels(labels[np.where(kept, np.arange(len(kept)), kept.argmax())])
+    return classes, codes[kept]
+
+
+def label_array(y: Any) -> NDArray[Any]:
+    """Return y as an array, without turning a number or a NaN among strings into a string."""
     try:
-        return np.asarray(y)
+        labels = np.asarray(y)
     except ValueError as error:
         raise ValueError("The rows of y have different lengths.") from error
+    if labels.dtype.kind not in "US" or isinstance(y, np.ndarray):
+        return labels
+    objects = np.asarray(y, dtype=object)
+    return labels if all(isinstance(label, str) for label in objects.flat) else objects
 
 
 def _as_vector(y: Any) -> NDArray[Any]:
     if y is None or sparse.issparse(y):
         raise ValueError(f"y should be a 1d array of class labels; got {type(y).__name__}.")
-    labels = _as_array(y)
-    if labels.dtype.kind in "US" and not isinstance(y, np.ndarray):
-        # NumPy would turn a NaN or a number among strings into a string.
-        labels = np.asarray(y, dtype=object)
+    labels = label_array(y)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:
         raise ValueError(f"y should be a 1d array of class labels; got shape {labels.shape}.")
     if labels.size == 0:
         raise ValueError("y is empty.")
-    return labels
+    # A list of strings gives its classes back as Python's own strings.
+    return (
+        labels if isinstance(y, np.ndarray) or labels.dtype.kind != "U" else labels.astype(object)
+    )
 
 
 def _encode_objects(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:

@@ -46,6 +46,10 @@ class Relation:
             raise ValueError("No two rows share a class, so there is no similar pair.")
         return relation
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Older pickles also hold cached values, which a checkpoint's fingerprint must not see.
+        vars(self).update(groups=state["groups"], label_sets=state["label_sets"])
+
     def __len__(self) -> int:
         return len(self.groups)
 
@@ -63,14 +67,19 @@ class Relation:
     def n_unrelated(self) -> Indices:
         return len(self) - 1 - self.n_related
 
-    def related(self, rows: Indices, columns: Indices) -> NDArray[np.bool_]:
+    @property
+    def is_anchor(self) -> NDArray[np.bool_]:
+        """For each row, whether it has both a similar and a dissimilar row."""
+        return (self.n_related > 0) & (self.n_unrelated > 0)
+
+    def related(self, rows: Indices, columns: Indices | slice) -> NDArray[np.bool_]:
         """Return whether each of `rows` is similar to each of `columns`. A row is to itself."""
         if self.label_sets is None:
-            same: NDArray[np.bool_] = self.groups[rows, None] == self.groups[columns]
-        else:
-            same = self._overlaps(self.groups[rows])[:, self.groups[columns]]
-            same |= rows[:, None] == columns
-        return same
+            return np.asarray(self.groups[rows, None] == self.groups[columns])
+        bits = np.concatenate([bits for _, bits in self.similar_rows(self.groups[rows])])
+        same = np.unpackbits(bits.view(np.uint8), axis=1, count=len(self)).view(bool)
+        same[np.arange(len(rows)), rows] = True
+        return same[:, columns]
 
     def are_related(self, first: Indices, second: Indices) -> NDArray[np.bool_]:
         """Return whether each row of `first` is similar to the matching row of `second`."""
@@ -101,13 +110,6 @@ class Relation:
                 bits[places[chosen]] |= rows_of_label[labels[chosen]]
             yield block, bits
 
-    def related_to_range(self, rows: Indices, columns: slice) -> NDArray[np.bool_]:
-        """Do as `related`, faster, except that a row with no label is not similar to itself."""
-        if self.label_sets is None:
-            return np.asarray(self.groups[rows, None] == self.groups[columns])
-        bits = np.concatenate([bits for _, bits in self.similar_rows(self.groups[rows])])
-        return np.unpackbits(bits.view(np.uint8), axis=1).view(bool)[:, columns]
-
     def balancing_weights(self) -> Floats:
         """Return row weights, of mean one, under which all classes are equally large."""
         if self.label_sets is None:
@@ -120,23 +122,14 @@ class Relation:
 
     def anchor_shares(self, weights: Floats | None = None) -> Floats:
         """Return `weights` scaled to a sum of one over the rows that can anchor a triplet."""
-        has_both = (self.n_related > 0) & (self.n_unrelated > 0)
-        if not has_both.any():
+        if not self.is_anchor.any():
             raise ValueError("No row has both a similar and a dissimilar row.")
-        shares = np.where(has_both, 1.0 if weights is None else weights, 0.0)
+        shares = np.where(self.is_anchor, 1.0 if weights is None else weights, 0.0)
         if not shares.any():
             raise ValueError("No row of positive weight has both a similar and a dissimilar row.")
         return shares / float(shares.sum())
-
-    def _overlaps(self, groups: Any) -> NDArray[np.bool_]:
-        overlaps: NDArray[np.bool_] = self._memberships[groups] @ self._memberships.T > 0
-        return overlaps
 
     @cached_property
     def _rows_of_label(self) -> Bits:
         assert self.label_sets is not None
         return pack(self.label_sets[self.groups].T)
-
-    @cached_property
-    def _memberships(self) -> NDArray[np.float32]:
-        return np.asarray(self.label_sets, dtype=np.float32)

@@ -1,9 +1,13 @@
 """Drawing triplets from labels without listing them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from convexdml._base.backend import Floats, Indices
+from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.bits import select_bits
+from convexdml._supervision.neighbors import NeighborSearch
+from convexdml._supervision.pair_sets import RowGroups
 from convexdml._supervision.relation import Relation
 
 
@@ -15,11 +19,8 @@ def draw_triplets(
     near_ranks = rng.integers(relation.n_related[anchors])
     far_ranks = rng.integers(relation.n_unrelated[anchors])
     if relation.label_sets is None:
-        order = np.argsort(relation.groups, kind="stable")
-        sizes = np.bincount(relation.groups)
-        starts, sizes = (
-            part[relation.groups[anchors]] for part in (np.cumsum(sizes) - sizes, sizes)
-        )
+        classes, own = RowGroups.from_codes(relation.groups), relation.groups[anchors]
+        order, starts, sizes = classes.rows, classes.starts[own], classes.sizes[own]
         # Ranks step over the anchor itself, and over the anchor's class.
         near = starts + near_ranks
         near = order[near + (near >= np.argsort(order)[anchors])]
@@ -34,3 +35,32 @@ def draw_triplets(
         near[chosen] = np.where(here < anchors[chosen], here, following)
         far[chosen] = select_bits(~similar, rows, far_ranks[chosen])
     return np.column_stack([anchors, near, far])
+
+
+class Reach(NamedTuple):
+    """How many of an anchor's nearest similar and dissimilar rows its triplets may use."""
+
+    n_targets: int
+    n_impostors: int
+
+
+def draw_near_triplets(
+    rows: Data,
+    relation: Relation,
+    anchors: Indices,
+    per_anchor: int,
+    reach: Reach,
+    rng: np.random.Generator,
+) -> Indices:
+    """Return `per_anchor` triplets for each anchor, which must have rows of both kinds.
+
+    The target's rank is uniform. The impostor's is log-uniform: near impostors decide a k-NN vote,
+    and a few far ones keep the metric from moving those closer.
+    """
+    shape = len(anchors), per_anchor
+    n_targets = np.minimum(relation.n_related[anchors], reach.n_targets)[:, None]
+    n_impostors = np.minimum(relation.n_unrelated[anchors], reach.n_impostors)[:, None]
+    near = rng.integers(n_targets, size=shape)
+    far = np.minimum((n_impostors + 1) ** rng.random(shape), n_impostors).astype(np.int64) - 1
+    near, far = NeighborSearch(rows, relation).at_ranks(anchors, near, far)
+    return np.column_stack([np.repeat(anchors, per_anchor), near.ravel(), far.ravel()])

@@ -8,15 +8,15 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from convexdml._base.backend import Backend, Data, Floats, is_dask, is_sparse, to_host
-from convexdml._base.stored import StoredRows, is_worth_storing
-from convexdml._base.validation import check_count, check_data, check_rows
-from convexdml._cluster import ClusterProblem, as_array, map_rows
+from convexdml._base.backend import Backend, Data, Floats, is_dask, is_sparse
+from convexdml._base.validation import check_rows
+from convexdml._cluster import ClusterProblem, map_rows
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
 from convexdml._program.dual import Dual
+from convexdml.estimators._inputs import read_collection, read_rows
 from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._tuples import tuple_array
 
@@ -46,6 +46,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     problem_: Problem | None
     result_: Result | None
     _mapping: Mapping
+    _backend: Backend
     _learns_distances: ClassVar[bool] = True
 
     def transform(self, X: Any) -> Any:
@@ -61,27 +62,27 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         ndarray of shape (n, k)
             ``X @ components_.T``, in float32 if X is. A Dask collection gives a lazy Dask array.
         """
-        mapping = self._fitted_mapping()
+        mapping = mapping_of(self)
         if is_dask(X):
-            rows = self._check_collection(X, reset=False)
+            rows = read_collection(self, X)
             return map_rows(mapping.transform_block, rows, mapping.width)
-        return mapping.transform(self._check_rows(X, reset=False))
+        return mapping.transform(read_rows(self, X))
 
     @property
     def components_(self) -> Floats:
         """The linear map L, of shape (k, d), in the input's units. It is built on demand."""
-        return self._fitted_mapping().components()
+        return mapping_of(self).components()
 
     def get_mahalanobis_matrix(self) -> Floats:
         """Return ``M = L'L``, of shape (d, d), in the input's units."""
-        return self._fitted_mapping().matrix()
+        return mapping_of(self).matrix()
 
     def get_metric(self) -> Callable[..., float]:
         """Return the distance as a function ``f(u, v, squared=False)`` of two vectors.
 
         It can be pickled, and a later fit does not change it.
         """
-        return self._fitted_mapping()
+        return mapping_of(self)
 
     def pair_distance(self, pairs: Any, others: Any = None) -> Floats:
         """Return the learned distance of each pair, which is not squared.
@@ -97,7 +98,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         -------
         ndarray of shape (m,)
         """
-        return self._fitted_mapping().distance(*self._check_pairs(pairs, others))
+        return mapping_of(self).distance(*self._check_pairs(pairs, others))
 
     def pair_score(self, pairs: Any, others: Any = None) -> Floats:
         """Return minus `pair_distance`, so that similar pairs score high."""
@@ -120,7 +121,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        # A stored model does not carry the training rows, which these two hold.
+        # The problem and ADMM's iterates hold the training rows, which a pickle must not.
         state = dict(super().__getstate__())
         if "problem_" in state:
             state["problem_"] = None
@@ -130,65 +131,14 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     @property
     def _n_features_out(self) -> int:
-        return self._fitted_mapping().width
-
-    @contextmanager
-    def _all_or_nothing(self, data: Any = None) -> Iterator[None]:
-        """Run a fit on the device that is asked for or that holds `data`.
-
-        An earlier fit is left whole if this one fails.
-        """
-        before = dict(vars(self))
-        self._backend = self._choose_backend(data)
-        try:
-            with self._backend.session():
-                yield
-        except BaseException:
-            self.__dict__ = before
-            raise
-        del self._backend
+        return mapping_of(self).width
 
     def _choose_backend(self, data: Any) -> Backend:
         return Backend()
 
-    def _fitted_mapping(self) -> Mapping:
-        check_is_fitted(self)
-        return self._mapping
-
-    def _check_rows(self, X: Any, *, reset: bool) -> Data:
-        X = to_host(X)
-        if isinstance(X, StoredRows) or is_worth_storing(X):
-            validate_data(self, X, reset=reset, skip_check_array=True)
-            return check_rows(X)
-        if np.ma.is_masked(X):
-            # scikit-learn would drop the mask. Our own check names the place.
-            check_data(X)
-        try:
-            rows = validate_data(
-                self,
-                X,
-                reset=reset,
-                accept_sparse="csr",
-                dtype=[np.float64, np.float32],
-                ensure_all_finite=False,
-            )
-        except ValueError as error:
-            if "inhomogeneous" in str(error):
-                # Our own check names the row.
-                check_data(X)
-            raise
-        return check_rows(rows)
-
-    def _check_collection(self, X: Any, *, reset: bool) -> Any:
-        """Return a Dask collection as an array of whole rows."""
-        rows = as_array(X)
-        layout = X._meta if hasattr(X, "columns") else np.empty((1, rows.shape[1]))
-        validate_data(self, layout, reset=reset, skip_check_array=True)
-        return rows
-
     def _check_pairs(self, pairs: Any, others: Any) -> tuple[Data, Data]:
         if others is not None:
-            return self._check_rows(pairs, reset=False), self._check_rows(others, reset=False)
+            return read_rows(self, pairs), read_rows(self, others)
         pairs = pairs if is_sparse(pairs) else tuple_array(pairs, "pairs")
         if pairs.shape[1:] != (2, self.n_features_in_):
             raise ValueError(
@@ -196,14 +146,6 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
                 f"{pairs.shape}. Or pass the first and the second rows as two matrices."
             )
         return check_rows(pairs[:, 0], "pairs[:, 0]"), check_rows(pairs[:, 1], "pairs[:, 1]")
-
-    def _check_n_components(self, n_features: int) -> None:
-        if self.n_components is None:
-            return
-        if check_count(self.n_components, "n_components") > n_features:
-            raise ValueError(
-                f"n_components={self.n_components} is more than the {n_features} feature(s) of X."
-            )
 
     def _store(self, rows: Data, scales: Floats, problem: Problem | None, result: Result) -> None:
         """Keep the answer for the scaled `rows`, truncated to `n_components`."""
@@ -217,7 +159,33 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         self.problem_, self.result_, self._mapping = problem, result, mapping
         self.scale_, self.truncation_cost_, self.n_iter_ = scales, cost, result.n_iter
 
-    def _adopt(self, other: "MetricEstimator") -> None:
-        """Take over what `_store` keeps, from a fitted estimator."""
-        for name in ("problem_", "result_", "_mapping", "scale_", "truncation_cost_", "n_iter_"):
-            setattr(self, name, getattr(other, name))
+
+def mapping_of(estimator: Any) -> Mapping:
+    """Return the learned map, or raise unless this is one of our estimators and fitted."""
+    if not isinstance(estimator, MetricEstimator):
+        raise ValueError(f"estimator must be one of convexdml's, not {type(estimator).__name__}.")
+    check_is_fitted(estimator)
+    return estimator._mapping
+
+
+@contextmanager
+def fitting(estimator: MetricEstimator, data: Any = None) -> Iterator[None]:
+    """Run a fit on the device that is asked for or that holds `data`.
+
+    If the fit fails, the estimator is left as it was.
+    """
+    before = dict(vars(estimator))
+    estimator._backend = estimator._choose_backend(data)
+    try:
+        with estimator._backend.session():
+            yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+    del estimator._backend
+
+
+def copy_fit(source: MetricEstimator, target: MetricEstimator) -> None:
+    """Give `target` the metric, the problem and the result of the fitted `source`."""
+    for name in ("problem_", "result_", "_mapping", "scale_", "truncation_cost_", "n_iter_"):
+        setattr(target, name, getattr(source, name))

@@ -1,24 +1,24 @@
 """Learning from pairs or triplets, where there are no class labels."""
 
 import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
 
+from convexdml import objectives
 from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.stored import is_worth_storing
 from convexdml._base.validation import check_number, check_random_state
-from convexdml._problem.problem import Problem
-from convexdml._program.term import Term
-from convexdml.comparisons import Distances, Triplets
-from convexdml.estimators._base import MetricEstimator, parameters
+from convexdml.estimators._base import MetricEstimator, copy_fit, fitting, mapping_of, parameters
 from convexdml.estimators._convex import RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
-from convexdml.estimators._pairwise import MDML, PairEstimator
+from convexdml.estimators._inputs import check_n_components
+from convexdml.estimators._pairwise import MDML, PairEstimator, fit_pairs
+from convexdml.estimators._scaling import scaled_rows
 from convexdml.estimators._threshold import best_threshold
 from convexdml.estimators._tuples import read_signs, read_tuples
-from convexdml.losses import Hinge, Linear
 
 
 class _TupleClassifier(ClassifierMixin, MetricEstimator):
@@ -38,7 +38,7 @@ class _TupleClassifier(ClassifierMixin, MetricEstimator):
         bare = copy.copy(self).set_params(preprocessor=None)
         return clone(bare).set_params(preprocessor=self.preprocessor)  # type: ignore[no-any-return]
 
-    def _start_fit(self, rows: Data) -> None:
+    def _record_features(self, rows: Data) -> None:
         self.n_features_in_ = rows.shape[1]
         self.classes_ = np.array([-1, 1])
         columns = getattr(self.preprocessor, "columns", ())
@@ -47,9 +47,9 @@ class _TupleClassifier(ClassifierMixin, MetricEstimator):
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
-    def _ends(self, tuples: Any, size: int, name: str) -> list[Data]:
+    def _members(self, tuples: Any, size: int, name: str) -> list[Data]:
         """Return the first rows of the tuples, the second rows, and so on."""
-        self._fitted_mapping()
+        mapping_of(self)
         rows, indices = read_tuples(tuples, size, self.preprocessor, name)
         if rows.shape[1] != self.n_features_in_:
             raise ValueError(
@@ -60,7 +60,7 @@ class _TupleClassifier(ClassifierMixin, MetricEstimator):
     def _check_pairs(self, pairs: Any, others: Any) -> tuple[Data, Data]:
         if others is not None:
             return super()._check_pairs(pairs, others)
-        first, second = self._ends(pairs, 2, "pairs")
+        first, second = self._members(pairs, 2, "pairs")
         return first, second
 
 
@@ -88,7 +88,6 @@ class PairClassifier(_TupleClassifier):
     threshold_ : float
         The distance up to which a pair is called similar. `fit` sets it for the best accuracy
         on the training pairs.
-    $attributes
     """
 
     estimator: PairEstimator | None = None
@@ -112,13 +111,13 @@ class PairClassifier(_TupleClassifier):
         if np.ptp(signs) == 0:
             missing = "dissimilar pair (-1)" if signs[0] > 0 else "similar pair (+1)"
             raise ValueError(f"y has only one class: there is no {missing}.")
-        learner._check_n_components(rows.shape[1])
+        check_n_components(learner.n_components, rows.shape[1])
         if self.__sklearn_is_fitted__():
-            learner._adopt(self)
-        with learner._all_or_nothing(pairs if self.preprocessor is None else self.preprocessor):
-            learner._fit_pairs(rows, indices[signs > 0], indices[signs < 0], rng)
-        self._start_fit(rows)
-        self._adopt(learner)
+            copy_fit(self, learner)
+        with fitting(learner, pairs if self.preprocessor is None else self.preprocessor):
+            fit_pairs(learner, rows, indices, signs, rng)
+        self._record_features(rows)
+        copy_fit(learner, self)
         return self.calibrate_threshold(pairs, signs)
 
     def decision_function(self, pairs: Any) -> Floats:
@@ -132,7 +131,7 @@ class PairClassifier(_TupleClassifier):
 
     def set_threshold(self, threshold: float) -> Self:
         """Set `threshold_` by hand."""
-        self._fitted_mapping()
+        mapping_of(self)
         self.threshold_ = check_number(threshold, "threshold")
         return self
 
@@ -174,8 +173,8 @@ class PairClassifier(_TupleClassifier):
 class TripletClassifier(_TupleClassifier, RegularizedEstimator):
     """Learn a metric from triplets (a, b, c), each of which says that a is nearer to b than to c.
 
-    Triplets are an (m, 3, d) array of vectors, or an (m, 3) array of row indices. With squared
-    distances d, it minimises::
+    Triplets are an (m, 3, d) array of vectors, or an (m, 3) array of row indices. It solves
+    `objectives.triplet_hinge`, which with squared distances d is::
 
         mean of max(1 + d(a, b) - d(a, c), 0)  +  pull_weight * mean of d(a, b)  +  R(M)
 
@@ -185,13 +184,6 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
         A positive one suits triplets in which b is not only nearer to a, but near.
     preprocessor : array-like or sparse matrix of shape (n, d), or callable, optional
         As for `PairClassifier`.
-    $regularizer
-    $scaling
-    $solving
-
-    Attributes
-    ----------
-    $attributes
     """
 
     pull_weight: float = 0.0
@@ -200,27 +192,26 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
     def fit(self, triplets: Any, y: Any = None) -> Self:
         """Learn the metric from m triplets. A label of -1 in the optional y swaps b and c."""
         rng = check_random_state(self.random_state)
-        pull_weight = check_number(self.pull_weight, "pull_weight", minimum=0)
         rows, indices = read_tuples(triplets, 3, self.preprocessor, "triplets")
         if y is not None:
             indices = np.where(
                 read_signs(y, len(indices))[:, None] > 0, indices, indices[:, [0, 2, 1]]
             )
-        self._check_n_components(rows.shape[1])
-        rows, scales = self._scale(rows, indices[:, [0, 2]], self._rest_value())
-        terms = [Term(Triplets(indices), Hinge(), weight=1 / len(indices), offset=1.0)]
-        if pull_weight:
-            terms.append(
-                Term(Distances(indices[:, :2]), Linear(), weight=pull_weight / len(indices))
-            )
-        with self._all_or_nothing(triplets if self.preprocessor is None else self.preprocessor):
-            self._solve(Problem(rows, terms, regularizer=self._make_regularizer()), scales, rng)
-        self._start_fit(rows)
+        check_n_components(self.n_components, rows.shape[1])
+        rows, scales = scaled_rows(rows, self.scale, indices[:, [0, 2]], self._rest_value())
+        problem = objectives.triplet_hinge(
+            rows, indices, pull_weight=self.pull_weight, regularizer=self._make_regularizer()
+        )
+        # Existing checkpoints hash the terms with the hinge first.
+        problem = replace(problem, terms=problem.terms[::-1])
+        with fitting(self, triplets if self.preprocessor is None else self.preprocessor):
+            self._solve(problem, scales, rng)
+        self._record_features(rows)
         return self
 
     def decision_function(self, triplets: Any) -> Floats:
         """Return ``distance(a, c) - distance(a, b)``, which is positive for the right order."""
-        anchors, near, far = self._ends(triplets, 3, "triplets")
+        anchors, near, far = self._members(triplets, 3, "triplets")
         return self._mapping.distance(anchors, far) - self._mapping.distance(anchors, near)
 
     def predict(self, triplets: Any) -> Indices:

@@ -7,6 +7,7 @@ from convexdml._base.backend import Data, Indices
 from convexdml.estimators._base import parameters
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._pairwise import PairEstimator
+from convexdml.estimators._scaling import scaled_rows
 
 
 @shared_docs
@@ -20,13 +21,6 @@ class GMML(PairEstimator):
         What is added to the diagonal of both sums of ``z z'``, in the scaled units.
     t : float, default=0.3
         From 0, which only shrinks the similar pairs, to 1, which only stretches the others.
-    $pairs
-    $labels
-    $scaling
-
-    Attributes
-    ----------
-    $attributes
     """
 
     ridge: float = 0.1
@@ -35,7 +29,7 @@ class GMML(PairEstimator):
     def _fit_pairs(
         self, X: Data, similar: Indices, dissimilar: Indices, rng: np.random.Generator
     ) -> None:
-        rows, scales = self._scale(X, dissimilar, 1.0)
+        rows, scales = scaled_rows(X, self.scale, dissimilar, 1.0)
         result = closed_forms.gmml(rows, similar, dissimilar, ridge=self.ridge, t=self.t)
         self._store(rows, scales, None, result)
 
@@ -49,13 +43,6 @@ class KISSME(PairEstimator):
     ----------
     ridge : float, default=1e-4
         What is added to the diagonal of both means of ``z z'``, in the scaled units.
-    $pairs
-    $labels
-    $scaling
-
-    Attributes
-    ----------
-    $attributes
     """
 
     ridge: float = 1e-4
@@ -63,7 +50,7 @@ class KISSME(PairEstimator):
     def _fit_pairs(
         self, X: Data, similar: Indices, dissimilar: Indices, rng: np.random.Generator
     ) -> None:
-        rows, scales = self._scale(X, dissimilar, 1.0)
+        rows, scales = scaled_rows(X, self.scale, dissimilar, 1.0)
         self._store(
             rows, scales, None, closed_forms.kissme(rows, similar, dissimilar, ridge=self.ridge)
         )

@@ -22,8 +22,7 @@ from convexdml._problem.placement import regularizer_of
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
 from convexdml._program.metric import Metric, basis_of
-from convexdml.estimators._base import parameters, without_remote_parts
-from convexdml.estimators._fitting import ScalingEstimator
+from convexdml.estimators._base import MetricEstimator, parameters, without_remote_parts
 from convexdml.regularizers import Regularizer
 from convexdml.solvers import Solver
 from convexdml.solvers._solve import solve_silently
@@ -35,9 +34,12 @@ REGULARIZERS: dict[str, type[Regularizer]] = {
 
 
 @parameters
-class ConvexEstimator(ScalingEstimator):
+class ConvexEstimator(MetricEstimator):
     """Hands a problem to `solve`, and keeps the answer."""
 
+    n_components: int | None = None
+    scale: str | None = "global"
+    random_state: Any = None
     solver: str | Solver = "auto"
     tol: float = 1e-4
     max_iter: int | None = None

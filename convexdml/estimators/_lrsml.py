@@ -18,13 +18,14 @@ from convexdml._problem.placement import regularizer_of
 from convexdml._problem.problem import Problem, place
 from convexdml._supervision.labels import encode_labels
 from convexdml._supervision.relation import Relation
-from convexdml.estimators._base import parameters
+from convexdml.estimators._base import mapping_of, parameters
 from convexdml.estimators._convex import ConvexEstimator
 from convexdml.estimators._docs import shared_docs
-from convexdml.estimators._fitting import LabelEstimator
+from convexdml.estimators._inputs import read_rows
+from convexdml.estimators._labels import LabelEstimator
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._scaling import feature_scales, root_mean_square
-from convexdml.estimators._targets import is_balanced
+from convexdml.estimators._targets import row_weights
 from convexdml.regularizers import Trace
 
 _SHARE_OF_MEDIAN = 0.1
@@ -56,9 +57,6 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
     max_rows : int or None, default=2000
         The objective covers all pairs of rows, so it takes at most this many, drawn from each
         class in proportion. `predict` uses all rows. None lifts the limit.
-    $labels
-    $scaling
-    $solving
 
     Attributes
     ----------
@@ -66,7 +64,6 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
         The weight that was used.
     classes_ : ndarray
         The labels that `predict` returns.
-    $attributes
     """
 
     alpha: float | None = None
@@ -80,8 +77,8 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
 
     def predict(self, X: Any) -> Any:
         """Return the label of the most similar training row, for each of the (n, d) rows."""
-        queries = self._fitted_mapping().transform(self._check_rows(X, reset=False))
-        gallery = normalize(self._gallery) if self._is_cosine() else self._gallery
+        queries = mapping_of(self).transform(read_rows(self, X))
+        gallery = normalize(self._gallery) if is_cosine(self) else self._gallery
         nearest = [
             np.argmax(queries[rows] @ gallery.T, axis=1)
             for rows in blocks(len(queries), Backend().memory_block // len(gallery))
@@ -94,9 +91,9 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
 
         The arguments are those of `pair_distance`.
         """
-        similarity = self._fitted_mapping().similarity
+        similarity = mapping_of(self).similarity
         A, B = self._check_pairs(pairs, others)
-        if not self._is_cosine():
+        if not is_cosine(self):
             return similarity(A, B)
         norms = np.sqrt(similarity(A, A) * similarity(B, B))
         return similarity(A, B) / np.where(norms > 0, norms, 1.0)
@@ -106,20 +103,15 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _is_cosine(self) -> bool:
-        check_choice(self.similarity, "similarity", ("cosine", "inner"))
-        return self.similarity == "cosine"
-
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
-        self._is_cosine()
+        is_cosine(self)
         if y.dtype.kind == "f":
             check_classification_targets(y)
-        balanced = is_balanced(self.class_weight)
         chosen = self._choose_rows(Relation.from_labels(y), rng)
         scales = feature_scales(X, self.scale)
         if self.scale is not None:
             scales /= root_mean_square(scale_features(X, scales)) or 1.0
-        weights = Relation.from_labels(y[chosen]).balancing_weights() if balanced else None
+        weights = row_weights(y[chosen], self.class_weight)
         problem = objectives.lrsml(
             scale_features(X[chosen], scales),
             y[chosen],
@@ -128,12 +120,8 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
             sample_weight=weights,
         )
         if self.alpha is None:
-            problem = replace(
-                problem,
-                regularizer=Trace(
-                    self._relative_alpha(self._descents(problem, y[chosen], weights))
-                ),
-            )
+            alpha = self._relative_alpha(self._descents(problem, y[chosen], weights))
+            problem = replace(problem, regularizer=Trace(alpha))
         self._solve(problem, scales, rng)
         self.alpha_ = regularizer_of(problem).weight
         self._gallery = self._mapping.transform(X.astype(np.float64, copy=False))
@@ -143,9 +131,9 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
             self.classes_, self._gallery_targets = encode_labels(y)
 
     def _descents(self, problem: Problem, y: Any, weights: Floats | None) -> Floats:
-        """Return the loss's rates of descent at M = 0: each is useful up to that weight."""
+        """Return the eigenvalues of minus the gradient at M = 0. A larger weight drops each."""
         if y.ndim == 1 and self.dissimilar_max >= 0:
-            # Only pairs within classes have a loss there, so the classes' sums say all.
+            # At M = 0 only pairs within a class have a loss, so the class sums give the gradient.
             members = (
                 np.ones(len(y)) if weights is None else weights,
                 (encode_labels(y)[1], np.arange(len(y))),
@@ -165,7 +153,7 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
         useful = descents[descents > _NEGLIGIBLE * np.abs(descents).max()]
         if len(useful) == 0:
             return ratio
-        # Of two, the median has to be the lower: the other is the mean direction.
+        # With two eigenvalues the median is the lower one, since the higher belongs to the mean.
         return ratio * float(useful[(len(useful) - 1) // 2 if is_auto else -1])
 
     def _advice(self, factor: float) -> str:
@@ -187,3 +175,9 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
         # Rows come in twos, so that even a small class gives a similar pair.
         shares = (places // 2) / (1 if self.class_weight else np.repeat(sizes, sizes))
         return np.sort(by_group[np.argsort(shares, kind="stable")[: self.max_rows]])
+
+
+def is_cosine(model: LRSML) -> bool:
+    """Return whether the model compares mapped rows by their cosine, and not their product."""
+    check_choice(model.similarity, "similarity", ("cosine", "inner"))
+    return model.similarity == "cosine"

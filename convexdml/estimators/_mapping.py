@@ -24,8 +24,6 @@ _MAX_DENSE_ORDER = 8192
 
 def scale_features(X: Data, scales: Floats) -> Data:
     """Return the float64 rows ``X diag(scales)``, sparse or stored if X is."""
-    if isinstance(X, StoredRows):
-        return X * scales
     if is_sparse(X):
         return scipy.sparse.csr_array(X, dtype=np.float64) @ scipy.sparse.diags_array(scales)
     return np.multiply(X, scales, order="C")
@@ -48,7 +46,7 @@ class Mapping:
         return cls(scales, metric, metric.n_features if metric.rest_value else max(metric.rank, 1))
 
     def __call__(self, u: ArrayLike, v: ArrayLike, squared: bool = False) -> float:
-        # A tree calls this for one pair at a time, so it skips the checks of `distance`.
+        # A ball tree calls this for one pair at a time, so it skips the checks of `distance`.
         first, second = np.ravel(to_dense(fetch(u))), np.ravel(to_dense(fetch(v)))
         if not first.shape == second.shape == self.scales.shape:
             raise ValueError(

@@ -6,38 +6,36 @@ from typing import Any
 import numpy as np
 
 from convexdml import objectives
-from convexdml._base.backend import Data, Floats, is_sparse
-from convexdml._base.stored import StoredRows, select_rows
+from convexdml._base.backend import Data
+from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_choice, check_count
-from convexdml._cluster import ShardSizes
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.estimators._base import parameters
-from convexdml.estimators._convex import ConvexEstimator
+from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
-from convexdml.estimators._fitting import LabelEstimator
+from convexdml.estimators._labels import LabelEstimator
 from convexdml.estimators._mapping import scale_features
-from convexdml.estimators._on_cluster import ClusterEstimator, Dealt
-from convexdml.estimators._scaling import feature_scales, nearest_impostor_pairs, unit_factor
+from convexdml.estimators._on_cluster import declare_on_cluster
+from convexdml.estimators._scaling import (
+    feature_scales,
+    mean_square,
+    nearest_impostor_pairs,
+    scaled_rows,
+    unit_factor,
+)
 from convexdml.estimators._shard_drawing import TripletDrawing
-from convexdml.estimators._targets import is_balanced, rows_without_copies
+from convexdml.estimators._targets import is_balanced, row_weights, rows_without_copies
 
 _PAIRS_FOR_SCALE = 4096
-# With many rows, the nearest few impostors say as much as twenty do with few.
+# With many rows, a few impostors for each row constrain the metric well enough.
 _MOST_TRIPLETS = 300_000
 _LEAST_IMPOSTORS, _MOST_IMPOSTORS = 5, 20
 
 
-@parameters
-class _RelationEstimator(LabelEstimator, ConvexEstimator):
-    def _row_weights(self, y: Any) -> Floats | None:
-        balanced = is_balanced(self.class_weight)
-        return Relation.from_labels(y).balancing_weights() if balanced else None
-
-
 @shared_docs
 @parameters
-class LMNN(_RelationEstimator, ClusterEstimator):
+class LMNN(LabelEstimator, RegularizedEstimator):
     """Large-margin nearest neighbours, for k-NN classification.
 
     It solves `objectives.lmnn` with a regulariser, whose weight is for each target pair. Copies
@@ -54,14 +52,6 @@ class LMNN(_RelationEstimator, ClusterEstimator):
         How many of each row's nearest other-class rows can be impostors. "auto" is 20, or as few
         as 5 to stay within 300,000 triplets. None is all of them, as in the paper, at a cost
         in time that grows with n^2.
-    $regularizer
-    $labels
-    $scaling
-    $solving
-
-    Attributes
-    ----------
-    $attributes
     """
 
     n_neighbors: int = 3
@@ -69,9 +59,6 @@ class LMNN(_RelationEstimator, ClusterEstimator):
     n_impostors: int | str | None = "auto"
 
     _auto_weight = 1e-2
-    _has_mean_terms = False
-    # In a small shard the neighbours are not near, and in a large one the search takes long.
-    _shard_sizes = ShardSizes(least=4000, most=50_000)
 
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         distinct = rows_without_copies(X, Relation.from_labels(y).groups)
@@ -80,57 +67,46 @@ class LMNN(_RelationEstimator, ClusterEstimator):
         scales = feature_scales(X, self.scale)
         rows = scale_features(X, scales)
         problem = objectives.lmnn(
-            rows if is_sparse(rows) or isinstance(rows, StoredRows) else self._backend.upload(rows),
+            self._backend.upload(rows) if isinstance(rows, np.ndarray) else rows,
             y,
-            sample_weight=self._row_weights(y),
+            sample_weight=row_weights(y, self.class_weight),
             **self._triplet_options(len(y)),
         )
         # The margin is to matter among neighbours, so the nearest impostors set the unit.
         factor = 1.0
         if self.scale is not None:
-            factor = unit_factor(rows, nearest_impostor_pairs(problem, rows), self._rest_value())
+            square = mean_square(rows, nearest_impostor_pairs(problem, rows))
+            factor = unit_factor(square, self._rest_value())
         regularizer = self._make_regularizer(len(problem.terms[0].comparisons))
         problem = replace(problem, X=factor * problem.X, regularizer=regularizer)
         self._solve(problem, factor * scales, rng)
 
-    def _check_cluster_options(self) -> None:
-        super()._check_cluster_options()
+    def _fit_cluster(self, X: Any, y: Any, rng: np.random.Generator) -> None:
         if self.n_impostors is None:
             raise ValueError(
                 "On a cluster the triplets are a fixed set: n_impostors cannot be None."
             )
-        # Declaring a tiny problem checks the options.
+        # Declaring a tiny problem checks the options before any rows are moved.
         objectives.lmnn(np.eye(3), [0, 0, 1], **self._triplet_options(3))
-        is_balanced(self.class_weight)
-
-    def _draw_on_cluster(self, dealt: Dealt, rng: np.random.Generator) -> list[Any]:
-        options = self._triplet_options(dealt.n_rows)
-        return TripletDrawing(options, is_balanced(self.class_weight), self.device).on(dealt)
-
-    def _cluster_scope(self, n_comparisons: int) -> str:
-        return (
-            f" The gap covers the fixed set of {n_comparisons:,} triplets that was drawn within "
-            "the shards, and no other impostors."
-        )
+        drawing = TripletDrawing(self._triplet_options, is_balanced(self.class_weight), self.device)
+        self._solve(*declare_on_cluster(self, X, y, drawing, self._make_regularizer(), rng), rng)
 
     def _triplet_options(self, n_rows: int) -> dict[str, Any]:
+        count = self.n_impostors
+        if isinstance(count, str):
+            check_choice(count, "n_impostors", ("auto",))
+            n_targets = n_rows * check_count(self.n_neighbors, "n_neighbors")
+            count = min(max(_MOST_TRIPLETS // n_targets, _LEAST_IMPOSTORS), _MOST_IMPOSTORS)
         return {
             "n_neighbors": self.n_neighbors,
             "push_weight": self.push_weight,
-            "n_impostors": self._count_impostors(n_rows),
+            "n_impostors": count,
         }
-
-    def _count_impostors(self, n_rows: int) -> int | None:
-        if not isinstance(self.n_impostors, str):
-            return self.n_impostors
-        check_choice(self.n_impostors, "n_impostors", ("auto",))
-        n_targets = n_rows * check_count(self.n_neighbors, "n_neighbors")
-        return min(max(_MOST_TRIPLETS // n_targets, _LEAST_IMPOSTORS), _MOST_IMPOSTORS)
 
 
 @shared_docs
 @parameters
-class MLR(_RelationEstimator):
+class MLR(LabelEstimator, ConvexEstimator):
     """Metric learning to rank, for retrieval: `objectives.mlr` on a sample of triplets.
 
     Parameters
@@ -139,25 +115,18 @@ class MLR(_RelationEstimator):
         The weight of the mean loss, beside the trace.
     n_triplets : int or None, default=50000
         How many triplets to draw. If there are fewer, or with None, all are used.
-    $labels
-    $scaling
-    $solving
-
-    Attributes
-    ----------
-    $attributes
     """
 
     C: float = 1000.0
     n_triplets: int | None = 50_000
 
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
-        relation, weights = Relation.from_labels(y), self._row_weights(y)
+        relation, weights = Relation.from_labels(y), row_weights(y, self.class_weight)
         # The unit is a property of the data, so it must not change with the seed.
         sample = draw_triplets(
             relation, relation.anchor_shares(), _PAIRS_FOR_SCALE, np.random.default_rng(0)
         )
-        rows, scales = self._scale(X, sample[:, [0, 2]], self._rest_value())
+        rows, scales = scaled_rows(X, self.scale, sample[:, [0, 2]], self._rest_value())
         problem = objectives.mlr(
             rows, y, C=self.C, n_triplets=self.n_triplets, sample_weight=weights, random_state=rng
         )

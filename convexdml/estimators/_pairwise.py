@@ -13,15 +13,16 @@ from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
-from convexdml.estimators._fitting import LabelEstimator, ScalingEstimator
-from convexdml.estimators._on_cluster import ClusterEstimator, Dealt
+from convexdml.estimators._labels import LabelEstimator
+from convexdml.estimators._on_cluster import declare_on_cluster
+from convexdml.estimators._scaling import scaled_rows
 from convexdml.estimators._shard_drawing import PairDrawing
 from convexdml.estimators._targets import is_balanced
 from convexdml.sampling import sample_pairs
 
 
 @parameters
-class PairEstimator(LabelEstimator, ScalingEstimator):
+class PairEstimator(LabelEstimator):
     """Draws pairs from the labels. `PairClassifier` hands over the user's pairs instead."""
 
     n_pairs: int = 20_000
@@ -45,6 +46,13 @@ class PairEstimator(LabelEstimator, ScalingEstimator):
         raise NotImplementedError
 
 
+def fit_pairs(
+    learner: PairEstimator, X: Data, pairs: Indices, signs: Indices, rng: np.random.Generator
+) -> None:
+    """Fit the learner to given pairs of rows, which are similar where their sign is positive."""
+    learner._fit_pairs(X, pairs[signs > 0], pairs[signs < 0], rng)
+
+
 @parameters
 class ConvexPairEstimator(PairEstimator, ConvexEstimator):
     """Declares a problem on the scaled rows and the pairs."""
@@ -52,7 +60,7 @@ class ConvexPairEstimator(PairEstimator, ConvexEstimator):
     def _fit_pairs(
         self, X: Data, similar: Indices, dissimilar: Indices, rng: np.random.Generator
     ) -> None:
-        rows, scales = self._scale(X, dissimilar, self._rest_value())
+        rows, scales = scaled_rows(X, self.scale, dissimilar, self._rest_value())
         self._solve(self._declare(rows, similar, dissimilar), scales, rng)
 
     def _declare(self, X: Data, similar: Indices, dissimilar: Indices) -> Problem:
@@ -61,7 +69,7 @@ class ConvexPairEstimator(PairEstimator, ConvexEstimator):
 
 @shared_docs
 @parameters
-class MDML(ConvexPairEstimator, ClusterEstimator):
+class MDML(ConvexPairEstimator, RegularizedEstimator):
     """Mahalanobis distance metric learning with an orthogonality-promoting regulariser.
 
     It solves `objectives.mdml` on pairs drawn from the labels. Pairs from all over the data suit
@@ -70,40 +78,22 @@ class MDML(ConvexPairEstimator, ClusterEstimator):
 
     Parameters
     ----------
-    $regularizer
     margin : float, default=1
         The squared distance that dissimilar pairs should reach, in the scaled units.
-    $pairs
-    $labels
-    $scaling
-    $solving
-
-    Attributes
-    ----------
-    $attributes
     """
 
     margin: float = 1.0
-
-    _has_mean_terms = True
 
     def _declare(self, X: Data, similar: Indices, dissimilar: Indices) -> Problem:
         regularizer = self._make_regularizer()
         return objectives.mdml(X, similar, dissimilar, regularizer=regularizer, margin=self.margin)
 
-    def _check_cluster_options(self) -> None:
-        super()._check_cluster_options()
-        # Making the drawing checks its options.
-        self._pair_drawing()
-
-    def _draw_on_cluster(self, dealt: Dealt, rng: np.random.Generator) -> list[Any]:
-        return self._pair_drawing().on(dealt, rng)
-
-    def _pair_drawing(self) -> PairDrawing:
+    def _fit_cluster(self, X: Any, y: Any, rng: np.random.Generator) -> None:
         pair = np.array([[0, 1]])
-        terms = self._declare(np.eye(2), pair, pair).terms
+        template = self._declare(np.eye(2), pair, pair)
         n_pairs = check_count(self.n_pairs, "n_pairs")
-        return PairDrawing(terms, n_pairs, is_balanced(self.class_weight))
+        drawing = PairDrawing(template.terms, n_pairs, is_balanced(self.class_weight))
+        self._solve(*declare_on_cluster(self, X, y, drawing, template.regularizer, rng), rng)
 
 
 @shared_docs
@@ -117,14 +107,6 @@ class ITML(ConvexPairEstimator):
     ----------
     gamma : float, default=1
         The weight of each pair's slack.
-    $pairs
-    $labels
-    $scaling
-    $solving
-
-    Attributes
-    ----------
-    $attributes
     """
 
     gamma: float = 1.0
@@ -143,17 +125,8 @@ class LDML(ConvexPairEstimator, RegularizedEstimator):
 
     Parameters
     ----------
-    $regularizer
     threshold : float, default=2
         The squared distance, in the scaled units, at which a pair is as likely similar as not.
-    $pairs
-    $labels
-    $scaling
-    $solving
-
-    Attributes
-    ----------
-    $attributes
     """
 
     threshold: float = 2.0
@@ -172,18 +145,6 @@ class MMC(ConvexPairEstimator, RegularizedEstimator):
 
     It solves `objectives.mmc` on pairs drawn from the labels, holding the dissimilar pairs at a
     mean distance of one. With ``scale=None`` their sum is one, as in the paper.
-
-    Parameters
-    ----------
-    $regularizer
-    $pairs
-    $labels
-    $scaling
-    $solving
-
-    Attributes
-    ----------
-    $attributes
     """
 
     n_pairs: int = 5_000
@@ -207,14 +168,6 @@ class OnlineReg(ConvexPairEstimator):
     ----------
     C : float, default=1000
         The weight of the mean loss.
-    $pairs
-    $labels
-    $scaling
-    $solving
-
-    Attributes
-    ----------
-    $attributes
     """
 
     C: float = 1000.0

@@ -7,11 +7,12 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 from convexdml._base.backend import Data, Floats, Indices, is_sparse
 from convexdml._base.moments import Moments
 from convexdml._base.pair_distances import squared_distances
-from convexdml._base.stored import StoredRows, parts_of
+from convexdml._base.stored import parts_of
 from convexdml._base.validation import check_choice
 from convexdml._problem.impostors import Impostors
 from convexdml._problem.problem import Problem
 from convexdml.comparisons import Triplets
+from convexdml.estimators._mapping import scale_features
 
 _IMPOSTORS_FOR_SCALE = 20
 _PAIRS_FOR_SCALE = 4096
@@ -27,14 +28,10 @@ def feature_scales(X: Data, scale: str | None) -> Floats:
     """Return one over each feature's standard deviation if that is asked for, or else ones."""
     if not standardizes(scale):
         return np.ones(X.shape[1])
-    if isinstance(X, StoredRows):
-        moments = Moments.of(X, full=False)
-        return standardizing_scales(moments.mean, moments.scatter / moments.count)
     if is_sparse(X):
-        means, variances = mean_variance_axis(X.astype(np.float64), axis=0)
-    else:
-        means, variances = X.mean(axis=0, dtype=np.float64), X.var(axis=0, dtype=np.float64)
-    return standardizing_scales(means, variances)
+        return standardizing_scales(*mean_variance_axis(X.astype(np.float64), axis=0))
+    moments = Moments.of(X, full=False)
+    return standardizing_scales(moments.mean, moments.scatter / moments.count)
 
 
 def standardizing_scales(means: Floats, variances: Floats) -> Floats:
@@ -48,25 +45,33 @@ def standardizing_scales(means: Floats, variances: Floats) -> Floats:
 
 
 def root_mean_square(X: Data) -> float:
-    """Return that of the rows' norms."""
+    """Return the root mean square of the rows' norms."""
     squares = np.concatenate([row_norms(part, squared=True) for part in parts_of(X)])
     return float(np.sqrt(squares.mean()))
 
 
-def unit_factor(X: Data, far_pairs: Indices, rest_value: float) -> float:
-    """Return the factor that puts the pairs at mean squared distance 1 under the rest metric."""
-    return unit_for(mean_square(X, far_pairs), rest_value)
+def scaled_rows(
+    X: Data, scale: str | None, far_pairs: Indices, rest_value: float
+) -> tuple[Data, Floats]:
+    """Return the float64 rows in the units of the problem, and each feature's factor."""
+    scales = feature_scales(X, scale)
+    rows = scale_features(X, scales)
+    if scale is None:
+        return rows, scales
+    factor = unit_factor(mean_square(rows, far_pairs), rest_value)
+    rows *= factor
+    return rows, scales * factor
 
 
 def mean_square(X: Data, far_pairs: Indices) -> float:
-    """Return about the mean squared distance of the pairs."""
-    # A few thousand pairs fix a scale well enough. A fixed stride could fall in step with them.
+    """Estimate the mean squared distance of the pairs."""
+    # A few thousand pairs fix a scale well enough. A whole-number stride could hit only copies.
     sample = far_pairs[np.linspace(0, len(far_pairs) - 1, min(len(far_pairs), 4093), dtype=int)]
     return float(squared_distances(X, sample).mean() or squared_distances(X, far_pairs).mean())
 
 
-def unit_for(mean: float, rest_value: float) -> float:
-    """Return the factor that makes a mean squared distance 1 under the rest metric."""
+def unit_factor(mean: float, rest_value: float) -> float:
+    """Return the factor that makes a mean squared distance 1 under ``M = rest_value * I``."""
     return float((mean * (rest_value or 1.0)) ** -0.5) if mean > 0 else 1.0
 
 
@@ -77,7 +82,7 @@ def nearest_impostor_pairs(problem: Problem, rows: Data) -> Indices:
         triplets, _ = triplets.triplets(triplets.nearest_positions(problem.X, _IMPOSTORS_FOR_SCALE))
     assert isinstance(triplets, Triplets)
     pairs = triplets.indices[:, [0, 2]]
-    # If all are copies of their anchors, only the targets are left to give a unit.
+    # If every impostor is a copy of its anchor, the target pairs have to set the unit.
     step = 1 + len(pairs) // _PAIRS_FOR_SCALE
     is_apart = any(squared_distances(rows, part).any() for part in (pairs[::step], pairs))
     return pairs if is_apart else triplets.indices[:, :2]

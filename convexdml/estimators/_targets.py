@@ -4,10 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._base.backend import Data, Indices, blocks, fetch, is_sparse
+from convexdml._base.backend import Data, Floats, Indices, blocks, fetch, is_sparse
 from convexdml._base.stored import parts_of, rows_at_a_time
 from convexdml._base.validation import check_choice
-from convexdml._supervision.labels import check_indicator, encode_labels, is_missing, is_multilabel
+from convexdml._supervision.labels import (
+    check_indicator,
+    encode_kept,
+    is_missing,
+    is_multilabel,
+    label_array,
+)
+from convexdml._supervision.relation import Relation
 
 
 def labeled_rows(X: Data, y: Any, unlabeled: Any) -> tuple[Indices, Any]:
@@ -19,15 +26,14 @@ def labeled_rows(X: Data, y: Any, unlabeled: Any) -> tuple[Indices, Any]:
         labels = check_indicator(y).toarray()
         kept = np.ones(len(labels), dtype=bool)
     else:
-        labels = np.ravel(y if isinstance(y, np.ndarray) else _keep_types(y))
+        labels = np.ravel(label_array(y))
         kept = ~marks_unlabeled(labels, unlabeled)
     if len(labels) != X.shape[0]:
         raise ValueError(f"y has {len(labels)} labels, but X has {X.shape[0]} rows.")
     if not kept.any():
         raise ValueError(f"Every row has the label {unlabeled!r}, which marks it as unlabeled.")
     if labels.ndim == 1:
-        # With the marked rows filled in, an error about a missing label names the right row.
-        encode_labels(labels[np.where(kept, np.arange(len(kept)), kept.argmax())])
+        encode_kept(labels, kept)
     return np.flatnonzero(kept), labels[kept]
 
 
@@ -35,6 +41,11 @@ def is_balanced(class_weight: Any) -> bool:
     """Return whether classes are to count equally."""
     check_choice(class_weight, "class_weight", (None, "balanced"))
     return class_weight is not None
+
+
+def row_weights(y: Any, class_weight: Any) -> Floats | None:
+    """Return each row's weight under `class_weight`, or None if all are equal."""
+    return Relation.from_labels(y).balancing_weights() if is_balanced(class_weight) else None
 
 
 def distinct_rows(X: Data, groups: Indices) -> Indices:
@@ -63,15 +74,6 @@ def rows_without_copies(X: Data, groups: Indices) -> Indices:
     """Return the distinct (row, group)s, or all rows if copies are the only similar ones."""
     distinct = distinct_rows(X, groups)
     return distinct if np.bincount(groups[distinct]).max() > 1 else np.arange(len(groups))
-
-
-def _keep_types(y: Any) -> Any:
-    labels = np.asarray(y)
-    # NumPy would turn a number or a NaN among strings into a string.
-    is_mixed = labels.dtype.kind in "US" and not all(
-        isinstance(v, str) for v in np.ravel(np.asarray(y, dtype=object))
-    )
-    return np.asarray(y, dtype=object) if is_mixed else labels
 
 
 def marks_unlabeled(labels: Any, marker: Any) -> Any:

@@ -23,8 +23,7 @@ def best_threshold(
         weight = check_number(beta, "beta", minimum=0, strict=True) ** 2
         merit = hits / (weight * n_similar + hits + false_alarms)
     else:
-        if check_number(min_rate, "min_rate", minimum=0) > 1:
-            raise ValueError(f"min_rate must be at most 1, but is {min_rate}.")
+        min_rate = check_number(min_rate, "min_rate", minimum=0, maximum=1)
         rates = true_rate, (n_dissimilar - false_alarms) / n_dissimilar
         wanted, required = rates if strategy == "max_tpr" else rates[::-1]
         merit = np.where(required >= min_rate, wanted, -1.0)

@@ -1,6 +1,6 @@
 """How evenly, and in how few dimensions, a metric serves large and small classes."""
 
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
+from convexdml._base.validation import check_count, check_number
 from convexdml._supervision.labels import check_indicator, encode_labels, is_multilabel
-from convexdml.evaluation._distances import Distances, check_rows
-from convexdml.evaluation._search import label_indicator
+from convexdml.evaluation._distances import GalleryDistances, float_rows
+from convexdml.evaluation._retrieval import label_indicator
 
 
 class FrequencySplit(NamedTuple):
@@ -59,8 +60,8 @@ def balance_score(*, frequent_auc: float, infrequent_auc: float) -> float:
     float
         Zero when both kinds of class are served equally well.
     """
-    _check_area(frequent_auc, "frequent_auc")
-    _check_area(infrequent_auc, "infrequent_auc")
+    check_number(frequent_auc, "frequent_auc", minimum=0, maximum=1)
+    check_number(infrequent_auc, "infrequent_auc", minimum=0, maximum=1)
     if frequent_auc == 0:
         raise ValueError("frequent_auc is 0, so the ratio is undefined.")
     return float(abs(infrequent_auc / frequent_auc - 1))
@@ -81,10 +82,8 @@ def compactness(auc: float, n_components: int) -> float:
     float
         Larger is more compact.
     """
-    _check_area(auc, "auc")
-    if isinstance(n_components, bool) or not isinstance(n_components, Integral) or n_components < 1:
-        raise ValueError(f"n_components must be a positive integer; got {n_components!r}.")
-    return float(auc / n_components)
+    check_number(auc, "auc", minimum=0, maximum=1)
+    return float(auc / check_count(n_components, "n_components"))
 
 
 def imbalance_factor(rows: Any, labels: Any) -> float:
@@ -102,7 +101,7 @@ def imbalance_factor(rows: Any, labels: Any) -> float:
     float
         At least 1, and infinite if two means coincide.
     """
-    rows = check_rows(rows, "rows")
+    rows = float_rows(rows, "rows")
     _, indicator = label_indicator(labels, rows.shape[0], "rows")
     sizes = indicator.sum(axis=0)
     used = np.flatnonzero(sizes)
@@ -110,15 +109,12 @@ def imbalance_factor(rows: Any, labels: Any) -> float:
         raise ValueError("The imbalance factor needs more than one class.")
     means = sparse.diags_array(1 / sizes[used]) @ (indicator.T.tocsr()[used] @ rows)
     largest, smallest = 0.0, np.inf
-    for block, distances in Distances(means, means, "euclidean").blocks(np.arange(len(used))):
+    for block, distances in GalleryDistances(means, means, "euclidean").blocks(
+        np.arange(len(used))
+    ):
         largest = max(largest, distances.max())
         distances[np.arange(len(block)), block] = np.inf
         # The smallest distances are the least accurate, so take them again from differences.
         gaps = means[block] - means[distances.argmin(axis=1)]
         smallest = min(smallest, row_norms(gaps, squared=True).min())
     return max(1.0, float(largest) / float(smallest)) if smallest > 0 else np.inf
-
-
-def _check_area(area: Any, name: str) -> None:
-    if not isinstance(area, Real) or not 0 <= float(area) <= 1:
-        raise ValueError(f"{name} must be a number from 0 to 1; got {area!r}.")

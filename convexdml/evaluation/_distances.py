@@ -7,40 +7,29 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.preprocessing import normalize
-from sklearn.utils import check_array
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
+
+from convexdml._base.backend import cast, fetch
+from convexdml._base.validation import check_choice, check_data
 
 Metric = Literal["euclidean", "cosine", "inner"]
 
 _BLOCK_ENTRIES = 2**20
 
 
-def check_rows(rows: Any, name: str) -> Any:
+def float_rows(rows: Any, name: str) -> Any:
     """Return finite float64 rows, dense or CSR, which may share memory with the input."""
-    try:
-        rows = check_array(rows, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a 2-D array of numbers: {error}") from error
-    if sparse.issparse(rows) and not rows.has_canonical_format:
-        rows = rows.copy()
-        rows.sum_duplicates()
-    usable = row_norms(rows, squared=True) < np.finfo(np.float64).max / 1e8
-    if not usable.all():
-        raise ValueError(
-            f"Row {usable.argmin()} of {name} holds NaN, infinity or a value too large to square."
-        )
-    return rows
+    return cast(check_data(fetch(rows), name), "float64")
 
 
-class Distances:
+class GalleryDistances:
     """Numbers that order the gallery as ``metric`` does, nearest first.
 
     They are squared distances, negated cosines or negated inner products.
     """
 
     def __init__(self, queries: Any, gallery: Any, metric: Metric) -> None:
-        if metric not in get_args(Metric):
-            raise ValueError(f"metric must be one of {get_args(Metric)}; got {metric!r}.")
+        check_choice(metric, "metric", get_args(Metric))
         self._euclidean = metric == "euclidean"
         self._block_rows = max(1, _BLOCK_ENTRIES // gallery.shape[0])
         self._copy_of = None

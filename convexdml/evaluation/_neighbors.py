@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from convexdml.evaluation._distances import Metric
-from convexdml.evaluation._search import Search
+from convexdml.evaluation._retrieval import Retrieval
 
 
 def knn_accuracy(
@@ -44,18 +44,18 @@ def knn_accuracy(
     float
         Between 0 and 1.
     """
-    search = Search(queries, query_labels, gallery, gallery_labels, metric)
-    search.check_count(n_neighbors, "n_neighbors")
+    task = Retrieval(queries, query_labels, gallery, gallery_labels, metric)
+    task.check_count(n_neighbors, "n_neighbors")
     correct = []
-    for block in search.blocks():
+    for block in task.blocks():
         closer, tied = _split_at_kth(block.distances, n_neighbors)
         n_places = n_neighbors - closer.sum(axis=1, keepdims=True)
         # Scaled by the size of the tie, votes are integers and compare exactly.
         weights = closer * tied.sum(axis=1, keepdims=True) + tied * n_places
-        votes = sparse.csr_array(weights) @ search.gallery_indicator
+        votes = sparse.csr_array(weights) @ task.gallery_indicator
         winners = votes.argmax(axis=1).ravel()
         has_votes = np.diff(votes.indptr) > 0
-        correct.append(search.query_indicator[block.rows, winners] & has_votes)
+        correct.append(task.query_indicator[block.rows, winners] & has_votes)
     return float(np.concatenate(correct).mean())
 
 
@@ -75,28 +75,20 @@ def recall_at_k(
 
     Parameters
     ----------
-    queries : array-like or sparse matrix of shape (n_queries, d)
-        Transformed rows. A query with no relevant gallery row is left out.
-    query_labels : array-like of shape (n_queries,) or (n_queries, n_labels)
-        Classes, or a 0/1 indicator. Rows are relevant to each other if they share a label.
-    gallery : array-like or sparse matrix of shape (n_gallery, d), optional
-        The rows searched. By default each query searches the other queries.
-    gallery_labels : array-like of shape (n_gallery,) or (n_gallery, n_labels), optional
-        The gallery's labels.
+    queries, query_labels, gallery, gallery_labels, metric
+        As for `knn_accuracy`.
     k : int, default=1
         How many rows are retrieved.
-    metric : {"euclidean", "cosine", "inner"}, default="euclidean"
-        How rows are compared.
 
     Returns
     -------
     float
         Between 0 and 1.
     """
-    search = Search(queries, query_labels, gallery, gallery_labels, metric)
-    search.check_count(k, "k")
+    task = Retrieval(queries, query_labels, gallery, gallery_labels, metric)
+    task.check_count(k, "k")
     hits = []
-    for block in search.blocks():
+    for block in task.blocks():
         closer, tied = _split_at_kth(block.distances, k)
         n_places = k - closer.sum(axis=1)
         n_tied, n_irrelevant = tied.sum(axis=1), (tied & ~block.relevant).sum(axis=1)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexdml.evaluation._distances import Metric
-from convexdml.evaluation._search import Search
+from convexdml.evaluation._retrieval import Retrieval
 
 _BATCH_PAIRS = 2**22
 
@@ -36,19 +36,11 @@ def pair_auc(
 
     Parameters
     ----------
-    queries : array-like or sparse matrix of shape (n_queries, d)
-        Transformed rows. A query with no relevant gallery row is left out.
-    query_labels : array-like of shape (n_queries,) or (n_queries, n_labels)
-        Classes, or a 0/1 indicator. Rows are relevant to each other if they share a label.
-    gallery : array-like or sparse matrix of shape (n_gallery, d), optional
-        The rows searched. By default each query searches the other queries.
-    gallery_labels : array-like of shape (n_gallery,) or (n_gallery, n_labels), optional
-        The gallery's labels.
+    queries, query_labels, gallery, gallery_labels, metric
+        As for `knn_accuracy`.
     classes : collection of labels, optional
         Keep only the queries in these classes (for an indicator, column numbers).
         The gallery stays whole.
-    metric : {"euclidean", "cosine", "inner"}, default="euclidean"
-        How rows are compared.
 
     Returns
     -------
@@ -57,18 +49,18 @@ def pair_auc(
         counting half. ``precision_recall`` is the mean over relevant pairs p of
         (relevant pairs no farther than p) / (pairs no farther than p).
     """
-    search = Search(queries, query_labels, gallery, gallery_labels, metric, classes)
+    task = Retrieval(queries, query_labels, gallery, gallery_labels, metric, classes)
     n_relevant, sums = 0, np.zeros(2)
-    for thresholds in _relevant_distances(search):
+    for thresholds in _relevant_distances(task):
         n_relevant += len(thresholds)
-        sums += _sum_areas(search, thresholds)
+        sums += _sum_areas(task, thresholds)
     return PairAUC(*(sums / n_relevant).tolist())
 
 
-def _relevant_distances(search: Search) -> Iterator[NDArray[np.float64]]:
+def _relevant_distances(task: Retrieval) -> Iterator[NDArray[np.float64]]:
     """Yield the distances of all relevant pairs, in sorted batches."""
     pending = np.empty(0)
-    for block in search.blocks():
+    for block in task.blocks():
         pending = np.concatenate([pending, block.distances[block.relevant]])
         while len(pending) > _BATCH_PAIRS:
             batch, pending = pending[:_BATCH_PAIRS], pending[_BATCH_PAIRS:]
@@ -78,12 +70,12 @@ def _relevant_distances(search: Search) -> Iterator[NDArray[np.float64]]:
     yield pending
 
 
-def _sum_areas(search: Search, thresholds: NDArray[np.float64]) -> tuple[float, float]:
+def _sum_areas(task: Retrieval, thresholds: NDArray[np.float64]) -> tuple[float, float]:
     """Sum the two areas' terms over the relevant pairs whose distances are ``thresholds``."""
     # Entry t counts the pairs that threshold t is the first to reach.
     relevant_counts, irrelevant_counts = np.zeros((2, len(thresholds) + 1), dtype=np.int64)
     n_irrelevant, wins = 0, 0.0
-    for block in search.blocks():
+    for block in task.blocks():
         relevant = np.sort(block.distances[block.relevant])
         irrelevant = np.sort(block.distances[~block.relevant & (block.distances < np.inf)])
         np.add.at(relevant_counts, thresholds.searchsorted(relevant), 1)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexdml.evaluation._distances import Metric
-from convexdml.evaluation._search import Block, Search
+from convexdml.evaluation._retrieval import QueryBlock, Retrieval
 
 
 def mean_average_precision(
@@ -27,27 +27,19 @@ def mean_average_precision(
 
     Parameters
     ----------
-    queries : array-like or sparse matrix of shape (n_queries, d)
-        Transformed rows. A query with no relevant gallery row is left out.
-    query_labels : array-like of shape (n_queries,) or (n_queries, n_labels)
-        Classes, or a 0/1 indicator. Rows are relevant to each other if they share a label.
-    gallery : array-like or sparse matrix of shape (n_gallery, d), optional
-        The rows searched. By default each query searches the other queries.
-    gallery_labels : array-like of shape (n_gallery,) or (n_gallery, n_labels), optional
-        The gallery's labels.
-    metric : {"euclidean", "cosine", "inner"}, default="euclidean"
-        How rows are compared.
+    queries, query_labels, gallery, gallery_labels, metric
+        As for `knn_accuracy`.
 
     Returns
     -------
     float
         Between 0 and 1.
     """
-    search = Search(queries, query_labels, gallery, gallery_labels, metric)
-    return float(np.concatenate([_average_precisions(block) for block in search.blocks()]).mean())
+    task = Retrieval(queries, query_labels, gallery, gallery_labels, metric)
+    return float(np.concatenate([_average_precisions(block) for block in task.blocks()]).mean())
 
 
-def _average_precisions(block: Block) -> NDArray[np.float64]:
+def _average_precisions(block: QueryBlock) -> NDArray[np.float64]:
     # Sorting values and searching them is faster than an argsort, and counts ties as it goes.
     ranked = np.sort(block.distances, axis=1)
     precisions = np.empty(len(ranked))

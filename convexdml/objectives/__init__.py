@@ -1,10 +1,22 @@
-"""Published objectives, declared to the letter and with no hidden scaling."""
+"""Ready-made objectives, declared as their formulas say and with no hidden scaling."""
 
 from convexdml._pickles import publish
 from convexdml.objectives._neighbors import lmnn, mlr
 from convexdml.objectives._pairwise import itml, ldml, mmc, online_reg
 from convexdml.objectives._papers import bilinear, lrsml, mdml
+from convexdml.objectives._triplet_hinge import triplet_hinge
 
-__all__ = ["bilinear", "itml", "ldml", "lmnn", "lrsml", "mdml", "mlr", "mmc", "online_reg"]
+__all__ = [
+    "bilinear",
+    "itml",
+    "ldml",
+    "lmnn",
+    "lrsml",
+    "mdml",
+    "mlr",
+    "mmc",
+    "online_reg",
+    "triplet_hinge",
+]
 
 publish(globals())

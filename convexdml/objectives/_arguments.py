@@ -19,18 +19,19 @@ def labeled_pairs(
     return X, near, Distances(check_indices(dissimilar, "dissimilar", 2, X.shape[0]))
 
 
-def check_sample_weight(sample_weight: ArrayLike | None, n_rows: int) -> Floats | None:
-    """Return one weight for each row, or None."""
-    if sample_weight is None:
+def check_sample_weight(
+    values: ArrayLike | None, size: int, name: str = "sample_weight"
+) -> Floats | None:
+    """Return `size` weights that are not negative and not all zero, or None."""
+    if values is None:
         return None
-    if np.shape(sample_weight) != (n_rows,):
-        raise ValueError(
-            f"sample_weight must have shape ({n_rows},), but has shape {np.shape(sample_weight)}."
-        )
-    weights = np.asarray(check_coefficients(sample_weight, "sample_weight", n_rows))
+    if np.shape(values) != (size,):
+        raise ValueError(f"{name} must have shape ({size},), but has shape {np.shape(values)}.")
+    weights = np.asarray(check_coefficients(values, name, size))
     if weights.min() < 0:
-        place = int(weights.argmin())
-        raise ValueError(f"sample_weight[{place}] is negative: {weights[place]:g}.")
+        raise ValueError(f"{name}[{weights.argmin()}] is negative: {weights.min():g}.")
     if not weights.any():
-        raise ValueError("Every sample_weight is zero, which leaves nothing to learn from.")
+        raise ValueError(
+            f"Every {name.removesuffix('s')} is zero, which leaves nothing to learn from."
+        )
     return weights

@@ -71,9 +71,7 @@ def lmnn(
     X = check_rows(X)
     relation = Relation.from_labels(y, X.shape[0])
     n_neighbors = min(check_count(n_neighbors, "n_neighbors"), X.shape[0])
-    push_weight = check_number(push_weight, "push_weight", minimum=0, strict=True)
-    if push_weight > 1:
-        raise ValueError(f"push_weight must be at most 1, but is {push_weight:g}.")
+    push_weight = check_number(push_weight, "push_weight", minimum=0, maximum=1, strict=True)
     if n_impostors is not None:
         n_impostors = min(check_count(n_impostors, "n_impostors"), X.shape[0])
     weights = check_sample_weight(sample_weight, X.shape[0])

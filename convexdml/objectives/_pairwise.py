@@ -178,7 +178,7 @@ def online_reg(
     C : float, default=1
         The weight of the loss.
     margin : float, default=1
-        That of the hinge.
+        The margin of the hinge.
 
     Returns
     -------

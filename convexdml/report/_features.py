@@ -5,17 +5,15 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from convexdml._base.backend import Data, Floats, cast, is_sparse
 from convexdml._base.html import Markup, table
-from convexdml._base.stored import StoredRows, sample_of
-from convexdml.estimators._base import MetricEstimator
+from convexdml._base.stored import sample_of
+from convexdml.estimators._base import MetricEstimator, mapping_of
 
 _MOST_FEATURES = 10
 
 
 def feature_table(estimator: MetricEstimator, rows: Data) -> Markup:
     """Return the features with the largest shares of ``M_jj * variance_j``, before and after."""
-    if isinstance(rows, StoredRows):
-        rows = rows[sample_of(rows)]
-    rows, mapping = cast(rows, "float64"), estimator._mapping
+    rows, mapping = cast(rows[sample_of(rows)], "float64"), mapping_of(estimator)
     variances = mean_variance_axis(rows, axis=0)[1] if is_sparse(rows) else rows.var(axis=0)
     metric, basis = mapping.metric, mapping.metric.basis
     inside = np.einsum("jk,jk,k->j", basis, basis, metric.eigenvalues - metric.rest_value)

@@ -10,7 +10,8 @@ from convexdml import plots
 from convexdml._base.atomic import FilePath, replacing
 from convexdml._base.backend import Data
 from convexdml._base.html import outcome, report_table, result_table, table, text
-from convexdml.estimators._base import MetricEstimator
+from convexdml.estimators._base import MetricEstimator, mapping_of
+from convexdml.estimators._inputs import read_rows
 from convexdml.report._features import feature_table
 from convexdml.report._pictures import picture
 from convexdml.report._style import STYLE
@@ -50,12 +51,13 @@ def write_report(
     ImportError
         Without matplotlib, which the extra ``convexdml[plot]`` installs.
     """
-    plots._matplotlib("figure")
+    plots.import_matplotlib("figure")
     if verification is not None and not isinstance(verification, Report):
         raise ValueError(
             f"verification must be a Report from verify, not {type(verification).__name__}."
         )
-    rows = plots._fitted(estimator)._check_rows(X, reset=False)
+    mapping_of(estimator)
+    rows = read_rows(estimator, X)
     page = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -87,7 +89,7 @@ def _headline(estimator: MetricEstimator, verification: Report | None) -> str:
         score = "k-NN" if estimator.scoring == "knn" else "mAP"
         facts[f"Held-out {score}"] = f"{estimator.best_score_:.3f}"
         facts[f"Euclidean {score}"] = f"{estimator.euclidean_score_:.3f}"
-    facts["Dimensions"] = f"{estimator.n_features_in_:,} → {estimator._mapping.width:,}"
+    facts["Dimensions"] = f"{estimator.n_features_in_:,} → {mapping_of(estimator).width:,}"
     facts["Status"] = "Euclidean" if result is None else outcome(result.status)
     if result is not None and _is_solved(estimator):
         facts["Duality gap"] = f"{result.gap:.1e}"

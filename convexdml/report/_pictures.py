@@ -4,11 +4,10 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 from convexdml._base.html import Markup, text
-from convexdml.plots import _matplotlib
+from convexdml.plots import import_matplotlib
 
 # Letters stay letters, so that the browser's fonts draw labels in any script.
 _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "convexdml", "font.size": 9.5}
@@ -16,10 +15,10 @@ _SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "convexdml", "font.size": 9
 
 def picture(draw: Callable[..., Any], *data: Any, size: tuple[float, float], about: str) -> Markup:
     """Return the image that ``draw(*data, figure=...)`` makes. It leaves pyplot alone."""
-    style, svg = _matplotlib("style"), io.BytesIO()
+    style, svg = import_matplotlib("style"), io.BytesIO()
     with style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        figure = import_module("matplotlib.figure").Figure(figsize=size, layout="constrained")
+        figure = import_matplotlib("figure").Figure(figsize=size, layout="constrained")
         draw(*data, figure=figure)
         figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None})
     encoded = base64.b64encode(svg.getvalue()).decode()

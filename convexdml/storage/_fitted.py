@@ -1,6 +1,6 @@
 """An estimator as named parts, and back. Only this module knows its private attributes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from convexdml._cluster import ClusterProblem
 from convexdml._pickles import stable_path
 from convexdml._problem.result import Result
 from convexdml._program.metric import Metric
-from convexdml.estimators._base import MetricEstimator, without_remote_parts
+from convexdml.estimators._base import MetricEstimator, mapping_of, without_remote_parts
 from convexdml.estimators._mapping import Mapping
 from convexdml.storage._declaration import Declaration
 
@@ -35,7 +35,12 @@ class Loaded:
 def loaded_with(estimator: MetricEstimator) -> Loaded | None:
     """Return what came from the estimator's file, unless it has been fitted since."""
     loaded: Loaded | None = getattr(estimator, "_loaded", None)
-    return loaded if loaded and loaded.mapping is estimator._mapping else None
+    return loaded if loaded and loaded.mapping is mapping_of(estimator) else None
+
+
+def keep_metadata(estimator: MetricEstimator, metadata: dict[str, Any]) -> None:
+    """Attach its file's metadata to an estimator that was just loaded."""
+    estimator._loaded = replace(estimator._loaded, metadata=metadata)
 
 
 def declaration_of(estimator: MetricEstimator) -> Declaration | None:
@@ -77,8 +82,8 @@ def assemble(estimator: Any, attributes: dict[str, Any], private: dict[str, Any]
         raise ValueError("a fitted attribute has an invalid name")
     vars(estimator).update(attributes, problem_=None)
     vars(estimator).update({PRIVATE_ATTRIBUTES[part]: value for part, value in private.items()})
-    estimator._loaded = Loaded(estimator._mapping, attributes["problem_"], {})
-    _check_consistent(estimator)
+    estimator._loaded = Loaded(private["map"], attributes["problem_"], {})
+    _check_consistent(estimator, private)
     return estimator
 
 
@@ -86,8 +91,8 @@ def _is_public_attribute(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _check_consistent(estimator: MetricEstimator) -> None:
-    mapping, result, n_features = estimator._mapping, estimator.result_, estimator.n_features_in_
+def _check_consistent(estimator: MetricEstimator, private: dict[str, Any]) -> None:
+    mapping, result, n_features = private["map"], estimator.result_, estimator.n_features_in_
     names = getattr(estimator, "feature_names_in_", mapping.scales)
     declaration = estimator._loaded.declaration
     is_consistent = (
@@ -105,9 +110,9 @@ def _check_consistent(estimator: MetricEstimator) -> None:
         )
         and (declaration is None or (isinstance(declaration, Declaration) and result is not None))
     )
-    if is_consistent and hasattr(estimator, "_gallery"):
-        targets = estimator._gallery_targets
-        is_consistent = estimator._gallery.shape == (len(targets), mapping.width) and (
+    if is_consistent and "gallery" in private:
+        targets = private["gallery_targets"]
+        is_consistent = private["gallery"].shape == (len(targets), mapping.width) and (
             targets.ndim == 2 or 0 <= targets.min() <= targets.max() < len(estimator.classes_)
         )
     if not is_consistent:

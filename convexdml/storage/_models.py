@@ -1,21 +1,20 @@
 """Saving and loading an estimator, and rebuilding the problem that it solved."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from convexdml._base.atomic import FilePath
 from convexdml._base.backend import to_host
 from convexdml._base.validation import check_rows
 from convexdml._cluster import ClusterProblem
 from convexdml._problem.problem import Problem
-from convexdml.estimators._base import MetricEstimator
+from convexdml.estimators._base import MetricEstimator, mapping_of
+from convexdml.estimators._inputs import read_rows
 from convexdml.estimators._mapping import scale_features
 from convexdml.storage._archive import Reader, Writer, reading
-from convexdml.storage._fitted import declaration_of, loaded_with
+from convexdml.storage._fitted import declaration_of, keep_metadata, loaded_with
 from convexdml.storage._values import Decoder, Encoder
 
 
@@ -41,7 +40,7 @@ def save(
     ValueError
         If a parameter or a label is code or an object of an unknown class. Nothing is written.
     """
-    _check_fitted(estimator)
+    mapping_of(estimator)
     if metadata is None:
         loaded = loaded_with(estimator)
         metadata = loaded.metadata if loaded else {}
@@ -72,7 +71,7 @@ def load(path: FilePath) -> Any:
         estimator = Decoder(reader).decode(reader.document["model"])
         if not isinstance(estimator, MetricEstimator) or not estimator.__sklearn_is_fitted__():
             raise ValueError("it holds no fitted estimator")
-        estimator._loaded = replace(estimator._loaded, metadata=_metadata(reader))
+        keep_metadata(estimator, _metadata(reader))
     return estimator
 
 
@@ -108,13 +107,13 @@ def restore_problem(estimator: MetricEstimator, X: Any) -> Problem:
     ValueError
         If X lacks a row of the problem, or if the model has no problem.
     """
-    _check_fitted(estimator)
+    mapping_of(estimator)
     declaration = declaration_of(estimator)
     if declaration is None:
         raise ValueError(f"This model has no problem to verify: {_why_no_problem(estimator)}.")
     X = to_host(X)
     if hasattr(X, "columns") and hasattr(estimator, "feature_names_in_"):
-        X = estimator._check_rows(X, reset=False)
+        X = read_rows(estimator, X)
     elif getattr(X, "ndim", 2) == 3:
         X = X.reshape(-1, X.shape[2])
     rows = check_rows(X)
@@ -124,12 +123,6 @@ def restore_problem(estimator: MetricEstimator, X: Any) -> Problem:
             f"{estimator.n_features_in_}."
         )
     return declaration.on(scale_features(rows, estimator.scale_))
-
-
-def _check_fitted(estimator: Any) -> None:
-    if not isinstance(estimator, MetricEstimator):
-        raise ValueError(f"estimator must be one of convexdml's, not {type(estimator).__name__}.")
-    check_is_fitted(estimator)
 
 
 def _why_no_problem(estimator: MetricEstimator) -> str:

@@ -14,11 +14,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from convexdml import MetricLearnerCV, verify
 from convexdml._supervision.relation import Relation
+from convexdml._supervision.triplet_sampling import Reach, draw_near_triplets
 from convexdml.estimators._search import candidates as _cv_candidates
 from convexdml.estimators._search import estimator as _cv
 from convexdml.estimators._search import search as _cv_search
 from convexdml.estimators._search.folds import deal, usable_folds
-from convexdml.estimators._search.triplets import Reach, draw_near_triplets
 from convexdml.evaluation import knn_accuracy, mean_average_precision
 
 

@@ -142,9 +142,9 @@ def test_no_square_array(score, monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"queries": [[0], [np.nan], [1], [2]]}, "Row 1 of queries"),
-        ({"queries": sparse.csr_array([[0], [1], [np.inf], [2]])}, "Row 2 of queries"),
-        ({"queries": [0, 1, 2, 3]}, "2-D"),
+        ({"queries": [[0], [np.nan], [1], [2]]}, "queries contains NaN at row 1"),
+        ({"queries": sparse.csr_array([[0], [1], [np.inf], [2]])}, "infinity at row 2"),
+        ({"queries": [0, 1, 2, 3]}, "must be a matrix"),
         ({"query_labels": [0, 1]}, "2 labels for the 4 rows"),
         ({"query_labels": [0, 1, 2, 3]}, "No query shares"),
         ({"gallery": [[0]]}, "both gallery and gallery_labels"),

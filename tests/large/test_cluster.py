@@ -19,6 +19,7 @@ from sklearn.metrics import pairwise_distances_argmin
 
 from convexdml import LMNN, MDML, Problem, objectives, solve, storage, verify
 from convexdml._cluster import tasks as _tasks
+from convexdml.estimators._shard_drawing import PairDrawing, TripletDrawing
 from tests.estimators.catalogue import assert_same_metric, make
 from tests.problems import blobs
 
@@ -134,7 +135,7 @@ def test_pairs_mix_sorted_classes_and_keep_small_ones_whole(client, monkeypatch)
     [(100, 4, 1, 1), (1200, 10, 4, 4), (20_000, 20, 20, 5), (10**6, 2, 2, 20)],
 )
 def test_the_number_of_shards(n_rows, n_blocks, for_pairs, for_triplets):
-    counts = [model._shard_sizes.n_shards(n_rows, n_blocks) for model in (MDML, LMNN)]
+    counts = [kind.shard_sizes.n_shards(n_rows, n_blocks) for kind in (PairDrawing, TripletDrawing)]
     assert counts == [for_pairs, for_triplets]
 
 

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 import scipy.stats
 
-from convexdml import objectives, solve, verify
+from convexdml import objectives, regularizers, solve, verify
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.regularizers import CVND, Trace
@@ -191,3 +191,35 @@ def test_bad_labels_and_weights_are_named(declare):
         declare(X, Y, sample_weight=np.where(np.arange(60) == 3, -1, 1))
     with pytest.raises(ValueError, match="Every sample_weight is zero"):
         declare(X, Y, sample_weight=np.zeros(60))
+
+
+@pytest.mark.parametrize("pull_weight", [0.0, 0.3])
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_the_triplet_hinge_is_its_formula(is_weighted, pull_weight):
+    rng = np.random.default_rng(0)
+    triplets, factor = rng.integers(6, size=(200, 3)), rng.normal(size=(X.shape[1], 2))
+    weights = rng.random(200) if is_weighted else None
+    problem = objectives.triplet_hinge(
+        X, triplets, pull_weight=pull_weight, weights=weights, regularizer=regularizers.Trace(0.1)
+    )
+    a, b, c = (X @ factor)[triplets.T]
+    near, far = np.sum((a - b) ** 2, axis=1), np.sum((a - c) ** 2, axis=1)
+    losses = np.maximum(1 + near - far, 0) + pull_weight * near
+    expected = (weights @ losses if is_weighted else losses.mean()) + 0.1 * np.sum(factor**2)
+    assert problem.value(factor @ factor.T) == pytest.approx(expected)
+    n_listed = len(np.unique(triplets, axis=0)) if is_weighted else 200
+    assert len(problem.terms[-1].comparisons) == n_listed
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"triplets": [[0, 1, 60]]}, "out of range for 60 rows"),
+        ({"pull_weight": -1}, "pull_weight must not be negative"),
+        ({"weights": [1, 1]}, r"weights must have shape \(1,\)"),
+        ({"weights": [0]}, "Every weight is zero"),
+    ],
+)
+def test_the_triplet_hinge_names_bad_input(options, message):
+    with pytest.raises(ValueError, match=message):
+        objectives.triplet_hinge(X, **{"triplets": [[0, 1, 2]]} | options)

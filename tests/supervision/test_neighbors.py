@@ -67,7 +67,7 @@ def awkward_rows(kind, rng, shape):
 )
 def test_the_compiled_search_equals_the_array_code(monkeypatch, kind, n_labels, similar):
     monkeypatch.setattr(_neighbors, "_PAIRS_WORTH_COMPILING", 0)
-    monkeypatch.setattr(_neighbors, "_TILE", 90)
+    monkeypatch.setattr(_neighbors, "_STORED_TILE", 90)
     monkeypatch.setattr(nearest, "_TILE_WIDTH", 75)
     rng = np.random.default_rng(n_labels)
     for n_rows, width, count in [(23, 1, 30), (129, 7, 1), (301, 33, 5)]:

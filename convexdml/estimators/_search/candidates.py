@@ -1,7 +1,7 @@
 """The convex problems that `MetricLearnerCV` chooses among.
 
-All are a mean hinge on triplets, a pull on their similar pairs, and CVND. They differ in how near
-to its anchor the rows of a triplet are.
+All are `objectives.triplet_hinge` with CVND. They differ in how near to its anchor the rows of a
+triplet are.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,21 +12,18 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import laplacian
 
+from convexdml import objectives
 from convexdml._base.backend import Data, Floats, Indices, is_sparse, to_dense
 from convexdml._base.linalg import eigh
 from convexdml._base.span import find_span
-from convexdml._base.stored import StoredRows
+from convexdml._base.stored import parts_of
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
 from convexdml._program.metric import Metric
-from convexdml._program.term import Term
 from convexdml._supervision.relation import Relation
-from convexdml._supervision.triplet_sampling import draw_triplets
-from convexdml.comparisons import Distances, Triplets
+from convexdml._supervision.triplet_sampling import Reach, draw_near_triplets, draw_triplets
 from convexdml.estimators._mapping import Mapping, scale_features
-from convexdml.estimators._scaling import feature_scales, unit_factor
-from convexdml.estimators._search.triplets import Reach, draw_near_triplets
-from convexdml.losses import Hinge, Linear
+from convexdml.estimators._scaling import feature_scales, mean_square, unit_factor
 from convexdml.regularizers import CVND
 from convexdml.solvers import solve
 
@@ -44,7 +41,7 @@ OBJECTIVES = {
     "ranking": Objective(None, pull_weight=0.1),
 }
 
-# At rest, dissimilar rows are four margins apart in mean squared distance.
+# Under the regulariser's own optimum, dissimilar rows are at a mean squared distance of 4 margins.
 _DISSIMILAR_DISTANCE = 2.0
 _PAIRS_FOR_SCALE = 4096
 _WANTED_TRIPLETS = 10_000
@@ -66,9 +63,11 @@ class Declarer:
         """Return the problem, to be given a weight, and the factor that its rows were given."""
         objective, regularizer = OBJECTIVES[name], CVND(1.0)
         rng = np.random.default_rng(self.seed)
-        shares = (relation.n_related * relation.n_unrelated > 0).astype(np.float64)
+        shares = relation.is_anchor.astype(np.float64)
         far_pairs = draw_triplets(relation, shares / shares.sum(), _PAIRS_FOR_SCALE, rng)[:, [0, 2]]
-        factor = _DISSIMILAR_DISTANCE * unit_factor(rows, far_pairs, regularizer.rest_value)
+        factor = _DISSIMILAR_DISTANCE * unit_factor(
+            mean_square(rows, far_pairs), regularizer.rest_value
+        )
         rows = rows * factor
         if self.balanced:
             shares *= relation.balancing_weights()
@@ -77,11 +76,14 @@ class Declarer:
             # Euclidean neighbours are often near by accident, so they are sought a second time.
             whitened = _whiten(rows, triplets[:, :2], weights)
             triplets, weights = _draw(whitened, relation, shares, objective.reach, rng)
-        pairs, pair_weights = _merge_repeats(triplets[:, :2], weights)
-        triplets, weights = _merge_repeats(triplets, weights)
-        pull = Term(Distances(pairs), Linear(), weight=objective.pull_weight * pair_weights)
-        push = Term(Triplets(triplets), Hinge(), weight=weights, offset=1.0)
-        return Problem(rows, [pull, push], regularizer=regularizer), factor
+        problem = objectives.triplet_hinge(
+            rows,
+            triplets,
+            pull_weight=objective.pull_weight,
+            weights=weights,
+            regularizer=regularizer,
+        )
+        return problem, factor
 
     def path(self, problem: Problem, weights: Sequence[float]) -> Iterator[Result]:
         """Yield a rough answer for each weight, each started from the one before."""
@@ -107,8 +109,8 @@ def useful_scalings(X: Data) -> tuple[str, ...]:
     scales = feature_scales(X, "features")
     is_standardized = np.ptp(scales) < 0.01 * scales.max()
     # In counts of terms, standardising would let the rarest ones dominate.
-    seen = X[:: 1 + len(X) // 2000] if isinstance(X, StoredRows) else X
-    is_like_text = X.shape[1] > 1000 and (seen != 0).sum() < 0.05 * seen.shape[0] * X.shape[1]
+    most_nonzero = 0.05 * X.shape[0] * X.shape[1]
+    is_like_text = X.shape[1] > 1000 and sum((p != 0).sum() for p in parts_of(X)) < most_nonzero
     return ("global",) if is_standardized or is_like_text else ("global", "features")
 
 
@@ -130,7 +132,7 @@ def _draw(
         drawn = rng.choice(len(shares), _MOST_ANCHORS, p=shares)
         anchors, counts = np.unique(drawn, return_counts=True)
         anchor_shares = counts / _MOST_ANCHORS
-    # Few rows can afford more triplets each, which takes the luck of the draw out.
+    # Few rows can afford more triplets each, which lowers the variance of the draw.
     per_anchor = int(np.clip(_WANTED_TRIPLETS // len(anchors), *_TRIPLETS_PER_ANCHOR))
     if reach is None:
         count = per_anchor * len(anchors)
@@ -152,14 +154,7 @@ def _whiten(rows: Data, pairs: Indices, weights: Floats) -> Data:
         rows = rows - rows.mean(axis=0)
     graph = scipy.sparse.csr_array((weights, tuple(pairs.T)), shape=(n_rows, n_rows))
     values, vectors = eigh(to_dense(rows.T @ (laplacian(graph + graph.T).tocsr() @ rows)))
-    # Dissimilar rows are about one apart, so this is a scatter of rounding alone.
+    # Dissimilar rows are about one apart, so a scatter this small is only rounding.
     if values.mean() < 1e-12 / len(values):
         return rows
     return rows @ (vectors / np.sqrt(1 + values / values.mean()))
-
-
-def _merge_repeats(tuples: Indices, weights: Floats) -> tuple[Indices, Floats]:
-    order = np.lexsort(tuples.T[::-1])
-    tuples = tuples[order]
-    firsts = np.flatnonzero(np.diff(tuples, axis=0, prepend=-1).any(axis=1))
-    return tuples[firsts], np.add.reduceat(weights[order], firsts)

@@ -8,20 +8,21 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from convexdml._base.backend import Backend, Data, Floats, Indices, fetch, is_on_host, to_host
-from convexdml._base.stored import select_rows
+from convexdml._base.stored import sample_size, select_rows
 from convexdml._base.validation import check_choice, check_number, check_random_state
 from convexdml._supervision.labels import encode_labels
 from convexdml._supervision.relation import Relation
-from convexdml.estimators._base import MetricEstimator, parameters
+from convexdml.estimators._base import MetricEstimator, fitting, parameters
 from convexdml.estimators._docs import shared_docs
+from convexdml.estimators._inputs import check_n_components, read_rows
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._scaling import feature_scales
 from convexdml.estimators._search.candidates import Declarer, euclidean_mapping, with_weight
 from convexdml.estimators._search.folds import (
     dealt_folds,
     given_splits,
-    rows_to_load,
     subset,
+    thin,
     usable_folds,
     without_copies,
 )
@@ -57,7 +58,6 @@ class MetricLearnerCV(MetricEstimator):
     n_components : int, optional
         Keep this many output columns. Candidates are scored after that truncation, and the
         Euclidean one becomes PCA.
-    $labels
     tol : float, default=1e-4
         The relative duality gap that the last fit reaches. The folds are solved roughly.
     device : str, default="cpu"
@@ -88,7 +88,6 @@ class MetricLearnerCV(MetricEstimator):
         The chosen candidate's position in `cv_results_`.
     n_splits_ : int
         The number of folds that could be used.
-    $attributes
 
     Examples
     --------
@@ -133,10 +132,10 @@ class MetricLearnerCV(MetricEstimator):
         device = self.device if is_on_host(X) else backend
         declarer = Declarer(is_balanced(self.class_weight), device, int(rng.integers(2**31)))
         search = Search(self.scoring, declarer, self.n_components)
-        with self._all_or_nothing():
-            X = self._check_rows(X, reset=True)
+        with fitting(self):
+            X = read_rows(self, X, reset=True)
             labeled, labels = labeled_rows(X, y, self.unlabeled)
-            self._check_n_components(X.shape[1])
+            check_n_components(self.n_components, X.shape[1])
             relation = Relation.from_labels(labels)
             groups = None if groups is None else _group_codes(groups, X.shape[0])
             splits = given_splits(self.cv, X, fetch(y), groups, labeled)
@@ -154,7 +153,7 @@ class MetricLearnerCV(MetricEstimator):
             elif splits is not None or groups is not None:
                 warnings.warn(_NO_FOLD, UserWarning, stacklevel=2)
             self._report(scores, best)
-            used = rows_to_load(X, relation, distinct, declarer.balanced, rng)
+            used = thin(distinct, relation, sample_size(X), declarer.balanced, rng)
             self._refit(X[used], subset(relation, used), best, declarer)
         return self
 

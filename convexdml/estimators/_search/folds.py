@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.model_selection import check_cv
 
 from convexdml._base.backend import Data, Indices
-from convexdml._base.stored import StoredRows, sample_size, select_rows
+from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_count
 from convexdml._supervision.relation import Relation
 from convexdml.estimators._targets import distinct_rows
@@ -36,16 +36,7 @@ class Fold(NamedTuple):
 def without_copies(X: Data, relation: Relation) -> Indices:
     """Return the distinct (row, label)s, or all rows if copies are the only similar ones."""
     distinct = distinct_rows(X, relation.groups)
-    return distinct if _can_learn(subset(relation, distinct)) else np.arange(len(relation))
-
-
-def rows_to_load(
-    X: Data, relation: Relation, rows: Indices, balanced: bool, rng: np.random.Generator
-) -> Indices:
-    """Return the rows of the last fit: all of `rows`, or a sample if they are stored."""
-    if not isinstance(X, StoredRows):
-        return rows
-    return _thin(rows, relation, sample_size(X), balanced, rng)
+    return distinct if subset(relation, distinct).is_anchor.any() else np.arange(len(relation))
 
 
 def subset(relation: Relation, rows: Indices) -> Relation:
@@ -95,16 +86,16 @@ def deal(
     """Deal the rows out class by class, or whole groups if there are any. No class is too small."""
     if groups is None:
         rows = _shuffled_by_class(rows, relation, rng)
-        hands = np.arange(len(rows)) % n_folds
+        folds = np.arange(len(rows)) % n_folds
     else:
         codes = np.unique(groups[rows], return_inverse=True)[1]
         sizes = np.bincount(codes)
-        hand_of_group, loads = np.empty_like(sizes), np.zeros(min(n_folds, len(sizes)))
+        fold_of_group, loads = np.empty_like(sizes), np.zeros(min(n_folds, len(sizes)))
         for group in np.lexsort([rng.random(len(sizes)), -sizes]):
-            hand_of_group[group] = loads.argmin()
-            loads[hand_of_group[group]] += sizes[group]
-        hands = hand_of_group[codes]
-    return [(rows[hands != hand], rows[hands == hand]) for hand in np.unique(hands)]
+            fold_of_group[group] = loads.argmin()
+            loads[fold_of_group[group]] += sizes[group]
+        folds = fold_of_group[codes]
+    return [(rows[folds != fold], rows[folds == fold]) for fold in np.unique(folds)]
 
 
 def usable_folds(
@@ -120,20 +111,16 @@ def usable_folds(
         both = np.concatenate([train, test])
         distinct = distinct_rows(select_rows(X, both), relation.groups[both])
         train, test = np.split(both[distinct], [np.searchsorted(distinct, len(train))])
-        train = _thin(train, relation, most, balanced, rng)
-        if len(test) == 0 or not _can_learn(subset(relation, train)):
+        train = thin(train, relation, most, balanced, rng)
+        if len(test) == 0 or not subset(relation, train).is_anchor.any():
             continue
         findable = test[_has_relative(relation, test, train)]
         if len(findable):
-            yield Fold(train, _thin(findable, relation, _MOST_QUERIES, balanced, rng), False)
+            yield Fold(train, thin(findable, relation, _MOST_QUERIES, balanced, rng), False)
             continue
-        test = _thin(test, relation, most, balanced, rng)
-        if _can_learn(subset(relation, test)):
+        test = thin(test, relation, most, balanced, rng)
+        if subset(relation, test).is_anchor.any():
             yield Fold(train, test, True)
-
-
-def _can_learn(relation: Relation) -> bool:
-    return bool(np.any(relation.n_related * relation.n_unrelated))
 
 
 def _has_relative(relation: Relation, rows: Indices, among: Indices) -> Any:
@@ -150,15 +137,15 @@ def _shuffled_by_class(rows: Indices, relation: Relation, rng: np.random.Generat
     return rows[np.argsort(firsts[classes], kind="stable")]
 
 
-def _thin(
+def thin(
     rows: Indices, relation: Relation, most: int, balanced: bool, rng: np.random.Generator
 ) -> Indices:
     """Keep up to `most` rows, a few of a class at a time so that small classes keep their pairs."""
     if len(rows) > most:
         rows = _shuffled_by_class(rows, relation, rng)
         bundles = np.arange(len(rows)) // _CLASSMATES_KEPT_TOGETHER
-        lots = rng.exponential(size=bundles[-1] + 1)[bundles]
+        keys = rng.exponential(size=bundles[-1] + 1)[bundles]
         if balanced:
-            lots /= subset(relation, rows).balancing_weights()
-        rows = rows[np.argsort(lots, kind="stable")[:most]]
+            keys /= subset(relation, rows).balancing_weights()
+        rows = rows[np.argsort(keys, kind="stable")[:most]]
     return np.sort(rows)

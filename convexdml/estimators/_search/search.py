@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,7 +77,7 @@ class Search:
             tqdm(total=n_paths * len(parts), unit="path", disable=not verbose) as progress,
         ):
 
-            def follow(paths: list[tuple[str, str]]) -> dict[Candidate, Floats]:
+            def score_paths(paths: list[tuple[str, str]]) -> dict[Candidate, Floats]:
                 jobs = (delayed(self._score_path)(part, *path) for path in paths for part in parts)
                 rows = []
                 for row in parallel(jobs):
@@ -89,15 +90,15 @@ class Search:
                     for j, weight in enumerate(plan.weights)
                 }
 
-            first = follow([(plan.objectives[0], scale) for scale in scalings])
+            first = score_paths([(plan.objectives[0], scale) for scale in scalings])
             scale = str(self.choose(first).scale)
-            return scores | first | follow([(name, scale) for name in plan.objectives[1:]])
+            return scores | first | score_paths([(name, scale) for name in plan.objectives[1:]])
 
     def choose(self, scores: dict[Candidate, Floats]) -> Candidate:
         """Return the candidate of the best mean score. A learned one has to beat the Euclidean."""
         plan = PLANS[self.scoring]
 
-        def standing(candidate: Candidate) -> tuple[float, ...]:
+        def sort_key(candidate: Candidate) -> tuple[float, ...]:
             # Equal counts of hits must tie, in whatever order they were added.
             score = round(float(scores[candidate].mean()), 12)
             if candidate.weight is None:
@@ -105,7 +106,7 @@ class Search:
             distance = abs(math.log(candidate.weight / plan.usual_weight))
             return -score, plan.objectives.index(candidate.objective), distance
 
-        return min(scores, key=standing)
+        return min(scores, key=sort_key)
 
     def _score_euclidean(self, part: "_Part", scale: str | None) -> float:
         train, queries = part.scaled(scale)
@@ -186,13 +187,8 @@ class _Part(NamedTuple):
 
         What a query has outside that span adds the same to all its squared distances.
         """
-        span = find_span(_stack(train, queries) if self.has_unseen_classes else train)
+        stack = partial(scipy.sparse.vstack, format="csr") if is_sparse(train) else np.vstack
+        span = find_span(stack([train, queries]) if self.has_unseen_classes else train)
         if span is None:
             return train, queries
         return span.coordinates[: train.shape[0]], span.basis.project(queries)
-
-
-def _stack(first: Data, second: Data) -> Data:
-    if is_sparse(first):
-        return scipy.sparse.vstack([first, second], format="csr")
-    return np.vstack([first, second])

@@ -1,4 +1,4 @@
-"""The first steps of a fit: reading the labels and scaling the features."""
+"""The `fit` of the estimators that learn from class labels."""
 
 from typing import Any, Self
 
@@ -6,41 +6,23 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import column_or_1d
 
-from convexdml._base.backend import Data, Floats, Indices, fetch, is_dask, refuse_dask
+from convexdml._base.backend import Data, fetch, is_dask, refuse_dask
 from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_random_state
-from convexdml.estimators._base import MetricEstimator, parameters
-from convexdml.estimators._mapping import scale_features
-from convexdml.estimators._scaling import feature_scales, unit_factor
+from convexdml.estimators._base import MetricEstimator, fitting, parameters
+from convexdml.estimators._inputs import check_n_components, read_rows
 from convexdml.estimators._targets import labeled_rows
-
-
-@parameters
-class ScalingEstimator(MetricEstimator):
-    """Takes the data's units out before it learns."""
-
-    n_components: int | None = None
-    scale: str | None = "global"
-    random_state: Any = None
-
-    def _scale(self, X: Data, far_pairs: Indices, rest_value: float) -> tuple[Data, Floats]:
-        """Return the float64 rows in the units of the problem, and each feature's factor."""
-        scales = feature_scales(X, self.scale)
-        rows = scale_features(X, scales)
-        if self.scale is None:
-            return rows, scales
-        factor = unit_factor(rows, far_pairs, rest_value)
-        rows *= factor
-        return rows, scales * factor
 
 
 @parameters
 class LabelEstimator(MetricEstimator):
     """Learns from the rows that have a label."""
 
+    n_components: int | None = None
+    scale: str | None = "global"
+    random_state: Any = None
     class_weight: str | None = None
     unlabeled: Any = None
-    random_state: Any = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn the metric from labels.
@@ -58,16 +40,16 @@ class LabelEstimator(MetricEstimator):
         self
         """
         rng = check_random_state(self.random_state)
-        with self._all_or_nothing(X):
+        with fitting(self, X):
             if is_dask(X):
                 self._fit_cluster(X, y, rng)
                 return self
-            X = self._check_rows(X, reset=True)
+            X = read_rows(self, X, reset=True)
             kept, labels = labeled_rows(X, y, self.unlabeled)
             if is_classifier(self) and labels.ndim == 1 and np.asarray(fetch(y)).ndim == 2:
                 # Classifiers are expected to warn of a column of labels.
                 column_or_1d(labels[:, None], warn=True)
-            self._check_n_components(X.shape[1])
+            check_n_components(self.n_components, X.shape[1])
             self._fit_labels(X if len(kept) == X.shape[0] else select_rows(X, kept), labels, rng)
         return self
 

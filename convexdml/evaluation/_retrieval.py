@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from convexdml._supervision.labels import check_indicator, encode_labels, is_multilabel
-from convexdml.evaluation._distances import Distances, Metric, check_rows
+from convexdml.evaluation._distances import GalleryDistances, Metric, float_rows
 
 
-class Block(NamedTuple):
+class QueryBlock(NamedTuple):
     """Some queries against the whole gallery. A query is infinitely far from itself."""
 
     rows: NDArray[np.intp]
@@ -20,7 +20,7 @@ class Block(NamedTuple):
     relevant: NDArray[np.bool_]
 
 
-class Search:
+class Retrieval:
     """A retrieval task, restricted to the queries that have a relevant gallery row."""
 
     def __init__(
@@ -35,8 +35,8 @@ class Search:
         if (gallery is None) != (gallery_labels is None):
             raise ValueError("Give both gallery and gallery_labels, or neither.")
         self._leave_one_out = gallery is None
-        queries = check_rows(queries, "queries")
-        gallery = queries if gallery is None else check_rows(gallery, "gallery")
+        queries = float_rows(queries, "queries")
+        gallery = queries if gallery is None else float_rows(gallery, "gallery")
         if queries.shape[1] != gallery.shape[1]:
             raise ValueError(
                 f"queries have {queries.shape[1]} columns but gallery has {gallery.shape[1]}."
@@ -57,17 +57,17 @@ class Search:
             self.query_indicator = self.query_indicator @ _matching(query_names, names)
         self._rows_by_label = self.gallery_indicator.T.tocsr()
         self._rows = self._select_queries(names, classes)
-        self._distances = Distances(queries, gallery, metric)
+        self._distances = GalleryDistances(queries, gallery, metric)
         self.n_candidates: int = gallery.shape[0] - self._leave_one_out
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[QueryBlock]:
         """Yield the queries a block at a time."""
         for rows, distances in self._distances.blocks(self._rows):
             relevant = (self.query_indicator[rows] @ self._rows_by_label).toarray()
             if self._leave_one_out:
                 own = np.arange(len(rows)), rows
                 distances[own], relevant[own] = np.inf, False
-            yield Block(rows, distances, relevant)
+            yield QueryBlock(rows, distances, relevant)
 
     def check_count(self, count: Any, name: str) -> None:
         """Raise unless each query has ``count`` neighbours."""

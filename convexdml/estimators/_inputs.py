@@ -1,0 +1,53 @@
+"""Checking the X that an estimator is given, against what its fit saw."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import validate_data
+
+from convexdml._base.backend import Data, to_host
+from convexdml._base.stored import as_stored
+from convexdml._base.validation import check_count, check_data, check_rows
+from convexdml._cluster import as_array
+
+
+def read_rows(estimator: Any, X: Any, *, reset: bool = False) -> Data:
+    """Return the checked rows on the host. With `reset`, record their features for a new fit."""
+    X = to_host(X)
+    if as_stored(X) is not None:
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        return check_rows(X)
+    if np.ma.is_masked(X):
+        # scikit-learn would drop the mask. Our own check names the place.
+        check_data(X)
+    try:
+        rows = validate_data(
+            estimator,
+            X,
+            reset=reset,
+            accept_sparse="csr",
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=False,
+        )
+    except ValueError as error:
+        if "inhomogeneous" in str(error):
+            # Our own check names the row.
+            check_data(X)
+        raise
+    return check_rows(rows)
+
+
+def read_collection(estimator: Any, X: Any, *, reset: bool = False) -> Any:
+    """Do as `read_rows` for a Dask collection, and return it as a Dask array of whole rows."""
+    rows = as_array(X)
+    layout = X._meta if hasattr(X, "columns") else np.empty((1, rows.shape[1]))
+    validate_data(estimator, layout, reset=reset, skip_check_array=True)
+    return rows
+
+
+def check_n_components(n_components: Any, n_features: int) -> None:
+    """Raise unless `n_components` is None or a count of at most `n_features`."""
+    if n_components is not None and check_count(n_components, "n_components") > n_features:
+        raise ValueError(
+            f"n_components={n_components} is more than the {n_features} feature(s) of X."
+        )
