@@ -14,7 +14,7 @@ from convexdml._base.backend import Array, Backend, Floats, Indices, blocks, to_
 from convexdml._base.linalg import positive_part
 from convexdml._base.memory import require_memory
 from convexdml._pickles import stable_path
-from convexdml._supervision.neighbors import NeighborSearch, nearest_rows
+from convexdml._supervision.neighbors import NeighborSearch
 from convexdml._supervision.relation import Relation
 from convexdml.comparisons import Comparisons, Distances, Triplets
 from convexdml.comparisons._base import Operator
@@ -66,7 +66,7 @@ class Impostors(Comparisons):
 
     def nearest_positions(self, rows: Any, depth: int) -> Indices:
         """Return the triplets of each anchor's `depth` nearest dissimilar rows."""
-        impostors, distances = nearest_rows(rows, self.relation, depth, similar=False)
+        impostors, distances = NeighborSearch(rows, self.relation).nearest(depth, similar=False)
         return self._positions(impostors, np.isfinite(distances[self._anchors]))
 
     def scan(

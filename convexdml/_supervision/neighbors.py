@@ -34,13 +34,6 @@ _PAIRS_WORTH_COMPILING = 2**26
 _MOST_INSERTED = 256
 
 
-def nearest_rows(
-    rows: Data, relation: Relation, count: int, *, similar: bool
-) -> tuple[Indices, Floats]:
-    """Do as `NeighborSearch.nearest`."""
-    return NeighborSearch(rows, relation).nearest(count, similar=similar)
-
-
 def _augment(rows: Array, *, as_queries: bool = False) -> Array:
     """Add the two columns with which one matrix product gives the squared distances."""
     xp, norms = namespace(rows), row_products(rows, rows)[:, None]
@@ -51,7 +44,8 @@ def _augment(rows: Array, *, as_queries: bool = False) -> Array:
 class NeighborSearch:
     """Squared Euclidean distances between rows, a block at a time, on the rows' own device.
 
-    The columns of a block are sorted by class, so that a row's own class is a short range.
+    Stored rows are read a tile at a time. The columns of a block are sorted by class, so
+    that a row's own class is a short range.
     """
 
     def __init__(self, rows: Data, relation: Relation, backend: Backend | None = None) -> None:

@@ -13,7 +13,7 @@ from convexdml._problem.impostors import Impostors
 from convexdml._problem.problem import Problem
 from convexdml._problem.unlisted import UnlistedPlacement
 from convexdml._program.term import Term
-from convexdml._supervision.neighbors import nearest_rows
+from convexdml._supervision.neighbors import NeighborSearch
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.comparisons import Distances, Triplets
@@ -78,7 +78,7 @@ def lmnn(
     # Labels that give no triplet are refused before the search.
     relation.anchor_shares(weights)
 
-    neighbors, distances = nearest_rows(X, relation, n_neighbors, similar=True)
+    neighbors, distances = NeighborSearch(X, relation).nearest(n_neighbors, similar=True)
     anchors, places = np.nonzero(np.isfinite(distances))
     targets = np.column_stack([anchors, neighbors[anchors, places]])
     shares = np.ones(len(targets)) if weights is None else weights[anchors]

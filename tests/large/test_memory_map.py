@@ -15,6 +15,7 @@ from convexdml._base.stored import StoredRows
 from convexdml._problem.problem import in_memory, place
 from convexdml._program.sharded import ShardedProgram
 from convexdml._supervision import neighbors as _neighbors
+from convexdml._supervision.neighbors import NeighborSearch
 from convexdml._supervision.relation import Relation
 from convexdml.sampling import sample_pairs
 from tests.estimators.catalogue import ALL, assert_same_metric, assert_sound, make
@@ -119,7 +120,7 @@ def test_the_search_by_tiles_finds_the_same_neighbours(monkeypatch, similar, mul
     y = rng.random((100, 4)) < 0.3 if multilabel else np.r_[rng.integers(5, size=97), 5, 5, 6]
     relation = Relation.from_labels(y)
     expected, found = (
-        _neighbors.nearest_rows(rows, relation, 6, similar=similar) for rows in (X, StoredRows(X))
+        NeighborSearch(rows, relation).nearest(6, similar=similar) for rows in (X, StoredRows(X))
     )
     assert_allclose(found[1], expected[1])
     assert_array_equal(*(rows[np.isfinite(expected[1])] for rows in (found[0], expected[0])))

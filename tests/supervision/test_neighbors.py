@@ -82,7 +82,7 @@ def test_the_compiled_search_equals_the_array_code(monkeypatch, kind, n_labels, 
         true[(same_class(y) != similar) | np.eye(n_rows, dtype=bool)] = np.inf
         rounding = 1e-13 * np.sum(np.ptp(X, axis=0) ** 2)
         for rows in (X, StoredRows(X)):
-            indices, distances = _neighbors.nearest_rows(rows, relation, count, similar=similar)
+            indices, distances = NeighborSearch(rows, relation).nearest(count, similar=similar)
             found = np.isfinite(distances)
             measured = np.where(found, np.take_along_axis(true, indices, axis=1), np.inf)
             np.testing.assert_allclose(distances, expected, rtol=1e-8, atol=rounding)
