@@ -4,17 +4,16 @@
 # ruff: noqa: D301
 
 import sys
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import click
 
-from convexdml.cli._exits import Exit, GuardedGroup
+from convexdml.cli._exits import GuardedGroup
 from convexdml.cli._options import (
     EXISTING_FILE,
     METHODS,
     NEW_FILE,
-    Source,
     json_option,
     label_option,
     reading_options,
@@ -87,7 +86,7 @@ def demo() -> None:
 @click.option("--use", metavar="COLUMN", multiple=True, help="Take this column as a feature.")
 @reading_options
 @json_option
-def fit(as_json: bool, **options: Any) -> None:
+def fit(**options: Any) -> None:
     """Learn a metric from a table, and save it.
 
     DATA is CSV or TSV, a spreadsheet, Parquet, ARFF, svmlight, .npy or .npz. Columns of numbers
@@ -101,15 +100,13 @@ def fit(as_json: bool, **options: Any) -> None:
       convexdml fit X.npy --label y.npy --method lmnn -o lmnn.cdml
       convexdml fit faces.parquet --pairs pairs.csv -o faces.cdml
     """
-    from convexdml.cli._fit import FitRequest, run_fit
+    from convexdml.cli._fit import run_fit
 
-    request = FitRequest(**{name: options.pop(name) for name in FitRequest.__annotations__})
-    printer = Printer(as_json)
-    _finish(printer, run_fit(Source(**options), request, printer))
+    _run(run_fit, **options)
 
 
 @main.command()
-@click.argument("model", type=EXISTING_FILE)
+@click.argument("model_path", metavar="MODEL", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
 @click.option(
     "-o",
@@ -121,7 +118,7 @@ def fit(as_json: bool, **options: Any) -> None:
 @label_option(_NOT_A_FEATURE)
 @reading_options
 @json_option
-def transform(model: Path, output: Path, as_json: bool, **source: Any) -> None:
+def transform(**options: Any) -> None:
     """Map rows so that plain distances are the learned ones.
 
     Columns are matched by name. Those that are not features, such as ids, are carried along.
@@ -133,12 +130,11 @@ def transform(model: Path, output: Path, as_json: bool, **source: Any) -> None:
     """
     from convexdml.cli._transform import run_transform
 
-    printer = Printer(as_json)
-    _finish(printer, run_transform(model, Source(**source), output, printer))
+    _run(run_transform, **options)
 
 
 @main.command()
-@click.argument("model", type=EXISTING_FILE)
+@click.argument("model_path", metavar="MODEL", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
 @label_option("The classes.  [default: the column of the fit]")
 @tuple_options
@@ -149,7 +145,7 @@ def transform(model: Path, output: Path, as_json: bool, **source: Any) -> None:
 )
 @reading_options
 @json_option
-def evaluate(model: Path, gallery: Path | None, as_json: bool, **source: Any) -> None:
+def evaluate(**options: Any) -> None:
     """Score a model beside the Euclidean metric.
 
     \b
@@ -160,18 +156,17 @@ def evaluate(model: Path, gallery: Path | None, as_json: bool, **source: Any) ->
     """
     from convexdml.cli._evaluate import run_evaluate
 
-    printer = Printer(as_json)
-    _finish(printer, run_evaluate(model, Source(**source), gallery, printer))
+    _run(run_evaluate, **options)
 
 
 @main.command()
-@click.argument("model", type=EXISTING_FILE)
+@click.argument("model_path", metavar="MODEL", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
 @label_option(_NOT_A_FEATURE)
 @report_option
 @reading_options
 @json_option
-def verify(model: Path, report: Path | None, as_json: bool, **source: Any) -> None:
+def verify(**options: Any) -> None:
     """Check a model's certificate on its training data.
 
     The exit code is 0 only if the model is proved optimal within its tolerance. A closed form, or
@@ -184,10 +179,11 @@ def verify(model: Path, report: Path | None, as_json: bool, **source: Any) -> No
     """
     from convexdml.cli._verify import run_verify
 
+    _run(run_verify, **options)
+
+
+def _run(command: Callable[..., int], as_json: bool, **options: Any) -> None:
     printer = Printer(as_json)
-    _finish(printer, run_verify(model, Source(**source), report, printer))
-
-
-def _finish(printer: Printer, code: Exit) -> None:
+    code = command(printer, **options)
     printer.finish()
     sys.exit(int(code))

@@ -5,28 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from convexdml.cli._exits import Exit
-from convexdml.cli._inputs import (
-    Model,
-    describe,
-    digest_of,
-    open_model,
-    read_for_model,
-    read_source_tuples,
-)
-from convexdml.cli._options import Source
-from convexdml.cli._scores import (
-    label_scores,
-    show_scores,
-    tuple_scores,
-    with_classes,
-    within_memory,
-)
-from convexdml.cli._terminal import Printer, working
-from convexdml.cli.readers import Dataset, InputError
+from convexdml.cli._inputs import Model, Source, describe, digest_of, open_model, read_for_model
+from convexdml.cli._scores import label_scores, show_scores, tuple_scores, with_classes
+from convexdml.cli._terminal import Printer, show_activity
+from convexdml.cli.readers import Dataset, InputError, sample_in_memory
 
 
-def run_evaluate(model_path: Path, source: Source, gallery: Path | None, printer: Printer) -> Exit:
+def run_evaluate(printer: Printer, model_path: Path, gallery: Path | None, **options: Any) -> Exit:
     """Score a model on labelled rows, pairs or triplets."""
+    source = Source(**options)
     has_tuples = bool(source.pairs or source.triplets)
     if gallery and has_tuples:
         raise InputError("--gallery goes with labels, not with --pairs or --triplets.")
@@ -34,26 +21,23 @@ def run_evaluate(model_path: Path, source: Source, gallery: Path | None, printer
         raise InputError("With --gallery, --label must be a column that both files have.")
     model = open_model(model_path)
     dataset = read_for_model(model, source, with_labels=not has_tuples)
-    tuples = read_source_tuples(source, dataset)
+    tuples = source.read_tuples(dataset)
     describe(printer, dataset, tuples)
-    rows, y, described = (
-        _labeled(model, dataset) if tuples is None else (model.rows(dataset.X), None, "")
-    )
-    searched = None
+    known: list[Any] = []
+    searching = "the others"
     if gallery:
         searched = read_for_model(model, replace(source, data=gallery), with_labels=True)
-        describe(printer, searched, field="gallery")
-    with working("Scoring"):
-        if tuples is not None:
-            scores = tuple_scores(model.estimator, rows, tuples.indices, tuples.signs)
-            scored_on = f"{len(tuples.indices):,} {tuples.kind}"
-        elif searched is not None:
-            *known, gallery_rows = _labeled(model, searched)
+        describe(printer, searched, key="gallery")
+        *known, n_searched = _labeled(model, searched)
+        searching = f"{n_searched} of {gallery}"
+    with show_activity("Scoring"):
+        if tuples is None:
+            rows, y, n_rows = _labeled(model, dataset)
             scores = label_scores(model.estimator, rows, y, *known)
-            scored_on = f"{described}, each searching {gallery_rows} of {gallery}"
+            scored_on = f"{n_rows}, each searching {searching}"
         else:
-            scores = label_scores(model.estimator, rows, y)
-            scored_on = f"{described}, each searching the others"
+            scores = tuple_scores(model.estimator, model.rows(dataset.X), tuples)
+            scored_on = f"{len(tuples.indices):,} {tuples.kind}"
     show_scores(printer, scores, scored_on)
     is_training_data = digest_of(dataset.X) == model.digest
     printer.record(is_training_data=is_training_data)
@@ -65,6 +49,6 @@ def run_evaluate(model_path: Path, source: Source, gallery: Path | None, printer
 def _labeled(model: Model, dataset: Dataset) -> tuple[Any, Any, str]:
     """Return the rows to score, their classes, and how many they are in words."""
     X, y = with_classes(model.estimator, dataset.X, dataset.y)
-    rows, classes = within_memory(X, y)
-    sample = "a sample of " if len(classes) < len(y) else ""
-    return model.rows(rows), classes, f"{sample}{len(classes):,} rows"
+    rows, chosen = sample_in_memory(X)
+    sample = "a sample of " if len(chosen) < len(y) else ""
+    return model.rows(rows), y[chosen], f"{sample}{len(chosen):,} rows"

@@ -26,7 +26,7 @@ class Exit(IntEnum):
 
 
 class _Interrupt(BaseException):
-    """Ctrl-C. A solver takes KeyboardInterrupt to mean "stop early", and the fit would go on."""
+    """Ctrl-C. It is no KeyboardInterrupt, which a solver would catch to return its best point."""
 
 
 class GuardedGroup(click.Group):

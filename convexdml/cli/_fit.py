@@ -8,21 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from convexdml.cli._exits import Exit
-from convexdml.cli._inputs import (
-    describe,
-    metadata_of,
-    read_options,
-    read_source_tuples,
-    with_names,
-)
-from convexdml.cli._options import Source
-from convexdml.cli._terminal import Printer, shows_progress, working
+from convexdml.cli._inputs import Source, describe, metadata_of, with_names
+from convexdml.cli._terminal import Printer, show_activity, shows_progress
 from convexdml.cli.readers import Dataset, InputError, Tuples, read_table, training_dataset
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitRequest:
-    """The options of `fit` that other commands do not have."""
+class FitRequest(Source):
+    """The options of `fit`."""
 
     output: Path | None
     method: str
@@ -35,12 +28,13 @@ class FitRequest:
     use: tuple[str, ...]
 
 
-def run_fit(source: Source, request: FitRequest, printer: Printer) -> Exit:
+def run_fit(printer: Printer, **options: Any) -> Exit:
     """Read, fit, save and score."""
+    request = FitRequest(**options)
     if request.dry_run:
-        _read(source, request, printer)
+        _read(request, printer)
         return Exit.OK
-    # These load scikit-learn, which a dry run can do without.
+    # These modules load scikit-learn, which a dry run does not need.
     from convexdml import storage
     from convexdml._base.backend import Backend
     from convexdml.cli._held_out import held_out_scores
@@ -52,31 +46,31 @@ def run_fit(source: Source, request: FitRequest, printer: Printer) -> Exit:
 
     if request.output is None:
         raise InputError("Say where to save the model with -o MODEL, or add --dry-run.")
-    check_destination(request.output, source.files)
+    check_destination(request.output, request.files)
     if request.report:
-        check_report(request.report, [*source.files, request.output])
+        check_report(request.report, [*request.files, request.output])
     estimator = make_estimator(
-        source, request.method, request.settings, request.seed, request.device
+        request, request.method, request.settings, request.seed, request.device
     )
-    dataset, tuples = _read(source, request, printer)
+    dataset, tuples = _read(request, printer)
     match_unlabeled(estimator, dataset.y)
     Backend.choose(request.device, dataset.X)
     rows = with_names(dataset.X, dataset.schema.features if dataset.schema.has_header else None)
     seconds = _fit(estimator, rows, dataset, tuples)
-    # Saved first, so that nothing that follows can cost the user the fit.
-    storage.save(estimator, request.output, metadata=metadata_of(dataset, read_options(source)))
+    # The model is saved before it is scored, so that a later failure does not lose it.
+    storage.save(estimator, request.output, metadata=metadata_of(dataset, request))
     result = estimator.result_
     _describe_fit(printer, estimator, seconds)
     printer.say(f"Saved {request.output}")
     printer.record(model=str(request.output))
-    with working("Scoring on held-out data"):
+    with show_activity("Scoring on held-out data"):
         try:
             scores = held_out_scores(estimator, rows, dataset.y, tuples, request.seed)
         except (ValueError, MemoryError) as error:
             scores = {}, str(error).rstrip(".")
     show_scores(printer, *scores)
     if request.report:
-        with working("Verifying"):
+        with show_activity("Verifying"):
             problem, tol = estimator.problem_, tolerance_of(estimator)
             verification = None if problem is None else verify(problem, result, tol=tol)
         write_page(printer, request.report, estimator, rows, dataset, verification)
@@ -84,14 +78,14 @@ def run_fit(source: Source, request: FitRequest, printer: Printer) -> Exit:
     return Exit.OK if is_done else Exit.NOT_CONVERGED
 
 
-def _read(source: Source, request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None]:
-    with working(f"RowGather {source.data}"):
-        table = read_table(source.data, read_options(source))
-        label, ignore = source.label, request.ignore
-        if source.key not in (None, "row0", "row1"):
-            ignore = (*ignore, table.find(str(source.key), "--key"))
-        if label is None and not (source.pairs or source.triplets):
-            # svmlight and .npz say themselves what the labels are.
+def _read(request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None]:
+    with show_activity(f"Reading {request.data}"):
+        table = read_table(request.data, request)
+        label, ignore = request.label, request.ignore
+        if request.key not in (None, "row0", "row1"):
+            ignore = (*ignore, table.find(str(request.key), "--key"))
+        if label is None and not (request.pairs or request.triplets):
+            # svmlight and .npz files name their labels, so --label is not needed.
             usual = [name for name in table.names if name in ("label", "labels", "y")]
             if table.matrix is not None and len(usual) == 1:
                 label = usual[0]
@@ -101,9 +95,9 @@ def _read(source: Source, request: FitRequest, printer: Printer) -> tuple[Datase
                     f"--triplets. {table.choices()}"
                 )
         dataset = training_dataset(
-            table, label, ignore=ignore, use=request.use, missing=source.missing
+            table, label, ignore=ignore, use=request.use, missing=request.missing
         )
-        tuples = read_source_tuples(source, dataset)
+        tuples = request.read_tuples(dataset)
     describe(printer, dataset, tuples)
     return dataset, tuples
 
@@ -117,14 +111,11 @@ def _fit(estimator: Any, rows: Any, dataset: Dataset, tuples: Tuples | None) -> 
     started = time.perf_counter()
     # The status is printed afterwards, and sets the exit code.
     quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
-    # The estimator's own bars show the gap as it closes.
+    # An estimator with `verbose` shows its own progress bar.
     bars = [name for name in estimator.get_params() if name.endswith("verbose")]
     estimator.set_params(**dict.fromkeys(bars, shows_progress()))
-    with quiet, nullcontext() if bars else working(f"Fitting {type(estimator).__name__}"):
-        if tuples is None:
-            fit_on(estimator, rows, dataset.y)
-        else:
-            fit_on(estimator, rows, tuples.signs, tuples.indices)
+    with quiet, nullcontext() if bars else show_activity(f"Fitting {type(estimator).__name__}"):
+        fit_on(estimator, rows, dataset.y, tuples)
     estimator.set_params(**dict.fromkeys(bars, False))
     return time.perf_counter() - started
 

@@ -1,18 +1,18 @@
 """Opening what a command names, and telling the user what was read."""
 
 import hashlib
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import click
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
 from convexdml._base.backend import to_dense
 from convexdml._base.stored import loaded, parts_of
-from convexdml.cli._options import Source
-from convexdml.cli._terminal import Printer, working
+from convexdml.cli._terminal import Printer, show_activity
 from convexdml.cli.readers import (
     Dataset,
     InputError,
@@ -26,8 +26,37 @@ from convexdml.cli.readers import (
     read_tuples,
 )
 
-# The commands' part of a model's metadata, beside whatever the user keeps there.
+# The command keeps its record under this key of a model's metadata. Other keys are the user's.
 _METADATA_KEY = "convexdml.cli"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(ReadOptions):
+    """A data file, with all that the command line says about it."""
+
+    data: Path
+    label: str | None
+    missing: str | None
+    pairs: Path | None = None
+    triplets: Path | None = None
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        if sum(given is not None for given in (self.label, self.pairs, self.triplets)) > 1:
+            raise click.UsageError("Give only one of --label, --pairs and --triplets.")
+        if self.key is not None and not (self.pairs or self.triplets):
+            raise click.UsageError("--key goes with --pairs or --triplets.")
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file that is read."""
+        paths = (self.data, self.pairs, self.triplets, self.label)
+        return [Path(path) for path in paths if path and Path(path).exists()]
+
+    def read_tuples(self, dataset: Dataset) -> Tuples | None:
+        """Read the pairs or the triplets, if the command names any."""
+        path = self.pairs or self.triplets
+        return read_tuples(path, 2 if self.pairs else 3, dataset, self.key) if path else None
 
 
 @dataclass(frozen=True)
@@ -36,7 +65,7 @@ class Model:
 
     estimator: Any
     schema: Schema
-    options: ReadOptions
+    options: dict[str, Any] = field(default_factory=dict)
     digest: str | None = None
 
     def rows(self, X: Any) -> Any:
@@ -51,14 +80,9 @@ def with_names(X: Any, names: Any) -> Any:
     return pd.DataFrame(to_dense(loaded(X)), columns=names, copy=False)
 
 
-def read_options(source: Source) -> ReadOptions:
-    """Return what the command line says about the file's form."""
-    return ReadOptions(**{field.name: getattr(source, field.name) for field in fields(ReadOptions)})
-
-
-def metadata_of(dataset: Dataset, options: ReadOptions) -> dict[str, Any]:
+def metadata_of(dataset: Dataset, source: Source) -> dict[str, Any]:
     """Return what `open_model` needs in order to read other files like this one."""
-    stored = {"schema": asdict(dataset.schema), "options": asdict(options)}
+    stored = {"schema": asdict(dataset.schema), "options": _fields_of(ReadOptions, vars(source))}
     return {_METADATA_KEY: {**stored, "digest": digest_of(dataset.X)}}
 
 
@@ -80,20 +104,20 @@ def open_model(path: Path) -> Model:
     features = None if names is None else list(names)
     schema = Schema(estimator.n_features_in_, features, has_header=names is not None)
     if stored is None:
-        return Model(estimator, schema, ReadOptions())
+        return Model(estimator, schema)
     try:
-        saved = Schema(**_known(Schema, stored["schema"]))
-        options = ReadOptions(**_known(ReadOptions, stored["options"]))
+        saved = Schema(**_fields_of(Schema, stored["schema"]))
+        options = _fields_of(ReadOptions, stored["options"])
     except (AttributeError, KeyError, TypeError):
         raise InputError(f"{path} is damaged: its record of the columns is unreadable.") from None
     # A model that was loaded and fitted again in Python may still carry its first file's record.
     if saved.n_features != schema.n_features or (features and saved.features != features):
-        return Model(estimator, schema, ReadOptions())
+        return Model(estimator, schema)
     return Model(estimator, saved, options, stored.get("digest"))
 
 
 def read_for_model(model: Model, source: Source, *, with_labels: bool = False) -> Dataset:
-    """Read a file for a model. If detection fails, the options of the fit have a try."""
+    """Read a file for a model. If that fails, try again with the reading options of the fit."""
 
     def read(options: ReadOptions) -> Dataset:
         table = read_table(source.data, options)
@@ -101,35 +125,24 @@ def read_for_model(model: Model, source: Source, *, with_labels: bool = False) -
             table = read_table(source.data, replace(options, header=int(table.cells.index[0])))
         label = source.label
         if with_labels and label is None:
-            label = _label_of_fit(model.schema, table.has_header, table.names)
+            label = _label_of_fit(model.schema, table)
         return matched_dataset(
             table, model.schema, label, missing=source.missing, with_labels=with_labels
         )
 
-    given = read_options(source)
-    stated = {name: value for name, value in asdict(given).items() if value is not None}
-    with working(f"RowGather {source.data}"):
-        try:
-            return read(given)
-        except InputError as error:
-            if replace(model.options, **stated) == given:
-                raise
+    remembered = {name: v for name, v in model.options.items() if getattr(source, name) is None}
+    errors = []
+    with show_activity(f"Reading {source.data}"):
+        for options in dict.fromkeys([source, replace(source, **remembered)]):
             try:
-                return read(replace(model.options, **stated))
-            except InputError:
-                raise error from None
-
-
-def read_source_tuples(source: Source, dataset: Dataset) -> Tuples | None:
-    """Read the pairs or the triplets, if the command names any."""
-    path = source.pairs or source.triplets
-    if path is None:
-        return None
-    return read_tuples(path, 2 if source.pairs else 3, dataset, source.key)
+                return read(options)
+            except InputError as error:
+                errors.append(error)
+    raise errors[0]
 
 
 def describe(
-    printer: Printer, dataset: Dataset, tuples: Tuples | None = None, field: str = "data"
+    printer: Printer, dataset: Dataset, tuples: Tuples | None = None, key: str = "data"
 ) -> None:
     """Say what was read, and name everything that was left out or changed."""
     table, schema = dataset.table, dataset.schema
@@ -167,26 +180,26 @@ def describe(
         kind = tuples.kind.capitalize()
         printer.say(f"  {kind:<11}{count:,} from {tuples.path}, under --key {tuples.key}")
     printer.say(*(f"  Note       {note}" for note in table.notes))
-    printer.record(**{field: facts})
+    printer.record(**{key: facts})
 
 
 def _starts_with_names(table: Table, schema: Schema) -> bool:
-    """Tell whether the first row is the model's names, which as numbers passed for data."""
+    """Tell whether the first row of data is in fact the model's names, which are numbers."""
     if table.has_header or not (schema.has_header and schema.features):
         return False
     return {str(cell).strip() for cell in table.cells.iloc[0]} >= set(schema.features)
 
 
-def _known(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
+def _fields_of(cls: Any, stored: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in stored.items() if name in cls.__dataclass_fields__}
 
 
-def _label_of_fit(schema: Schema, has_header: bool, names: list[str]) -> str:
-    label, columns = schema.label, schema.columns or []
+def _label_of_fit(schema: Schema, table: Table) -> str:
+    """Return the table's column that corresponds to the label of the fit."""
+    label, columns, names = schema.label, schema.columns or [], table.names
     if label is None or (columns and label not in columns):
         raise InputError("The model names no label column. Give --label, --pairs or --triplets.")
-    by_place = not (has_header and schema.has_header) and len(columns) == len(names)
-    if by_place:
+    if not (table.has_header and schema.has_header) and len(columns) == len(names):
         return names[columns.index(label)]
     if not columns and label not in names:
         raise InputError(f"The model's labels came from {label!r}. Give this file's with --label.")

@@ -1,11 +1,10 @@
 """From --method and --set to an estimator."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from convexdml import estimators
-from convexdml.cli._options import Source
+from convexdml.cli._inputs import Source
 from convexdml.cli._terminal import complain
 from convexdml.cli.readers import InputError
 
@@ -67,11 +66,9 @@ def _learner_class(source: Source, method: str) -> Any:
 
 
 def _value_of(text: str) -> Any:
-    if text.lower() in ("none", "true", "false"):
-        return json.loads(text.lower().replace("none", "null"))
     for kind in (int, float):
         try:
             return kind(text)
         except ValueError:
             continue
-    return text
+    return {"none": None, "true": True, "false": False}.get(text.lower(), text)

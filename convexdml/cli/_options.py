@@ -1,7 +1,6 @@
 """The options that several commands share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,35 +16,6 @@ METHODS = (
 )
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _DECIMAL_NAMES = {"point": ".", "comma": ",", ".": ".", ",": ","}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Source:
-    """A data file, with all that the command line says about it."""
-
-    data: Path
-    label: str | None
-    missing: str | None
-    separator: str | None
-    decimal: str | None
-    encoding: str | None
-    header: int | None
-    sheet: str | None
-    pairs: Path | None = None
-    triplets: Path | None = None
-    key: str | None = None
-
-    def __post_init__(self) -> None:
-        if sum(given is not None for given in (self.label, self.pairs, self.triplets)) > 1:
-            raise click.UsageError("Give only one of --label, --pairs and --triplets.")
-        if self.key is not None and not (self.pairs or self.triplets):
-            raise click.UsageError("--key goes with --pairs or --triplets.")
-
-    @property
-    def files(self) -> list[Path]:
-        """Every file that is read."""
-        paths = (self.data, self.pairs, self.triplets, self.label and Path(self.label))
-        return [path for path in paths if isinstance(path, Path) and path.exists()]
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:

@@ -15,13 +15,15 @@ from convexdml._base.atomic import replacing
 from convexdml.cli.readers import InputError
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
+# A sheet keeps 15 digits, so a longer id has to be text.
+_LARGEST_NUMBERS = {int: 1e15, float: 1e308}
 _FORMULA = r"\s*[=+\-@]"
 _SIGNED_NUMBER = r"\s*[-+][0-9.,]*(?:[eE][-+]?[0-9]+)?\s*"
 _DATA_SUFFIXES = {".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".arff", ".npy", ".data"}
 
 
 def check_destination(path: Path, taken: Iterable[Path], *, is_table: bool = False) -> None:
-    """Raise now what writing to `path` would raise later, or if it is one of the `taken` files."""
+    """Raise before any work if `path` cannot be written, or is one of the `taken` files."""
     target = Path(os.path.realpath(path))
     for other in taken:
         is_same = target.samefile(other) if target.exists() and other.exists() else False
@@ -57,7 +59,7 @@ def write_array(path: Path, parts: Iterable[Any], n_rows: int) -> None:
             file.write(np.ascontiguousarray(part).data)
 
 
-def _defused(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def _escape_formulas(column: "pd.Series[Any]") -> "pd.Series[Any]":
     """Put an apostrophe before each text that a spreadsheet would run as a formula."""
     if column.dtype.kind in "biuf":
         return column
@@ -68,8 +70,8 @@ def _defused(column: "pd.Series[Any]") -> "pd.Series[Any]":
 
 def _write_text(parts: Iterable[pd.DataFrame], file: BinaryIO, separator: str) -> None:
     for place, frame in enumerate(parts):
-        names = _defused(pd.Series(frame.columns)).to_list() if place == 0 else False
-        safe = pd.DataFrame({name: _defused(column) for name, column in frame.items()})
+        names = _escape_formulas(pd.Series(frame.columns)).to_list() if place == 0 else False
+        safe = pd.DataFrame({name: _escape_formulas(column) for name, column in frame.items()})
         # The writer quotes a lone CR in a cell only if lines end with one.
         safe.to_csv(file, sep=separator, index=False, header=names, lineterminator="\r\n")
 
@@ -102,10 +104,7 @@ def _write_workbook(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
         for place, (name, column) in enumerate(frame.items()):
             sheet.write_string(0, place, name)
             for row, cell in enumerate(column.astype(object).where(column.notna(), ""), 1):
-                # A sheet keeps 15 digits, so a longer id has to be text.
-                if type(cell) in (int, float) and abs(cell) < (
-                    1e15 if type(cell) is int else 1e308
-                ):
+                if type(cell) in _LARGEST_NUMBERS and abs(cell) < _LARGEST_NUMBERS[type(cell)]:
                     sheet.write_number(row, place, cell)
                 elif len(text := str(cell)) > _CELL_CHARACTERS:
                     raise InputError(

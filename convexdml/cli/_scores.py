@@ -1,17 +1,18 @@
 """Scores of the learned metric beside the Euclidean one."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from convexdml._base.pair_distances import squared_distances
-from convexdml._base.stored import StoredRows, loaded, sample_of, select_rows
+from convexdml._base.stored import loaded, select_rows
 from convexdml.cli._terminal import Printer
-from convexdml.cli.readers import InputError
+from convexdml.cli.readers import InputError, Tuples
 from convexdml.evaluation import knn_accuracy, mean_average_precision, recall_at_k
 
-# For each score's name, its value under "euclidean" and under "learned".
+# Each score's name maps to its values under "euclidean" and "learned", in that order.
 Scores: TypeAlias = dict[str, dict[str, float]]
 
 _TITLES = {
@@ -45,39 +46,28 @@ def label_scores(
     return scores
 
 
-def tuple_scores(estimator: Any, rows: Any, indices: Any, signs: Any) -> Scores:
-    """Score pairs, which have `signs`, or triplets."""
-    if signs is not None and np.ptp(signs) == 0:
+def tuple_scores(estimator: Any, rows: Any, tuples: Tuples) -> Scores:
+    """Score pairs by the area under the ROC curve, or triplets by the share in the right order."""
+    if tuples.signs is not None and np.ptp(tuples.signs) == 0:
         raise InputError("A score needs both similar and dissimilar pairs.")
     X = rows.to_numpy() if hasattr(rows, "columns") else rows
+
+    def score(nearness: Callable[[Any], Any]) -> float:
+        first = nearness(tuples.indices[:, :2])
+        if tuples.signs is None:
+            return float(np.mean(first > nearness(tuples.indices[:, [0, 2]])))
+        return float(roc_auc_score(tuples.signs, first))
 
     def learned(pairs: Any) -> Any:
         return estimator.pair_score(*(loaded(take_rows(rows, ends)) for ends in pairs.T))
 
-    values = {}
-    for space, nearness in (
-        ("euclidean", lambda p: -squared_distances(X, p)),
-        ("learned", learned),
-    ):
-        first = nearness(indices[:, :2])
-        if signs is None:
-            values[space] = float(np.mean(first > nearness(indices[:, [0, 2]])))
-        else:
-            values[space] = float(roc_auc_score(signs, first))
-    return {"triplet_accuracy" if signs is None else "pair_auc": values}
+    values = {"euclidean": score(lambda p: -squared_distances(X, p)), "learned": score(learned)}
+    return {"triplet_accuracy" if tuples.signs is None else "pair_auc": values}
 
 
 def take_rows(rows: Any, positions: Any) -> Any:
     """Return some rows of a matrix or a DataFrame."""
     return rows.iloc[positions] if hasattr(rows, "iloc") else select_rows(rows, positions)
-
-
-def within_memory(rows: Any, y: Any) -> tuple[Any, Any]:
-    """Return the rows and their labels, or a sample of them if they are in a memory map."""
-    if not isinstance(rows, StoredRows):
-        return rows, y
-    chosen = sample_of(rows)
-    return rows[chosen], y[chosen]
 
 
 def show_scores(printer: Printer, scores: Scores, scored_on: str) -> None:
@@ -87,13 +77,8 @@ def show_scores(printer: Printer, scores: Scores, scored_on: str) -> None:
         printer.say(f"No held-out scores: {scored_on}.")
         return
     printer.say(f"Scores on {scored_on}:")
-    printer.table(
-        ("score", "Euclidean", "learned"),
-        (
-            (_TITLES[name], f"{values['euclidean']:.3f}", f"{values['learned']:.3f}")
-            for name, values in scores.items()
-        ),
-    )
+    rows = [(_TITLES[name], *map("{:.3f}".format, pair.values())) for name, pair in scores.items()]
+    printer.table(("score", "Euclidean", "learned"), rows)
 
 
 def with_classes(estimator: Any, rows: Any, y: Any) -> tuple[Any, Any]:

@@ -1,12 +1,11 @@
 """Printing. A user's text is never taken as markup or as a command to the terminal."""
 
 import json
-import math
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TextIO
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -30,23 +29,17 @@ class Printer:
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         """Print a table for a person."""
-        from rich.console import Console
-        from rich.table import Table
+        from tabulate import tabulate
 
-        if self._as_json:
-            return
-        table = Table(*header)
-        for row in rows:
-            table.add_row(*map(printable, row))
-        console = Console(file=sys.stdout, markup=False, emoji=False, highlight=False)
-        with console.capture() as capture:
-            console.print(table)
-        _write(sys.stdout, capture.get())
+        self.say(tabulate(rows, header, tablefmt="simple", disable_numparse=True))
 
     def finish(self) -> None:
         """Print the JSON object, if that was asked for."""
         if self._as_json:
-            _write(sys.stdout, json.dumps(_finite(self._facts), indent=2) + "\n")
+            # Strict JSON has no NaN or infinity, so they become null.
+            loose = json.dumps(self._facts, default=lambda value: value.tolist())
+            facts = json.loads(loose, parse_constant=lambda _: None)
+            _write(sys.stdout, json.dumps(facts, indent=2) + "\n")
 
 
 def printable(text: str) -> str:
@@ -60,24 +53,18 @@ def complain(message: str) -> None:
 
 
 def shows_progress() -> bool:
-    """Tell whether someone is watching, rather than a log."""
+    """Tell whether standard error is a terminal, and not a log."""
     return sys.stderr is not None and sys.stderr.isatty()
 
 
-@contextmanager
-def working(activity: str) -> Iterator[None]:
-    """Show a spinner and the time so far, on a terminal only."""
-    if not shows_progress():
-        yield
-        return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+def show_activity(activity: str) -> AbstractContextManager[Any]:
+    """Show what the command is doing while the block runs, on a terminal only."""
+    from tqdm import tqdm
 
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    console = Console(stderr=True, markup=False)
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
-        progress.add_task(printable(activity))
-        yield
+    line: AbstractContextManager[Any] = tqdm(
+        desc=printable(activity), bar_format="{desc}...", leave=False, disable=not shows_progress()
+    )
+    return line
 
 
 def _write(stream: TextIO | None, text: str) -> None:
@@ -91,14 +78,3 @@ def _write(stream: TextIO | None, text: str) -> None:
         # After `| head` has seen enough, the model must still be fitted and saved.
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), stream.fileno())
-
-
-def _finite(value: Any) -> Any:
-    """Return the value with None for each number that strict JSON cannot hold."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    if hasattr(value, "tolist"):
-        return _finite(value.tolist())
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -8,17 +8,18 @@ from typing import Any
 
 from convexdml import storage
 from convexdml.cli._exits import Exit
-from convexdml.cli._inputs import Model, describe, open_model, read_for_model
+from convexdml.cli._inputs import Model, Source, describe, open_model, read_for_model
 from convexdml.cli._methods import tolerance_of
-from convexdml.cli._options import Source
 from convexdml.cli._outputs import check_destination
-from convexdml.cli._terminal import Printer, working
+from convexdml.cli._terminal import Printer, show_activity
 from convexdml.cli.readers import Dataset, InputError
 from convexdml.verification import Report, verify
 
 
-def run_verify(model_path: Path, source: Source, page: Path | None, printer: Printer) -> Exit:
+def run_verify(printer: Printer, model_path: Path, **options: Any) -> Exit:
     """Rebuild the model's problem from the data, and check the answer against it."""
+    page = options.pop("report")
+    source = Source(**options)
     if page:
         check_report(page, [model_path, *source.files])
     model = open_model(model_path)
@@ -36,7 +37,7 @@ def run_verify(model_path: Path, source: Source, page: Path | None, printer: Pri
             "`convexdml evaluate` scores it.",
         )
     else:
-        with working("Verifying"):
+        with show_activity("Verifying"):
             try:
                 problem = storage.restore_problem(estimator, dataset.X)
             except ValueError as error:
@@ -62,7 +63,7 @@ def write_page(
     """Write the HTML report."""
     from convexdml.report import write_report
 
-    with working(f"Writing {page}"):
+    with show_activity(f"Writing {page}"):
         title = f"Metric learned from {dataset.table.path.name}"
         write_report(page, estimator, rows, dataset.y, verification=report, title=title)
     printer.record(report=str(page))
@@ -82,5 +83,5 @@ def _read(model: Model, source: Source, *, with_labels: bool) -> Dataset:
         try:
             return read_for_model(model, source, with_labels=True)
         except InputError:
-            pass  # Labels only colour the pictures. Any other fault comes up again.
+            pass  # Labels only colour the pictures. Any other fault is raised by the next read.
     return read_for_model(model, source)

@@ -1,4 +1,6 @@
+import bz2
 import gzip
+import lzma
 import re
 from pathlib import Path
 
@@ -52,7 +54,7 @@ RESHAPINGS = {
     "currency": lambda f: respell(f, "mass", "${:,}".format),
     "BOM": lambda f: csv(f).encode("utf-8-sig"),
     "UTF-16": lambda f: csv(f, sep="\t").encode("utf-16"),
-    "UTF-16 without BOM": lambda f: csv(f).encode("utf-16-be"),
+    "UTF-16 without BOM": lambda f: csv(f).replace("ü", "u").encode("utf-16-be"),
     "Windows code page": lambda f: csv(f).encode("cp1252"),
     "CRLF": lambda f: csv(f, lineterminator="\r\n"),
     "CR": lambda f: csv(f, lineterminator="\r"),
@@ -106,7 +108,8 @@ def test_a_reshaped_copy_gives_the_same_model(plants, fitted, run, form):
     [
         ("cp1252", ["Größe", "été"]),
         ("cp1251", ["красное вино", "белое столовое"]),
-        ("cp932", ["あかいワイン", "しろいぶどうの酒"]),
+        ("cp932", ["東京都の赤いワイン", "山梨県産の白い葡萄酒"]),
+        ("cp1250", ["żółty", "biały"]),
     ],
 )
 def test_a_code_page_is_guessed_and_the_guess_is_told(encoding, names):
@@ -114,6 +117,31 @@ def test_a_code_page_is_guessed_and_the_guess_is_told(encoding, names):
     dataset = read(text.encode(encoding))
     assert set(dataset.y) == set(names)
     assert "a guess" in dataset.table.form[1]
+
+
+def test_a_wrong_guess_is_corrected_by_the_option():
+    names = ["あかいワイン", "しろいぶどうの酒"]
+    content = ("x,y\n" + "".join(f"{row}.5,{names[row % 2]}\n" for row in range(6))).encode("cp932")
+    assert "(a guess; --encoding sets it)" in read(content).table.form[1]
+    assert set(read(content, options={"encoding": "cp932"}).y) == set(names)
+
+
+@pytest.mark.parametrize("site", ["Süd", "Юг"])
+def test_utf16_that_is_not_recognised_asks_for_the_option(plants, site):
+    content = csv(plants.assign(site=site)).encode("utf-16-be")
+    with pytest.raises(InputError, match="--encoding"):
+        read(content)
+    assert set(read(content, options={"encoding": "utf-16-be"}).carried["site"]) == {site}
+
+
+def test_the_encoding_is_told_from_the_whole_file():
+    assert read("1.5,a\n" * 50_000 + "2.5,Süd\n").y[-1] == "Süd"
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
+def test_compression_is_told_from_the_content(plants, pack):
+    Path("data.csv.gz").write_bytes(pack(csv(plants).encode()))
+    assert read_table(Path("data.csv.gz"), ReadOptions()).names == list(plants.columns)
 
 
 def test_rows_that_are_left_out_are_named(plants):

@@ -2,6 +2,7 @@
 
 from convexdml.cli.readers._dataset import Dataset, matched_dataset, training_dataset
 from convexdml.cli.readers._formats import read_table
+from convexdml.cli.readers._mapped import sample_in_memory
 from convexdml.cli.readers._schema import Schema
 from convexdml.cli.readers._table import InputError, ReadOptions, Table, listing
 from convexdml.cli.readers._tuples import Tuples, read_tuples
@@ -17,5 +18,6 @@ __all__ = [
     "matched_dataset",
     "read_table",
     "read_tuples",
+    "sample_in_memory",
     "training_dataset",
 ]

@@ -1,4 +1,4 @@
-"""Taking features and labels from a table: freely for a fit, or as a fitted model needs them."""
+"""Taking features and labels from a table, for a new fit or to match a fitted model."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from convexdml._base.stored import StoredRows, select_rows
+from convexdml._base.stored import select_rows
 from convexdml.cli.readers._formats import read_table
 from convexdml.cli.readers._gaps import column_medians, fill_gaps, find_gaps, gap_error
 from convexdml.cli.readers._labels import check_classes, read_labels
@@ -17,7 +17,7 @@ from convexdml.cli.readers._mapped import mapped_features
 from convexdml.cli.readers._matching import match_columns, match_matrix
 from convexdml.cli.readers._ml_formats import SVMLIGHT
 from convexdml.cli.readers._numbers import Numbers, read_numbers
-from convexdml.cli.readers._roles import column_roles
+from convexdml.cli.readers._roles import non_features
 from convexdml.cli.readers._schema import Schema
 from convexdml.cli.readers._table import InputError, ReadOptions, Table, as_text, listing
 
@@ -62,12 +62,12 @@ def training_dataset(
             X, first = X[:, 1:], 1
         schema = Schema(X.shape[1], first_index=first)
     else:
-        numbers = {} if table.mapped is not None else read_numbers(table, candidates)
-        for name, reason in column_roles(table, candidates, numbers).items():
+        numbers = read_numbers(table, candidates)
+        for name, reason in non_features(table, candidates, numbers).items():
             is_empty = np.isnan(numbers[name].values).all() if numbers else reason == "empty"
             if name in forced and is_empty:
                 raise InputError(f"--use {name!r}: the column holds no number. Encode it first.")
-            if reason and name not in forced:
+            if name not in forced:
                 set_aside[name] = reason
         features = [name for name in candidates if name not in set_aside]
         if not features:
@@ -79,7 +79,7 @@ def training_dataset(
         X = _stack(table, features, numbers)
         schema = Schema(len(features), features, table.names, table.has_header)
     schema = replace(schema, label=label, missing=missing, medians=column_medians(X))
-    dataset = _complete_rows(table, schema, X, labels, set_aside)
+    dataset = _handle_gaps(table, schema, X, labels, set_aside)
     if dataset.y is not None:
         check_classes(dataset.y, str(label))
     return dataset
@@ -96,9 +96,9 @@ def matched_dataset(
         X = match_matrix(table, schema)
     else:
         features = match_columns(table, schema, label)
-        numbers = {} if table.mapped is not None else read_numbers(table, features)
+        numbers = read_numbers(table, features)
         for name in numbers:
-            # A choice made for the gaps of one file does not cover another file's words.
+            # The fit's --missing applies to gaps. A word among numbers needs the option again.
             words = np.flatnonzero(numbers[name].is_word)
             if len(words) and missing is None:
                 raise gap_error(table, int(words[0]), name, len(words))
@@ -112,7 +112,7 @@ def matched_dataset(
         missing=missing or schema.missing,
         medians=schema.medians or column_medians(X),
     )
-    return _complete_rows(table, schema, X, labels, set_aside)
+    return _handle_gaps(table, schema, X, labels, set_aside)
 
 
 def _stack(table: Table, features: list[str], numbers: dict[str, Numbers]) -> Any:
@@ -139,18 +139,18 @@ def _find_labels(table: Table, label: str | None) -> tuple[str | None, NDArray[A
     return label, read_labels(cells.iloc[-n_rows:, 0], table.notes)
 
 
-def _complete_rows(
+def _handle_gaps(
     table: Table, schema: Schema, X: Any, labels: NDArray[Any] | None, set_aside: dict[str, str]
 ) -> Dataset:
     """Deal with missing values and labels as `schema.missing` says."""
-    X = X if isinstance(X, StoredRows) else X.astype(np.float64, copy=False)
+    X = X.astype(np.float64, copy=False) if table.mapped is None else X
     kept = np.ones(X.shape[0], dtype=bool)
     rows, columns = find_gaps(X)
     if len(rows) and schema.missing is None:
         name = schema.features[columns[0]] if schema.features else str(columns[0] + 1)
         raise gap_error(table, int(rows[0]), name, len(np.unique(rows)))
     if len(rows) and schema.missing == "impute":
-        X = fill_gaps(X, schema.medians)
+        X = fill_gaps(table, X, schema.medians)
         filling = "zero" if schema.medians is None else "the column's median"
         table.notes.append(f"{len(rows):,} missing value(s) were filled with {filling}.")
     else:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from convexdml.cli.readers._header import Record, below_titles, take_head, usual_width
@@ -27,26 +28,28 @@ def read_delimited(path: Path, text: str, encoding: str, options: ReadOptions) -
 
 
 def _records(path: Path, text: str, separator: str) -> Iterator[Record]:
-    # pandas would pad a short row without a word, and does not tell a row's line number.
-    taken: list[str] = []
+    # pandas is not used, because it pads a short row silently and gives no line numbers.
+    split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    record_lines: list[str] = []
 
     def lines() -> Iterator[str]:
         for match in _LINE.finditer(text):
-            taken.append(match[0].replace("\t", " ").strip() if separator == " " else match[0])
-            yield taken[-1]
+            line = match[0].replace("\t", " ").strip() if separator == " " else match[0]
+            record_lines.append(line)
+            yield line
 
     row = 1
-    for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=True):
-        if len(taken) > 1:
+    for cells in split(lines()):
+        if len(record_lines) > 1:
             try:
-                list(csv.reader(taken, delimiter=separator, skipinitialspace=True, strict=True))
+                list(split(record_lines, strict=True))
             except csv.Error:
                 raise InputError(
                     f'{path}, row {row}: a quote (") opens and is not closed. Close or remove it.'
                 ) from None
         yield Record(row, cells)
-        row += len(taken)
-        taken.clear()
+        row += len(record_lines)
+        record_lines.clear()
 
 
 def _choose_separator(path: Path, text: str) -> str:

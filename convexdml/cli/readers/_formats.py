@@ -1,27 +1,16 @@
 """Telling a file's format from its content, since extensions are often missing or wrong."""
 
-import bz2
-import gzip
-import lzma
 import re
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from convexdml.cli.readers import _table
 from convexdml.cli.readers._arrays import read_npy, read_npz, read_parquet
 from convexdml.cli.readers._delimited import read_delimited
-from convexdml.cli.readers._encoding import decode
 from convexdml.cli.readers._ml_formats import read_arff, read_svmlight
 from convexdml.cli.readers._table import InputError, ReadOptions, Table, check_size
+from convexdml.cli.readers._text import read_text
 from convexdml.cli.readers._workbook import read_workbook
 
-_COMPRESSIONS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh[1-9]1AY": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
 _ARFF = re.compile(r"^\s*@relation\s", re.IGNORECASE | re.MULTILINE)
 _SVMLIGHT = re.compile(r"[-+.,\deE]+(\s+qid:\d+)?(\s+\d+:[-+.\w]+)*\s*(#.*)?")
 _FORMATS = "Save the table as CSV, xlsx, Parquet, ARFF, svmlight, .npy or .npz."
@@ -32,10 +21,15 @@ def read_table(path: Path, options: ReadOptions) -> Table:
     if not path.is_file():
         raise InputError(f"{path} is not a regular file. Save the data to a file first.")
     try:
-        table = _read(path, options)
+        table = _read_by_content(path, options)
     except (InputError, MemoryError, PermissionError):
         raise
     except Exception as error:
+        if re.search("allow_pickle|Python objects", str(error)):
+            raise InputError(
+                f"{path} holds Python objects, and loading those could run code. Save the arrays "
+                "again after .astype(float), or .astype(str) for labels."
+            ) from None
         # Each library has exceptions of its own for a file that it cannot parse.
         raise InputError(f"{path} is damaged or cut short: {error}") from error
     if len(table.cells) == 0:
@@ -44,7 +38,7 @@ def read_table(path: Path, options: ReadOptions) -> Table:
     return table
 
 
-def _read(path: Path, options: ReadOptions) -> Table:
+def _read_by_content(path: Path, options: ReadOptions) -> Table:
     with path.open("rb") as file:
         start = file.read(16)
     if start.startswith(b"PAR1"):
@@ -56,7 +50,7 @@ def _read(path: Path, options: ReadOptions) -> Table:
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         check_size(path, path.stat().st_size, is_text=True)
         return read_workbook(path, options)
-    text, encoding = decode(_unpacked(path, start), path, options.encoding)
+    text, encoding = read_text(path, options.encoding)
     if not text or text.isspace():
         raise InputError(f"{path} is empty.")
     head = text[:1_000_000]
@@ -82,17 +76,6 @@ def _read_archive(path: Path, options: ReadOptions) -> Table:
         f"{path} is a zip archive or a model, not a table. Unpack an archive first; "
         "a model goes before the data on the command line."
     )
-
-
-def _unpacked(path: Path, start: bytes) -> bytes:
-    check_size(path, path.stat().st_size, is_text=True)
-    for signature, open_packed in _COMPRESSIONS.items():
-        if re.match(signature, start):
-            with open_packed(path) as file:
-                content: bytes = file.read(_table.MAX_TEXT_BYTES + 1)
-            check_size(path, len(content), is_text=True)
-            return content
-    return path.read_bytes()
 
 
 def _is_svmlight(head: str) -> bool:

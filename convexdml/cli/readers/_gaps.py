@@ -7,7 +7,8 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from convexdml._base.stored import StoredRows, sample_of
+from convexdml._base.stored import parts_of
+from convexdml.cli.readers._mapped import sample_in_memory
 from convexdml.cli.readers._numbers import MISSING_MARKS
 from convexdml.cli.readers._table import InputError, Table, as_text
 
@@ -17,13 +18,8 @@ def find_gaps(X: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     if scipy.sparse.issparse(X):
         places = np.flatnonzero(~np.isfinite(X.data))
         return np.searchsorted(X.indptr, places, side="right") - 1, X.indices[places]
-    if isinstance(X, StoredRows):
-        parts = (
-            np.argwhere(~np.isfinite(X[block])) + np.array([block.start, 0]) for block in X.blocks()
-        )
-        rows, columns = np.concatenate(list(parts)).T
-        return rows, columns
-    rows, columns = np.nonzero(~np.isfinite(X))
+    gaps = [scipy.sparse.coo_array(~np.isfinite(part)) for part in parts_of(X)]
+    rows, columns = scipy.sparse.vstack(gaps).nonzero()
     return rows, columns
 
 
@@ -47,16 +43,15 @@ def column_medians(X: Any) -> list[float] | None:
     """Return the median of each column's finite values. Sparse data is filled with zeros."""
     if scipy.sparse.issparse(X):
         return None
-    if isinstance(X, StoredRows):
-        X = X[sample_of(X)]
-    finite = (column[np.isfinite(column)] for column in X.T)
+    finite = (column[np.isfinite(column)] for column in sample_in_memory(X)[0].T)
     return [float(np.median(values)) if len(values) else 0.0 for values in finite]
 
 
-def fill_gaps(X: Any, medians: list[float] | None) -> Any:
+def fill_gaps(table: Table, X: Any, medians: list[float] | None) -> Any:
     """Return X with each column's median, or else zero, in its gaps. It may be changed in place."""
-    if isinstance(X, StoredRows):
-        return replace(X, source=replace(X.source, fill=medians or [0.0] * X.shape[1]))
+    fill = np.asarray(medians or np.zeros(X.shape[1]))
+    if table.mapped is not None:
+        return replace(X, source=replace(X.source, fill=fill))
     rows, columns = find_gaps(X)
-    X[rows, columns] = 0.0 if medians is None else np.asarray(medians)[columns]
+    X[rows, columns] = fill[columns]
     return X

@@ -32,7 +32,7 @@ class Start(NamedTuple):
 
 
 def take_head(records: Iterator[Record], n_extra: int = 0) -> list[Record]:
-    """Take the records by which the form is judged, reaching past a long opening comment."""
+    """Take the first records, which decide the layout. An opening comment does not count."""
     head = []
     for record in islice(records, _LONGEST_COMMENT):
         head.append(record)
@@ -42,7 +42,7 @@ def take_head(records: Iterator[Record], n_extra: int = 0) -> list[Record]:
 
 
 def below_titles(rows: list[list[str]]) -> list[list[str]]:
-    """Return the rows without an opening comment and the first few, where titles stand."""
+    """Return the rows without an opening comment and the first quarter, which may be titles."""
     rows = list(dropwhile(_is_comment, rows)) or rows
     return rows[len(rows) // 4 :]
 
@@ -70,7 +70,7 @@ def find_start(head: list[Record], header_row: int | None) -> Start:
     numeric = _numeric_columns([cells for _, cells in full], width)
     data = [record for record in full if _is_data(record.cells, numeric)]
     if header_row == 0:
-        filled = (row for row, cells in full if 2 * _count_filled(cells) > _count_used(full))
+        filled = (row for row, cells in full if 2 * _count_filled(cells) > _most_filled(full))
         return Start(None, next(filled, head[0].row), width)
     above = [record for record in head if not data or record.row < data[0].row]
     # A row of data with many gaps has words too, but none above a column of numbers.
@@ -81,15 +81,15 @@ def find_start(head: list[Record], header_row: int | None) -> Start:
         or len(record.cells) != width
         or any(is_word(record.cells[j]) for j in numeric)
     ]
-    header = _best_header(named if data else named[:20], width, _count_used(data or full))
+    header = _best_header(named if data else named[:20], width, _most_filled(data or full))
     if header is None and data and _has_numbers_as_names([cells for _, cells in data], numeric):
         header = data[0]
     if header is None:
         # A first row with many gaps is data all the same.
         rows = (row for row, cells in full if not any(is_word(cells[j]) for j in numeric[:1]))
-        sparse_first = next(rows, head[0].row)
-        is_title = any(row == sparse_first and _count_filled(cells) < 3 for row, cells in full)
-        return Start(None, data[0].row if data and is_title else sparse_first, width)
+        first_row = next(rows, head[0].row)
+        is_title = any(row == first_row and _count_filled(cells) < 3 for row, cells in full)
+        return Start(None, data[0].row if data and is_title else first_row, width)
     below = next((record for record in full if record.row > header.row), None)
     if below and _is_units(below.cells, numeric):
         return Start(header, below.row + 1, width)
@@ -104,7 +104,7 @@ def _count_filled(cells: list[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def _count_used(records: list[Record]) -> int:
+def _most_filled(records: list[Record]) -> int:
     return max((_count_filled(cells) for _, cells in records[:20]), default=0)
 
 
@@ -147,12 +147,12 @@ def _best_header(above: list[Record], width: int, n_used: int) -> Record | None:
         and (not _is_comment(record.cells) or len(record.cells) >= width)
     ]
 
-    def merit(record: Record) -> tuple[bool, int, bool]:
+    def fitness(record: Record) -> tuple[bool, int, bool]:
         names = {cell.strip() for cell in record.cells} - {""}
         fits = len(record.cells) >= width - 1 and _count_filled(record.cells) <= width + 1
         return fits, min(len(names), width), not _is_comment(record.cells)
 
-    return _as_header(max(candidates, key=merit), width) if candidates else None
+    return _as_header(max(candidates, key=fitness), width) if candidates else None
 
 
 def _has_numbers_as_names(rows: list[list[str]], numeric: list[int]) -> bool:

@@ -9,28 +9,28 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from convexdml.cli.readers._numbers import MISSING_MARKS
-from convexdml.cli.readers._table import InputError, as_text, listing
+from convexdml.cli.readers._table import Column, InputError, as_text, listing
 
 # Among numbers these mark a gap, but as labels they are ordinary classes.
 _MISSING_LABELS = MISSING_MARKS - {"none", "-", "--", ".", "missing"}
-# A spelling this many times rarer than a look-alike is a slip. "a" and "A" can both be classes.
-_SLIP_RATIO = 4
+# A spelling this many times rarer than a look-alike is a typo. "a" and "A" can both be classes.
+_TYPO_RATIO = 4
 
 
-def plain_text(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def plain_text(column: Column) -> Column:
     """Return the cells as text in which 7, +7 and 7.0 are alike, as are composed accents."""
     text = as_text(column).str.replace(r"^\+?(-?[0-9]+)(?:[.,]0+)?$", r"\1", regex=True)
     return text.str.normalize("NFC")
 
 
-def read_labels(column: "pd.Series[Any]", notes: list[str]) -> NDArray[np.object_]:
+def read_labels(column: Column, notes: list[str]) -> NDArray[np.object_]:
     """Return each row's class, with None for a missing one."""
     # Millions of rows have few spellings, so only those become Python strings.
     codes, spellings = pd.factorize(plain_text(column))
     text = spellings.to_list()
     counts = Counter(dict(zip(text, np.bincount(codes).tolist(), strict=True)))
     missing = {label for label in counts if label.lower() in _MISSING_LABELS}
-    labels = _merge_slips({k: n for k, n in counts.most_common() if k not in missing}, notes)
+    labels = _merge_typos({k: n for k, n in counts.most_common() if k not in missing}, notes)
     classes: dict[str, Any] = dict(labels)
     if all(map(_is_whole, labels.values())):
         classes = {spelling: int(float(label)) for spelling, label in labels.items()}
@@ -63,14 +63,14 @@ def _is_whole(label: str) -> bool:
     return is_exact and (label == str(int(value)) or "e+" in label.lower())
 
 
-def _merge_slips(counts: dict[str, int], notes: list[str]) -> dict[str, str]:
+def _merge_typos(counts: dict[str, int], notes: list[str]) -> dict[str, str]:
     """Map each spelling to its class. `counts` has the commonest first."""
     commonest: dict[str, str] = {}
     classes, merged, apart = {}, [], []
     for label, count in counts.items():
         key = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
         usual = commonest.setdefault(key, label)
-        classes[label] = usual if count * _SLIP_RATIO <= counts[usual] else label
+        classes[label] = usual if count * _TYPO_RATIO <= counts[usual] else label
         if classes[label] != label:
             merged.append(f"{label} as {usual}")
         elif usual != label:

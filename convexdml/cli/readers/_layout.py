@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +36,8 @@ def build_table(
     start = find_start(head, header_row)
     names = _names(path, head, start, separator)
     left_out: list[Record] = []
-    rows, columns = _to_columns(_body(path, chain(head, filled), start, separator, left_out))
+    data = _data_rows(path, chain(head, filled), start, separator, left_out)
+    rows, columns = _to_columns(data, start.width)
     kept = {
         name: pd.arrays.ArrowStringArray(column)
         for name, given, column in zip(unique_names(names), names, columns, strict=False)
@@ -79,7 +80,7 @@ def _used_width(cells: list[str]) -> int:
     return max((j for j, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
-def _body(
+def _data_rows(
     path: Path,
     records: Iterator[Record],
     start: Start,
@@ -88,7 +89,7 @@ def _body(
 ) -> Iterator[Record]:
     """Yield the rows of data at one width, and put the others in `left_out`."""
     width, header = start.width, start.header
-    remarks: list[Record] = []
+    footnotes: list[Record] = []
     for record in records:
         row, cells = record
         if header and row == header.row:
@@ -96,17 +97,17 @@ def _body(
         is_comment = len(cells) != width and cells[0].lstrip().startswith(("#", "```"))
         if row < start.first_row or is_comment or (header and cells == header.cells):
             left_out.append(record)
-        elif width > 2 and _is_remark(cells, width):
-            # Only at the end is it a footnote. Before more data, it is a broken row.
-            remarks.append(record)
+        elif width > 2 and _is_prose(cells, width):
+            # A line of prose is a footnote only if no data follows it.
+            footnotes.append(record)
         else:
-            for broken in (*remarks, record):
-                yield _fit_width(path, broken, width, separator)
-            remarks.clear()
-    left_out += remarks
+            for pending in (*footnotes, record):
+                yield _fit_width(path, pending, width, separator)
+            footnotes.clear()
+    left_out += footnotes
 
 
-def _is_remark(cells: list[str], width: int) -> bool:
+def _is_prose(cells: list[str], width: int) -> bool:
     if len(cells) == width:
         return not any(cells[1:]) and " " in cells[0].strip() and is_word(cells[0])
     return is_word(cells[0]) and (cells[0].endswith(":") or not any(map(looks_numeric, cells)))
@@ -129,26 +130,24 @@ def _fit_width(path: Path, record: Record, width: int, separator: str | None) ->
     )
 
 
-def _to_columns(records: Iterator[Record]) -> tuple[list[int], list[pa.Array]]:
-    """Pack the cells as they come, since Python's strings take several times the room."""
+def _to_columns(records: Iterator[Record], width: int) -> tuple[list[int], list[pa.Array]]:
+    """Pack the cells into Arrow in batches, since Python strings take several times the memory."""
     rows: list[int] = []
-    pending: list[str] = []
-    chunks = []
-    for row, cells in records:
-        rows.append(row)
-        pending += cells
-        if len(pending) > _CELLS_AT_A_TIME:
-            chunks.append(pa.array(pending, pa.large_string()))
-            pending.clear()
-    flat = pa.concat_arrays([*chunks, pa.array(pending, pa.large_string())])
-    chunks.clear()
-    width = len(flat) // max(len(rows), 1)
+
+    def all_cells() -> Iterator[list[str]]:
+        for row, cells in records:
+            rows.append(row)
+            yield cells
+
+    stream = chain.from_iterable(all_cells())
+    batches = iter(lambda: list(islice(stream, _CELLS_AT_A_TIME)), [])
+    flat = pa.chunked_array(batches, pa.large_string()).combine_chunks()
     return rows, [flat.take(np.arange(j, len(flat), width)) for j in range(width)]
 
 
 def _ends_with_total(cells: pd.DataFrame) -> bool:
     for name, cell in cells.iloc[-1].items():
         if cell.strip():
-            # A word that is also in an earlier row is a value of its column.
+            # If "Total" is also in an earlier row, it is an ordinary value of its column.
             return bool(_TOTAL.fullmatch(cell.strip())) and (cells[name] == cell).sum() == 1
     return False

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from convexdml._base.stored import StoredRows
+from convexdml._base.stored import StoredRows, loaded, sample_of
 from convexdml.cli.readers._table import Table
 
 
@@ -17,7 +17,7 @@ class MappedColumns:
 
     array: Any
     columns: NDArray[np.intp]
-    fill: list[float] | None = None
+    fill: NDArray[np.float64] | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -38,6 +38,12 @@ class MappedColumns:
 
 
 def mapped_features(table: Table, names: list[str]) -> StoredRows:
-    """Return the named columns, unread."""
+    """Return the named columns of a memory map without reading them."""
     places = table.cells.columns.get_indexer(pd.Index(names))
     return StoredRows(MappedColumns(table.mapped, places))
+
+
+def sample_in_memory(X: Any) -> tuple[Any, NDArray[np.intp]]:
+    """Return all rows, or a sample of those of a large memory map, and their positions."""
+    chosen = sample_of(X)
+    return X[chosen] if len(chosen) < X.shape[0] else loaded(X), chosen

@@ -4,7 +4,7 @@ from typing import Any
 
 from convexdml.cli.readers._ml_formats import SVMLIGHT
 from convexdml.cli.readers._numbers import read_numbers
-from convexdml.cli.readers._roles import column_roles
+from convexdml.cli.readers._roles import non_features
 from convexdml.cli.readers._schema import Schema
 from convexdml.cli.readers._table import InputError, Table, listing
 
@@ -22,7 +22,7 @@ def match_columns(table: Table, schema: Schema, label: str | None) -> list[str]:
         _refuse_repeats(table, schema, features)
     else:
         features = _match_by_place(table, schema, label)
-        table.notes.append("The columns were matched by position, for want of names.")
+        table.notes.append("The columns were matched by position, since a file has no names.")
     if label in features:
         raise InputError(f"--label {label!r} is one of the model's features.")
     return features
@@ -70,8 +70,8 @@ def _match_by_place(table: Table, schema: Schema, label: str | None) -> list[str
                 return [name_at[name] for name in schema.features]
     names = [name for name in table.names if name != label]
     if len(names) > schema.n_features:
-        numbers = {} if table.mapped is not None else read_numbers(table, names)
-        names = [name for name, reason in column_roles(table, names, numbers).items() if not reason]
+        set_aside = non_features(table, names, read_numbers(table, names))
+        names = [name for name in names if name not in set_aside]
     if len(names) != schema.n_features:
         raise InputError(
             f"The model has {schema.n_features} features, but {table.path} has {len(names)} "

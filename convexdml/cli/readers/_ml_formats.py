@@ -7,8 +7,7 @@ from pathlib import Path
 import pandas as pd
 import scipy.sparse
 
-from convexdml.cli.readers._arrays import numbered
-from convexdml.cli.readers._table import InputError, Table
+from convexdml.cli.readers._table import InputError, Table, numbered
 
 SVMLIGHT = "svmlight"
 
@@ -17,7 +16,7 @@ def read_arff(path: Path, text: str) -> Table:
     """Read dense or sparse ARFF."""
     import arff  # type: ignore[import-untyped]
 
-    # The library has no dates, and takes only a space after a keyword.
+    # liac-arff has no date type, and accepts only a space after a keyword.
     text = re.sub(r"(?im)^[ \t]*(@relation|@attribute)[ \t]+", r"\1 ", text)
     text = re.sub(r"(?im)^(@attribute (?:'[^']*'|\"[^\"]*\"|\S+))\s+date\b.*", r"\1 string", text)
     try:

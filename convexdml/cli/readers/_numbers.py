@@ -2,16 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
-from convexdml.cli.readers._table import InputError, Table, as_text
-
-Column: TypeAlias = "pd.Series[Any]"
+from convexdml.cli.readers._table import Column, InputError, Table, as_text
 
 MISSING_MARKS = frozenset(
     {"", "?", "-", "--", ".", "\u2013", "\u2014", "na", "n/a", "n.a.", "nan", "<na>", "null"}
@@ -64,58 +60,51 @@ def looks_numeric(cell: str) -> bool:
 
 
 def read_numbers(table: Table, names: list[str]) -> dict[str, Numbers]:
-    """Read columns as numbers, and note in the table what had to be interpreted."""
-    columns = {name: table.cells[name] for name in names}
-    plain = {name: _read_plain(column) for name, column in columns.items()}
-    odd = [name for name in names if plain[name] is None]
-    tried = {name: _read_decimal_commas(columns[name]) for name in odd if table.decimal != "."}
-    settled = {name: numbers for name, numbers in tried.items() if numbers}
-    plain |= settled
-    spelled = {name: _respell(table, name) for name in odd if name not in settled}
-    has_commas = bool(settled) or any(
-        (column.str.contains(",", regex=False) & _matches(column, _NUMBER.pattern)).any()
-        for column in spelled.values()
-    )
-    # Where commas are about, even 1.234 may be a thousand and more.
-    in_doubt = has_commas or table.separator == ";" or table.decimal == ","
-    if in_doubt:
-        written = [n for n in names if n not in settled and columns[n].dtype.kind not in "biuf"]
-        spelled = {name: spelled.get(name, as_text(columns[name])) for name in written}
-    marks = dict.fromkeys(spelled, table.decimal or ".")
-    if in_doubt and table.decimal is None:
-        marks = _decimal_marks(table, spelled, {","} if settled else set())
-    if settled or "," in marks.values():
+    """Read columns as numbers, and note in the table what had to be interpreted.
+
+    A memory map is never loaded, so for one the result is empty.
+    """
+    if table.mapped is not None:
+        return {}
+    plain = {name: numbers for name in names if (numbers := _read_plain(table.cells[name]))}
+    others = [name for name in names if name not in plain]
+    commas = {name: numbers for name in others if (numbers := _read_plain_commas(table, name))}
+    texts = {name: _respell(table, name) for name in others if name not in commas}
+    marks = dict.fromkeys(names, table.decimal or ".")
+    # Where commas may be decimal marks, even a plain 1.234 may mean 1234.
+    may_have_commas = commas or table.separator == ";" or table.decimal == ","
+    if may_have_commas or any(map(_has_commas, texts.values())):
+        written = [n for n in names if n not in commas and table.cells[n].dtype.kind not in "biuf"]
+        texts = {name: texts.get(name, as_text(table.cells[name])) for name in written}
+        marks = marks if table.decimal else _decimal_marks(table, texts, {","} if commas else set())
+    if commas or any(marks[name] == "," for name in texts):
         table.form.append("decimal comma")
-    return {
-        name: _parse(spelled[name], marks[name])
-        if name in spelled or (numbers := plain[name]) is None
-        else numbers
-        for name in names
-    }
+    return plain | commas | {name: _parse(column, marks[name]) for name, column in texts.items()}
 
 
 def _read_plain(column: Column) -> Numbers | None:
+    """Read a column of typed numbers or of plain spellings. Return None for any other."""
+    no_words = np.zeros(len(column), dtype=bool)
     if column.dtype.kind in "biuf":
-        values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-    elif isinstance(column.dtype, pd.StringDtype):
-        try:
-            values = _to_floats(column)
-        except pa.ArrowInvalid:
-            return None
-    else:
+        return Numbers(column.to_numpy(dtype=np.float64, na_value=np.nan), no_words)
+    try:
+        return Numbers(_to_floats(column.astype("string[pyarrow]")), no_words)
+    except pa.ArrowInvalid:
         return None
-    return Numbers(values, np.zeros(len(values), dtype=bool))
 
 
-def _read_decimal_commas(column: Column) -> Numbers | None:
-    """Read a column that plainly has decimal commas and nothing else, as is common, quickly."""
-    if not isinstance(column.dtype, pd.StringDtype):
-        return None
+def _read_plain_commas(table: Table, name: str) -> Numbers | None:
+    """Read a column of plain decimal commas, which is common, without the slower patterns."""
+    column = table.cells[name].astype("string[pyarrow]")
     first = map(str, column.array[:20].to_numpy())
-    if not any(_NUMBER.fullmatch(c) and not re.fullmatch(_PATTERNS["."], c) for c in first):
+    has_comma = any(_NUMBER.fullmatch(c) and not re.fullmatch(_PATTERNS["."], c) for c in first)
+    if table.decimal == "." or not has_comma or column.str.contains(".", regex=False).any():
         return None
-    has_points = column.str.contains(".", regex=False).any()
-    return None if has_points else _read_plain(column.str.replace(",", ".", regex=False))
+    return _read_plain(column.str.replace(",", ".", regex=False))
+
+
+def _has_commas(column: Column) -> bool:
+    return bool(_matches(column[column.str.contains(",", regex=False)], _NUMBER.pattern).any())
 
 
 def _to_floats(column: Column) -> NDArray[np.float64]:
@@ -134,17 +123,16 @@ def _is_gap(column: Column) -> NDArray[np.bool_]:
 def _respell(table: Table, name: str) -> Column:
     """Return the cells with ASCII digits and signs, and without a unit that all of them share."""
     column = as_text(table.cells[name])
-    odd = ~_matches(column, _NUMBER.pattern)
-    if odd.any():
-        odd &= ~_is_gap(column)
-    if not odd.any():
+    others = column[~_matches(column, _NUMBER.pattern)]
+    others = others[~_is_gap(others)]
+    if others.empty:
         return column
-    if column.str.contains("[\uff0b-\uff19]").any():
-        column = column.str.translate(_FULL_WIDTH)
-    unit = re.search(rf"(?<=[0-9])(?:{_UNIT})$", column[odd].iloc[0])
-    if unit and column[odd].str.endswith(unit[0]).all() and odd.sum() > 1:
+    if others.str.contains("[\uff0b-\uff19]").any():
+        column, others = column.str.translate(_FULL_WIDTH), others.str.translate(_FULL_WIDTH)
+    unit = re.search(rf"(?<=[0-9])(?:{_UNIT})$", others.iloc[0])
+    if unit and others.str.endswith(unit[0]).all() and len(others) > 1:
         column = column.str.removesuffix(unit[0])
-        if looks_numeric(column[odd].iloc[0]):
+        if looks_numeric(others.iloc[0].removesuffix(unit[0])):
             table.notes.append(f"The unit {unit[0].strip()!r} was taken off column {name!r}.")
     # The last rule runs again, because its matches overlap in 1 234 567.
     for pattern, replacement in (*_RESPELLINGS, _RESPELLINGS[-1]):
@@ -154,19 +142,19 @@ def _respell(table: Table, name: str) -> Column:
 
 def _decimal_marks(table: Table, columns: dict[str, Column], seen: set[str]) -> dict[str, str]:
     """Return each column's decimal mark: its own, or else the one `seen` in other columns."""
-    marks, doubts = {}, {}
+    marks, ambiguous = {}, {}
     for name, column in columns.items():
         point, comma = (_matches(column, _PATTERNS[mark]) for mark in ".,")
-        if 2 * (point | comma).sum() < (~_is_gap(column)).sum():
+        if (point | comma).sum() < (~_is_gap(column[~(point | comma)])).sum():
             continue
         n_points, n_commas = (point & ~comma).sum(), (comma & ~point).sum()
         if n_points or n_commas:
             marks[name] = "." if n_points >= n_commas else ","
         elif (either := column[point & column.str.contains("[.,]")]).size:
-            doubts[name] = either
+            ambiguous[name] = either
     seen = seen | set(marks.values())
-    if doubts and len(seen) != 1:
-        name, cells = next(iter(doubts.items()))
+    if ambiguous and len(seen) != 1:
+        name, cells = next(iter(ambiguous.items()))
         raise InputError(
             f"{table.path}, row {cells.index[0]}, column {name!r}: the mark in {cells.iloc[0]!r} "
             "may set off decimals or thousands. Give --decimal point or --decimal comma."
@@ -180,11 +168,12 @@ def _parse(column: Column, mark: str) -> Numbers:
     is_number = _matches(column, _PATTERNS[mark])
     digits = column[is_number].str.replace("," if mark == "." else ".", "", regex=False)
     values[is_number] = _to_floats(digits.str.replace(",", ".", regex=False))
-    if mark == ",":
+    if not is_number.all():
+        # A plain 1.5 is still a number in a column of decimal commas.
         is_plain = ~is_number & _matches(column, _PLAIN)
         values[is_plain] = _to_floats(column[is_plain])
-    rest = np.isnan(values)
-    if rest.any():
-        values[rest] = column[rest].str.lower().map(_WORDS).to_numpy(float, na_value=np.nan)
-        rest = np.isnan(values) & ~_is_gap(column)
-    return Numbers(values, rest)
+    is_word = np.isnan(values)
+    rest = column[is_word].str.lower()
+    values[is_word] = rest.map(_WORDS).to_numpy(float, na_value=np.nan)
+    is_word[is_word] = ~rest.isin([*MISSING_MARKS, *_WORDS]).to_numpy(dtype=bool)
+    return Numbers(values, is_word)

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, TypeAlias
 
 import pandas as pd
 
-TEXT: Final = "string[pyarrow]"
+Column: TypeAlias = "pd.Series[Any]"
+
 MAX_TEXT_BYTES = 500 * 10**6
 MAX_ARRAY_BYTES = 4000 * 10**6
 
@@ -21,7 +22,7 @@ class InputError(ValueError):
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user says about a file. Whatever is None is detected."""
+    """The reading options of the command line. An option that is None is detected."""
 
     separator: str | None = None
     decimal: str | None = None
@@ -34,9 +35,9 @@ class ReadOptions:
 class Table:
     """A file's columns, before any is given a role.
 
-    The index of `cells` is the row number that an editor or a spreadsheet shows. A format that
-    sets the features apart has them in `matrix`, and the rest in `cells`. If `cells` is a view of
-    a memory map, `mapped` is that map.
+    The index of `cells` is the row number that an editor or a spreadsheet shows. Where a format
+    stores the features as one matrix, they are in `matrix`, and the other columns are in `cells`.
+    If `cells` is a view of a memory map, `mapped` is that map. `form` describes the format.
     """
 
     path: Path
@@ -91,7 +92,7 @@ class Table:
 
 
 def name_key(name: str) -> str:
-    """Return what is left of a name without its letter case, spaces, hyphens and underscores."""
+    """Return a key that ignores letter case, spaces, hyphens and underscores."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -99,7 +100,7 @@ def unique_names(names: Iterable[object]) -> list[str]:
     """Return tidy names, with a number for each that is empty or repeats an earlier one."""
     unique: dict[str, None] = {}
     tidy = [unicodedata.normalize("NFC", " ".join(str(name).split())) for name in names]
-    # Beside real names, a bare number could be taken for one of them.
+    # A bare number could clash with a real name, such as the 1 among pandas' 0, 1, 2.
     prefix = "unnamed " if any(tidy) else ""
     for place, given in enumerate(tidy, 1):
         name = given or f"{prefix}{place}"
@@ -109,9 +110,18 @@ def unique_names(names: Iterable[object]) -> list[str]:
     return list(unique)
 
 
-def as_text(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def numbered(cells: Any) -> pd.DataFrame:
+    """Return a frame or an array as a frame with distinct names, and rows numbered from 1."""
+    frame = pd.DataFrame(cells, copy=False)
+    has_names = isinstance(cells, pd.DataFrame) or cells.dtype.names
+    frame.columns = pd.Index(unique_names(name if has_names else "" for name in frame.columns))
+    frame.index = pd.RangeIndex(1, len(frame) + 1)
+    return frame
+
+
+def as_text(column: Column) -> Column:
     """Return the cells as stripped text, in which a missing one is empty."""
-    return column.astype(TEXT).fillna("").str.strip()
+    return column.astype("string[pyarrow]").fillna("").str.strip()
 
 
 def listing(items: Sequence[object], limit: int = 8) -> str:

@@ -17,7 +17,7 @@ _SIGNS = {
     **dict.fromkeys(("1", "true", "yes", "similar", "same"), 1),
     **dict.fromkeys(("-1", "0", "false", "no", "dissimilar", "different"), -1),
 }
-_COUNTINGS = {"row0": 0, "row1": 1}
+_ROW_KEYS = {"row0": 0, "row1": 1}
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,18 @@ class Tuples:
         """Either "pairs" or "triplets"."""
         return "triplets" if self.signs is None else "pairs"
 
+    def take(self, chosen: NDArray[np.intp]) -> "Tuples":
+        """Return the tuples at these positions."""
+        signs = None if self.signs is None else self.signs[chosen]
+        return Tuples(self.path, self.indices[chosen], signs, self.key)
+
 
 def read_tuples(path: Path, size: int, dataset: Dataset, key: str | None) -> Tuples:
     """Read pairs (a, b, similar) if `size` is 2, or triplets (anchor, near, far) if it is 3."""
     cells = _read_cells(path, size, dataset)
     references = cells.iloc[:, :size]
     key = _choose_key(path, references, dataset) if key is None else key
-    if key not in _COUNTINGS:
+    if key not in _ROW_KEYS:
         key = dataset.table.find(key, "--key")
     keys = _keys(dataset.table, key)
     if not keys.is_unique:
@@ -61,7 +66,7 @@ def read_tuples(path: Path, size: int, dataset: Dataset, key: str | None) -> Tup
         raise InputError(f"Every row of {path} refers to a row that has a gap.")
     if not kept.all():
         dataset.table.notes.append(f"{(~kept).sum():,} row(s) of {path} were left out with them.")
-    return Tuples(path, indices[kept], None if signs is None else signs[kept], key)
+    return Tuples(path, indices, signs, key).take(np.flatnonzero(kept))
 
 
 def _read_cells(path: Path, size: int, dataset: Dataset) -> pd.DataFrame:
@@ -80,8 +85,8 @@ def _read_cells(path: Path, size: int, dataset: Dataset) -> pd.DataFrame:
 
 
 def _keys(table: Table, key: str) -> "pd.Index[Any]":
-    is_count = key in _COUNTINGS
-    cells = pd.Series(range(len(table.cells))) + _COUNTINGS[key] if is_count else table.cells[key]
+    is_count = key in _ROW_KEYS
+    cells = pd.Series(range(len(table.cells))) + _ROW_KEYS[key] if is_count else table.cells[key]
     keys: pd.Index[Any] = pd.Index(plain_text(cells))
     return keys
 
@@ -90,10 +95,10 @@ def _choose_key(path: Path, references: pd.DataFrame, dataset: Dataset) -> str:
     """Return the column, or else the way of counting, under which every reference is a row."""
     wanted = pd.Index(references.to_numpy().ravel()).unique()
     columns = [key for key in dataset.set_aside if _keys(dataset.table, key).is_unique]
-    found = {key: _keys(dataset.table, key).get_indexer(wanted) for key in (*columns, *_COUNTINGS)}
+    found = {key: _keys(dataset.table, key).get_indexer(wanted) for key in (*columns, *_ROW_KEYS)}
     complete = [key for key, places in found.items() if (places >= 0).all()]
     if not complete:
-        # Under the nearest miss, the error names the cell that is wrong.
+        # With the key that matches most cells, the error will name the cell that is wrong.
         return max(found, key=lambda key: (found[key] >= 0).sum())
     complete = [key for key in complete if key in columns] or complete
     if any((found[key] != found[complete[0]]).any() for key in complete):
