@@ -5,6 +5,7 @@
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -106,7 +107,7 @@ def fit(**options: Any) -> None:
 
 
 @main.command()
-@click.argument("model_path", metavar="MODEL", type=EXISTING_FILE)
+@click.argument("model", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
 @click.option(
     "-o",
@@ -118,7 +119,7 @@ def fit(**options: Any) -> None:
 @label_option(_NOT_A_FEATURE)
 @reading_options
 @json_option
-def transform(**options: Any) -> None:
+def transform(model: Path, **options: Any) -> None:
     """Map rows so that plain distances are the learned ones.
 
     Columns are matched by name. Those that are not features, such as ids, are carried along.
@@ -130,11 +131,11 @@ def transform(**options: Any) -> None:
     """
     from convexdml.cli._transform import run_transform
 
-    _run(run_transform, **options)
+    _run(run_transform, model_path=model, **options)
 
 
 @main.command()
-@click.argument("model_path", metavar="MODEL", type=EXISTING_FILE)
+@click.argument("model", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
 @label_option("The classes.  [default: the column of the fit]")
 @tuple_options
@@ -145,7 +146,7 @@ def transform(**options: Any) -> None:
 )
 @reading_options
 @json_option
-def evaluate(**options: Any) -> None:
+def evaluate(model: Path, **options: Any) -> None:
     """Score a model beside the Euclidean metric.
 
     \b
@@ -156,17 +157,17 @@ def evaluate(**options: Any) -> None:
     """
     from convexdml.cli._evaluate import run_evaluate
 
-    _run(run_evaluate, **options)
+    _run(run_evaluate, model_path=model, **options)
 
 
 @main.command()
-@click.argument("model_path", metavar="MODEL", type=EXISTING_FILE)
+@click.argument("model", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
 @label_option(_NOT_A_FEATURE)
 @report_option
 @reading_options
 @json_option
-def verify(**options: Any) -> None:
+def verify(model: Path, **options: Any) -> None:
     """Check a model's certificate on its training data.
 
     The exit code is 0 only if the model is proved optimal within its tolerance. A closed form, or
@@ -179,7 +180,7 @@ def verify(**options: Any) -> None:
     """
     from convexdml.cli._verify import run_verify
 
-    _run(run_verify, **options)
+    _run(run_verify, model_path=model, **options)
 
 
 def _run(command: Callable[..., int], as_json: bool, **options: Any) -> None:

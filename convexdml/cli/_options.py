@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,12 +20,7 @@ _DECIMAL_NAMES = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
-    def decorate(command: _Command) -> _Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
 
 
 def _separator(_: click.Context, __: click.Parameter, value: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -80,8 +81,7 @@ def _why_uncertified(estimator: Any) -> str:
 
 def _read(model: Model, source: Source, *, with_labels: bool) -> Dataset:
     if with_labels:
-        try:
+        # Labels only colour the pictures. Any other fault is raised by the next read.
+        with suppress(InputError):
             return read_for_model(model, source, with_labels=True)
-        except InputError:
-            pass  # Labels only colour the pictures. Any other fault is raised by the next read.
     return read_for_model(model, source)

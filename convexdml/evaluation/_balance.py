@@ -9,7 +9,6 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from convexdml._base.validation import check_count, check_number
-from convexdml._supervision.labels import check_indicator, encode_labels, is_multilabel
 from convexdml.evaluation._distances import GalleryDistances, float_rows
 from convexdml.evaluation._retrieval import label_indicator
 
@@ -38,12 +37,8 @@ def split_by_frequency(labels: Any, *, threshold: float = 1000) -> FrequencySpli
     """
     if not isinstance(threshold, Real) or not float(threshold) >= 0:
         raise ValueError(f"threshold must be a non-negative number; got {threshold!r}.")
-    if is_multilabel(labels):
-        sizes = check_indicator(labels).sum(axis=0)
-        classes = np.arange(len(sizes))
-    else:
-        classes, codes = encode_labels(labels)
-        sizes = np.bincount(codes)
+    classes, indicator = label_indicator(labels)
+    sizes = indicator.sum(axis=0)
     return FrequencySplit(classes[sizes > threshold], classes[sizes <= threshold])
 
 
@@ -102,7 +97,7 @@ def imbalance_factor(rows: Any, labels: Any) -> float:
         At least 1, and infinite if two means coincide.
     """
     rows = float_rows(rows, "rows")
-    _, indicator = label_indicator(labels, rows.shape[0], "rows")
+    _, indicator = label_indicator(labels, rows.shape[0])
     sizes = indicator.sum(axis=0)
     used = np.flatnonzero(sizes)
     if len(used) < 2:

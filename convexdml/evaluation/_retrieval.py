@@ -48,15 +48,15 @@ class Retrieval:
             names, self.gallery_indicator = label_indicator(
                 gallery_labels, gallery.shape[0], "gallery"
             )
-            multilabel = is_multilabel(query_labels)
-            if multilabel != is_multilabel(gallery_labels) or (multilabel and names != query_names):
+            multilabel, widths_differ = is_multilabel(query_labels), len(names) != len(query_names)
+            if multilabel != is_multilabel(gallery_labels) or (multilabel and widths_differ):
                 raise ValueError(
                     "query_labels and gallery_labels must both be class labels, or both be "
                     "indicators with the same number of columns."
                 )
             self.query_indicator = self.query_indicator @ _matching(query_names, names)
         self._rows_by_label = self.gallery_indicator.T.tocsr()
-        self._rows = self._select_queries(names, classes)
+        self._rows = self._select_queries(names.tolist(), classes)
         self._distances = GalleryDistances(queries, gallery, metric)
         self.n_candidates: int = gallery.shape[0] - self._leave_one_out
 
@@ -90,27 +90,24 @@ class Retrieval:
         return np.flatnonzero(selected)
 
 
-def label_indicator(labels: Any, n_rows: int, name: str) -> tuple[list[Any], sparse.csr_array]:
+def label_indicator(
+    labels: Any, n_rows: int | None = None, name: str = "rows"
+) -> tuple[NDArray[Any], sparse.csr_array]:
     """Return the names of the labels and a boolean matrix of shape (n_rows, n_labels)."""
     if is_multilabel(labels):
         indicator = check_indicator(labels)
-        names = list(range(indicator.shape[1]))
+        names = np.arange(indicator.shape[1])
     else:
-        classes, codes = encode_labels(labels)
-        names = classes.tolist()
-        indicator = sparse.csr_array(
-            (np.ones(len(codes), dtype=bool), codes, np.arange(len(codes) + 1))
-        )
-    if indicator.shape[0] != n_rows:
+        names, codes = encode_labels(labels)
+        indicator = sparse.eye_array(len(names), dtype=bool, format="csr")[codes]
+    if n_rows not in (None, indicator.shape[0]):
         raise ValueError(f"Got {indicator.shape[0]} labels for the {n_rows} rows of {name}.")
     return names, indicator
 
 
-def _matching(names: list[Any], targets: list[Any]) -> sparse.csr_array:
+def _matching(names: NDArray[Any], targets: NDArray[Any]) -> sparse.csr_array:
     """Return the boolean matrix that is true where ``names[i] == targets[j]``."""
-    column_of = {name: column for column, name in enumerate(targets)}
-    columns = np.array([column_of.get(name, -1) for name in names])
-    known = np.flatnonzero(columns >= 0)
-    return sparse.csr_array(
-        (np.ones(len(known), dtype=bool), (known, columns[known])), shape=(len(names), len(targets))
-    )
+    column_of = {name: column for column, name in enumerate(targets.tolist())}
+    columns = [column_of.get(name, -1) for name in names.tolist()]
+    # The last row of this matrix is empty, and serves the names that have no match.
+    return sparse.eye_array(len(targets) + 1, len(targets), dtype=bool, format="csr")[columns]

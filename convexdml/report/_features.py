@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
-from convexdml._base.backend import Data, Floats, cast, is_sparse
+from convexdml._base.backend import Data, cast, is_sparse
 from convexdml._base.html import Markup, table
 from convexdml._base.stored import sample_of
 from convexdml.estimators._base import MetricEstimator, mapping_of
@@ -18,7 +18,8 @@ def feature_table(estimator: MetricEstimator, rows: Data) -> Markup:
     metric, basis = mapping.metric, mapping.metric.basis
     inside = np.einsum("jk,jk,k->j", basis, basis, metric.eigenvalues - metric.rest_value)
     diagonal = np.maximum(inside + metric.rest_value, 0)
-    before, after = _shares(variances), _shares(variances * mapping.scales**2 * diagonal)
+    sizes = np.array([variances, variances * mapping.scales**2 * diagonal])
+    before, after = sizes / np.maximum(sizes.sum(axis=1, keepdims=True), np.finfo(float).tiny)
     names = getattr(estimator, "feature_names_in_", None)
     return table(
         [
@@ -27,11 +28,6 @@ def feature_table(estimator: MetricEstimator, rows: Data) -> Markup:
         ],
         header=("feature", "before", "after"),
     )
-
-
-def _shares(sizes: Floats) -> Floats:
-    shares: Floats = sizes / (sizes.sum() or 1.0)
-    return shares
 
 
 def _bar(share: float) -> Markup:

@@ -73,6 +73,8 @@ class Reader:
                 f"has format {found}, but this version of convexdml reads formats up to {FORMAT}. "
                 "Upgrade convexdml."
             )
+        if not isinstance(self.document["metadata"], dict):
+            raise ValueError("its metadata is not a JSON object")
 
     def array(self, data: str, codes: str | None = None) -> NDArray[Any]:
         """Return the member `data`, or its entries at the positions in the member `codes`."""
@@ -88,10 +90,7 @@ class Reader:
         return self._arrays[data, codes]
 
     def _read(self, name: str) -> bytes:
-        try:
-            entry = self._archive.getinfo(name)
-        except KeyError:
-            raise KeyError(name) from None
+        entry = self._archive.NameToInfo[name]
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError(f"{name} has an unknown compression")
         _require_bytes(2 * entry.file_size)

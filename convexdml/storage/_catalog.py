@@ -6,10 +6,12 @@ import decimal
 import inspect
 import uuid
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from sklearn import model_selection
 
@@ -43,7 +45,9 @@ class Kind(NamedTuple):
 
 
 def _plain(cls: type, *names: str, build: Callable[..., Any] | None = None) -> Kind:
-    return Kind(cls, lambda item: {name: getattr(item, name) for name in names}, build or cls)
+    """Store the named attributes. One such as "relation.groups" goes under its last word."""
+    getters = {name.split(".")[-1]: attrgetter(name) for name in names}
+    return Kind(cls, lambda item: {name: get(item) for name, get in getters.items()}, build or cls)
 
 
 def _text(cls: type, write: Callable[[Any], str], read: Callable[[str], Any]) -> Kind:
@@ -82,20 +86,6 @@ def _impostors(targets: Any, shares: Floats, groups: Any, label_sets: Any) -> Im
     return Impostors(targets, shares, Relation(groups, label_sets))
 
 
-def _impostor_fields(impostors: Impostors) -> dict[str, Any]:
-    return {
-        "targets": impostors.targets,
-        "shares": impostors.shares,
-        "groups": impostors.relation.groups,
-        "label_sets": impostors.relation.label_sets,
-    }
-
-
-def _class_pair_fields(term: ClassPairTerm) -> dict[str, Any]:
-    labels = {"groups": term.relation.groups, "label_sets": term.relation.label_sets}
-    return labels | {"loss": term.loss, "dissimilar_max": term.dissimilar_max}
-
-
 def _class_pairs(groups: Any, label_sets: Any, loss: Any, dissimilar_max: float) -> ClassPairTerm:
     relation = Relation.from_labels(groups if label_sets is None else label_sets[groups])
     return ClassPairTerm(relation, loss, check_number(dissimilar_max, "dissimilar_max"))
@@ -127,11 +117,16 @@ def _timedelta(days: int, seconds: int, microseconds: int) -> datetime.timedelta
     return datetime.timedelta(days, seconds, microseconds)
 
 
+def _interval(left: Any, right: Any, closed: Any) -> Any:
+    return pd.Interval(left, right, closed)
+
+
 _SPLITTERS = (
     "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut LeavePOut "
     "PredefinedSplit RepeatedKFold RepeatedStratifiedKFold ShuffleSplit StratifiedGroupKFold "
     "StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"
 )
+_RELATION = ("relation.groups", "relation.label_sets")
 _RESULT_FIELDS = "metric objective lower_bound gap status message dual solver n_iter history"
 
 ESTIMATORS = {cls.__name__: cls for cls in _public_classes(estimators)}
@@ -146,7 +141,7 @@ KINDS: dict[str, Kind] = {
     "comparisons.Similarities": _plain(comparisons.Similarities, "pairs"),
     "comparisons.Triplets": _plain(comparisons.Triplets, "indices"),
     "comparisons.Quadruplets": _plain(comparisons.Quadruplets, "indices"),
-    "comparisons.Impostors": Kind(Impostors, _impostor_fields, _impostors),
+    "comparisons.Impostors": _plain(Impostors, "targets", "shares", *_RELATION, build=_impostors),
     "Map": _plain(Mapping, "scales", "metric", "width"),
     "Metric": _plain(Metric, "basis", "eigenvalues", "rest_value", build=_metric),
     "Result": _plain(Result, *_RESULT_FIELDS.split()),
@@ -154,7 +149,9 @@ KINDS: dict[str, Kind] = {
     "Dual": _plain(Dual, "multipliers", "matrix"),
     "Problem": _plain(Declaration, "rows", "terms", "regularizer", "prior"),
     "Term": _plain(Term, "comparisons", "loss", "weight", "scale", "offset"),
-    "ClassPairTerm": Kind(ClassPairTerm, _class_pair_fields, _class_pairs),
+    "ClassPairTerm": _plain(
+        ClassPairTerm, *_RELATION, "loss", "dissimilar_max", build=_class_pairs
+    ),
     "RowDigests": _plain(RowDigests, "step", "shift", "digests", "sha256"),
     "csr": _plain(scipy.sparse.csr_array, "data", "indices", "indptr", "shape", build=_sparse),
     **{f"sklearn.{name}": _splitter(getattr(model_selection, name)) for name in _SPLITTERS.split()},
@@ -168,6 +165,9 @@ KINDS: dict[str, Kind] = {
         lambda generator: {"state": generator.get_state(legacy=False)},
         _random_state,
     ),
+    "tuple": Kind(tuple, lambda items: {"items": list(items)}, lambda items: tuple(items)),
+    "frozenset": Kind(frozenset, lambda s: {"items": list(s)}, lambda items: frozenset(items)),
+    "float": _text(float, str, float),
     "bytes": _text(bytes, bytes.hex, bytes.fromhex),
     "complex": _text(complex, repr, complex),
     "date": _text(datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
@@ -178,6 +178,14 @@ KINDS: dict[str, Kind] = {
     "timedelta": _plain(datetime.timedelta, "days", "seconds", "microseconds", build=_timedelta),
     "decimal": _text(decimal.Decimal, str, decimal.Decimal),
     "uuid": _text(uuid.UUID, str, uuid.UUID),
+    "pandas.NA": _plain(type(pd.NA), build=lambda: pd.NA),
+    "pandas.NaT": _plain(type(pd.NaT), build=lambda: pd.NaT),
+    "pandas.Interval": _plain(pd.Interval, "left", "right", "closed", build=_interval),
+    "pandas.Period": Kind(
+        pd.Period, lambda p: {"ordinal": p.ordinal, "freq": p.freqstr}, pd.Period
+    ),
+    "pandas.Timestamp": _text(pd.Timestamp, pd.Timestamp.isoformat, pd.Timestamp),
+    "pandas.Timedelta": _text(pd.Timedelta, pd.Timedelta.isoformat, pd.Timedelta),
 }
 
 NAMES = {kind.cls: name for name, kind in KINDS.items()}

@@ -13,7 +13,7 @@ from convexdml._problem.problem import Problem
 from convexdml.estimators._base import MetricEstimator, mapping_of
 from convexdml.estimators._inputs import read_rows
 from convexdml.estimators._mapping import scale_features
-from convexdml.storage._archive import Reader, Writer, reading
+from convexdml.storage._archive import Writer, reading
 from convexdml.storage._fitted import declaration_of, keep_metadata, loaded_with
 from convexdml.storage._values import Decoder, Encoder
 
@@ -71,7 +71,7 @@ def load(path: FilePath) -> Any:
         estimator = Decoder(reader).decode(reader.document["model"])
         if not isinstance(estimator, MetricEstimator) or not estimator.__sklearn_is_fitted__():
             raise ValueError("it holds no fitted estimator")
-        keep_metadata(estimator, _metadata(reader))
+        keep_metadata(estimator, reader.document["metadata"])
     return estimator
 
 
@@ -84,7 +84,7 @@ def read_metadata(path: FilePath) -> dict[str, Any]:
         As for `load`.
     """
     with reading(path) as reader:
-        return _metadata(reader)
+        return dict(reader.document["metadata"])
 
 
 def restore_problem(estimator: MetricEstimator, X: Any) -> Problem:
@@ -133,13 +133,6 @@ def _why_no_problem(estimator: MetricEstimator) -> str:
     if not estimator.result_.dual.multipliers or isinstance(estimator.problem_, ClusterProblem):
         return "it was fitted on a cluster, where its comparisons and multipliers stayed"
     return "pickling or copying an estimator drops it, while save keeps it"
-
-
-def _metadata(reader: Reader) -> dict[str, Any]:
-    metadata = reader.document["metadata"]
-    if not isinstance(metadata, dict):
-        raise ValueError("its metadata is not a JSON object")
-    return metadata
 
 
 def _as_json(metadata: Any) -> Any:

@@ -10,9 +10,6 @@ import numpy as np
 from convexdml.storage._archive import PLAIN_KINDS, Reader, UnreadableError, Writer
 from convexdml.storage._catalog import ESTIMATORS, KINDS, NAMES
 from convexdml.storage._fitted import assemble, take_apart
-from convexdml.storage._pandas import build_pandas, pandas_fields
-
-_COLLECTIONS: dict[str, type] = {"tuple": tuple, "frozenset": frozenset}
 
 
 class Encoder:
@@ -26,10 +23,8 @@ class Encoder:
     def encode(self, value: Any, place: str) -> Any:
         """Return the JSON of `value`. An error names it by `place`."""
         cls = type(value)
-        if value is None or cls in (bool, int, str):
+        if value is None or cls in (bool, int, str) or (cls is float and math.isfinite(value)):
             return value
-        if cls is float:
-            return value if math.isfinite(value) else {"type": "float", "text": str(value)}
         if id(value) not in self._seen:
             self._seen[id(value)] = value, self._encode_object(value, place)
         return self._seen[id(value)][1]
@@ -38,18 +33,14 @@ class Encoder:
         cls = type(value)
         if cls is list:
             return [self.encode(item, f"{place}[{i}]") for i, item in enumerate(value)]
-        if cls in _COLLECTIONS.values():
-            return {"type": cls.__name__, "items": self.encode(list(value), place)}
         if isinstance(value, Mapping):
             return {"type": "dict", "items": self.encode(list(map(list, value.items())), place)}
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind != "V":
             return self._encode_numpy(value, place)
         if ESTIMATORS.get(cls.__name__) is cls:
             return self._encode_estimator(value, place)
-        name = NAMES.get(cls)
-        found = (name, KINDS[name].fields(value)) if name else None
-        if found := found or pandas_fields(value):
-            return {"type": found[0], **self._encode_fields(found[1], place)}
+        if name := NAMES.get(cls):
+            return {"type": name, **self._encode_fields(KINDS[name].fields(value), place)}
         raise ValueError(
             f"Cannot save {place}, of type {cls.__name__}: a model file holds no code, only plain "
             "values and convexdml's own classes. Replace it with one of those (a parameter "
@@ -92,10 +83,6 @@ class Decoder:
             return node
         fields = dict(node)
         match name := fields.pop("type"):
-            case "float":
-                return float(node["text"])
-            case "tuple" | "frozenset":
-                return _COLLECTIONS[name](self.decode(node["items"]))
             case "dict":
                 return dict(self.decode(node["items"]))
             case "array":
@@ -111,8 +98,6 @@ class Decoder:
                 if (key := repr(fields)) not in self._metrics:
                     self._metrics[key] = self._build(name, KINDS[name].build, fields)
                 return self._metrics[key]
-        if name.startswith("pandas."):
-            return build_pandas(name, self._decode_fields(fields))
         if name not in KINDS:
             raise self._unknown(f"a value of type {name!r}")
         return self._build(name, KINDS[name].build, fields)

@@ -54,7 +54,7 @@ RESHAPINGS = {
     "currency": lambda f: respell(f, "mass", "${:,}".format),
     "BOM": lambda f: csv(f).encode("utf-8-sig"),
     "UTF-16": lambda f: csv(f, sep="\t").encode("utf-16"),
-    "UTF-16 without BOM": lambda f: csv(f).replace("ü", "u").encode("utf-16-be"),
+    "ASCII as UTF-16 without BOM": lambda f: csv(f).replace("ü", "u").encode("utf-16-be"),
     "Windows code page": lambda f: csv(f).encode("cp1252"),
     "CRLF": lambda f: csv(f, lineterminator="\r\n"),
     "CR": lambda f: csv(f, lineterminator="\r"),

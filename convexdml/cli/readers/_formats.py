@@ -47,8 +47,8 @@ def _read_by_content(path: Path, options: ReadOptions) -> Table:
         return read_npy(path)
     if start.startswith(b"PK\x03\x04"):
         return _read_archive(path, options)
+    check_size(path, path.stat().st_size, is_text=True)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
-        check_size(path, path.stat().st_size, is_text=True)
         return read_workbook(path, options)
     text, encoding = read_text(path, options.encoding)
     if not text or text.isspace():

@@ -1,5 +1,6 @@
 """Reading a column of classes."""
 
+import re
 import unicodedata
 from collections import Counter
 from typing import Any
@@ -55,12 +56,9 @@ def check_classes(labels: NDArray[Any], name: str) -> None:
 
 def _is_whole(label: str) -> bool:
     # numpy.savetxt writes the class 1 as 1.000000000000000000e+00, but 01 and 1e5 are names.
-    try:
-        value = float(label)
-    except ValueError:
+    if not re.fullmatch(r"0|-?[1-9][0-9]*|[-+]?[0-9]+\.?[0-9]*[eE]\+[0-9]+", label):
         return False
-    is_exact = value.is_integer() and abs(value) < 2**53
-    return is_exact and (label == str(int(value)) or "e+" in label.lower())
+    return float(label).is_integer() and abs(float(label)) < 2**53
 
 
 def _merge_typos(counts: dict[str, int], notes: list[str]) -> dict[str, str]:

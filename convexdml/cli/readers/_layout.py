@@ -13,7 +13,7 @@ from convexdml.cli.readers._header import Record, Start, find_start, is_word, ta
 from convexdml.cli.readers._numbers import looks_numeric
 from convexdml.cli.readers._table import InputError, Table, listing, unique_names
 
-_CELLS_AT_A_TIME = 2**20
+_CELLS_AT_A_TIME = 2**14
 _TOTAL = re.compile(
     r"(grand |sub)?(totals?|totale|sum|summe|gesamt|mean|average|итого|合計|合计)\s*:?", re.I
 )
@@ -132,22 +132,15 @@ def _fit_width(path: Path, record: Record, width: int, separator: str | None) ->
 
 def _to_columns(records: Iterator[Record], width: int) -> tuple[list[int], list[pa.Array]]:
     """Pack the cells into Arrow in batches, since Python strings take several times the memory."""
-    rows: list[int] = []
-
-    def all_cells() -> Iterator[list[str]]:
-        for row, cells in records:
-            rows.append(row)
-            yield cells
-
-    stream = chain.from_iterable(all_cells())
-    batches = iter(lambda: list(islice(stream, _CELLS_AT_A_TIME)), [])
+    rows, batches = list[int](), []
+    while batch := list(islice(records, _CELLS_AT_A_TIME // width + 1)):
+        rows += [row for row, _ in batch]
+        batches.append(pa.array([cell for _, cells in batch for cell in cells], pa.large_string()))
     flat = pa.chunked_array(batches, pa.large_string()).combine_chunks()
     return rows, [flat.take(np.arange(j, len(flat), width)) for j in range(width)]
 
 
 def _ends_with_total(cells: pd.DataFrame) -> bool:
-    for name, cell in cells.iloc[-1].items():
-        if cell.strip():
-            # If "Total" is also in an earlier row, it is an ordinary value of its column.
-            return bool(_TOTAL.fullmatch(cell.strip())) and (cells[name] == cell).sum() == 1
-    return False
+    name, cell = next(((n, c) for n, c in cells.iloc[-1].items() if c.strip()), (None, ""))
+    # If "Total" is also in an earlier row, it is an ordinary value of its column.
+    return bool(_TOTAL.fullmatch(cell.strip())) and (cells[name] == cell).sum() == 1

@@ -5,8 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from convexdml._base.stored import parts_of
-from convexdml.cli.readers._mapped import mapped_features
+from convexdml.cli.readers._mapped import mapped_features, sample_in_memory
 from convexdml.cli.readers._numbers import Numbers
 from convexdml.cli.readers._table import Table, as_text
 
@@ -40,16 +39,14 @@ def non_features(table: Table, names: list[str], numbers: dict[str, Numbers]) ->
 
 
 def _doubtful_columns(table: Table, names: list[str]) -> list[str]:
-    """Return the columns of a memory map that may be empty or ids, in one pass over it."""
-    n_finite, largest = np.zeros(len(names)), np.zeros(len(names))
-    is_count = np.ones(len(names), dtype=bool)
-    for part in parts_of(mapped_features(table, names)):
-        is_finite = np.isfinite(part)
-        values = np.where(is_finite, part, 0)
-        n_finite += is_finite.sum(axis=0)
-        largest = np.maximum(largest, values.max(axis=0))
-        is_count &= ((values >= 0) & (values == np.round(values))).all(axis=0)
-    return [names[j] for j in np.flatnonzero(is_count & (largest + 1 >= _DISTINCT * n_finite))]
+    """Return the columns of a memory map that may be empty or ids, to judge by a sample."""
+    sample = sample_in_memory(mapped_features(table, names))[0]
+    finite = (column[np.isfinite(column)] for column in sample.T)
+    return [
+        name
+        for name, values in zip(names, finite, strict=True)
+        if (values % 1 == 0).all() and 2 * len(np.unique(values)) >= len(values)
+    ]
 
 
 def _is_id(table: Table, name: str, values: NDArray[np.float64], *, is_first: bool) -> bool:

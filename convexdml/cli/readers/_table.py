@@ -59,8 +59,7 @@ class Table:
         """Return the column of this name, or the only one that differs in case and spacing."""
         if name in self.cells.columns:
             return name
-        matches = self._names_by_key.get(name_key(name), [])
-        return matches[0] if len(matches) == 1 else None
+        return self._name_by_key.get(name_key(name))
 
     def find(self, wanted: str, option: str) -> str:
         """Return the column that a name, a number from 1, "first" or "last" stands for."""
@@ -84,11 +83,9 @@ class Table:
         )
 
     @cached_property
-    def _names_by_key(self) -> dict[str, list[str]]:
-        groups: dict[str, list[str]] = {}
-        for name in self.names:
-            groups.setdefault(name_key(name), []).append(name)
-        return groups
+    def _name_by_key(self) -> "pd.Series[str]":
+        names = pd.Series(self.names, [name_key(name) for name in self.names])
+        return names[~names.index.duplicated(keep=False)]
 
 
 def name_key(name: str) -> str:

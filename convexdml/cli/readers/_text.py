@@ -24,7 +24,6 @@ _NOT_TEXT = (
 
 def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     """Return the text, and the name of its encoding to show to the user."""
-    check_size(path, path.stat().st_size, is_text=True)
     # Given no file name, xopen tells the compression from the content.
     with xopen(io.BytesIO(path.read_bytes()), "rb", threads=0) as file:
         content = file.read(_table.MAX_TEXT_BYTES + 1)

@@ -32,15 +32,15 @@ def _choose_sheet(path: Path, workbook: CalamineWorkbook, wanted: str | None) ->
                 return name
         raise InputError(f"{path} has no sheet {wanted!r}. --sheet takes {listing(names, 20)}.")
     shown = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-    if len(shown) > 1:
-        tables = [name for name in shown if _holds_table(workbook.get_sheet_by_name(name))]
-        if len(tables) != 1:
-            raise InputError(
-                f"{path} has several sheets: {listing(tables or shown, 20)}. "
-                "Choose one with --sheet NAME."
-            )
-        return tables[0]
-    return (shown or names)[0]
+    if len(shown) < 2:
+        return (shown or names)[0]
+    tables = [name for name in shown if _holds_table(workbook.get_sheet_by_name(name))]
+    if len(tables) != 1:
+        raise InputError(
+            f"{path} has several sheets: {listing(tables or shown, 20)}. "
+            "Choose one with --sheet NAME."
+        )
+    return tables[0]
 
 
 def _holds_table(sheet: CalamineSheet) -> bool:
