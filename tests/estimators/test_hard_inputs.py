@@ -215,7 +215,7 @@ def test_data_frames(name):
 
 @every_estimator
 def test_bad_entries_are_named_before_any_work(name, monkeypatch):
-    monkeypatch.setattr(_convex, "solve", None)
+    monkeypatch.setattr(_convex, "solve_silently", None)
     for entry, word in [(np.nan, "NaN"), (-np.inf, "infinity")]:
         rows = X.copy()
         rows[7, 2] = entry
