@@ -16,6 +16,7 @@ from convexdml._base.validation import check_data
 from convexdml._cluster.collections import read_together
 from convexdml._cluster.tasks import Cluster, Future
 from convexdml._supervision.labels import encode_kept
+from convexdml._supervision.measurements import warn_of_measurement
 
 _CLASSMATES = 32
 _LEAST_CLASSMATES = 4
@@ -74,14 +75,15 @@ def deal(
     There is a partition for each block of X, as far as `sizes` allows. They follow
     from the data and the seed alone, and not from the cluster.
     """
-    X, y = read_together(cluster, X, y)
-    labels = cluster.compute(y)
+    X, aligned = read_together(cluster, X, y)
+    labels = cluster.compute(aligned)
     ends = np.cumsum([0, *X.chunks[0]]).tolist()
     filled = [place for place, size in enumerate(X.chunks[0]) if size]
     if not filled:
         raise ValueError("X has no rows.")
     labels, starts = ([column[place] for place in filled] for column in (labels, ends))
     counts = cluster.fold(_merge_counts, cluster.map(_count_classes, labels, starts, is_unlabeled))
+    warn_of_measurement(y, counts.index, counts.to_numpy(), stacklevel=5)
     plan = _make_plan(counts, len(filled), sizes, rng)
     blocks = cluster.compute(X)
     blocks = [blocks[place] for place in filled]

@@ -45,7 +45,7 @@ class LabelEstimator(MetricEstimator):
                 self._fit_cluster(X, y, rng)
                 return self
             X = read_rows(self, X, reset=True)
-            kept, labels = labeled_rows(X, y, self.unlabeled)
+            kept, labels = labeled_rows(X, y, self.unlabeled, for_classifier=is_classifier(self))
             if is_classifier(self) and labels.ndim == 1 and np.asarray(fetch(y)).ndim == 2:
                 # Classifiers are expected to warn of a column of labels.
                 column_or_1d(labels[:, None], warn=True)

@@ -7,7 +7,6 @@ import numpy as np
 import scipy.sparse
 from sklearn.base import ClassifierMixin
 from sklearn.preprocessing import normalize
-from sklearn.utils.multiclass import check_classification_targets
 
 from convexdml import objectives
 from convexdml._base.backend import Backend, Data, Floats, Indices, blocks, to_dense, to_host
@@ -105,8 +104,6 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
 
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         is_cosine(self)
-        if y.dtype.kind == "f":
-            check_classification_targets(y)
         chosen = self._choose_rows(Relation.from_labels(y), rng)
         scales = feature_scales(X, self.scale)
         if self.scale is not None:

@@ -14,14 +14,17 @@ from convexdml._supervision.labels import (
     is_multilabel,
     label_array,
 )
+from convexdml._supervision.measurements import warn_of_measurement
 from convexdml._supervision.relation import Relation
 
 
-def labeled_rows(X: Data, y: Any, unlabeled: Any) -> tuple[Indices, Any]:
+def labeled_rows(
+    X: Data, y: Any, unlabeled: Any, *, for_classifier: bool = False
+) -> tuple[Indices, Any]:
     """Return the positions of the rows that have a label, and those labels as an array."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = fetch(y)
+    given, y = y, fetch(y)
     if is_multilabel(y):
         labels = check_indicator(y).toarray()
         kept = np.ones(len(labels), dtype=bool)
@@ -33,7 +36,14 @@ def labeled_rows(X: Data, y: Any, unlabeled: Any) -> tuple[Indices, Any]:
     if not kept.any():
         raise ValueError(f"Every row has the label {unlabeled!r}, which marks it as unlabeled.")
     if labels.ndim == 1:
-        encode_kept(labels, kept)
+        classes, codes = encode_kept(labels, kept)
+        if for_classifier and classes.dtype.kind == "f" and np.any(classes != np.round(classes)):
+            # These are scikit-learn's words, on which its checks insist.
+            raise ValueError(
+                "Unknown label type: continuous. y looks like the target of a regression, and a "
+                "classifier needs classes. Cut it into ranges first, as pandas.qcut does."
+            )
+        warn_of_measurement(given, classes, np.bincount(codes), stacklevel=3)
     return np.flatnonzero(kept), labels[kept]
 
 

@@ -246,3 +246,8 @@ def test_no_cluster_is_started_and_dask_is_not_imported_unasked():
         "assert not {'dask', 'distributed'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_measurement_is_warned_of(client):
+    with pytest.raises(UserWarning, match="regression"):
+        MDML().fit(in_blocks(X), in_blocks(X[:, 0].round(1)))
