@@ -12,12 +12,13 @@ from convexdml import Problem, Result, solve
 from convexdml._base import cuda
 from convexdml._base.backend import Backend
 from convexdml.solvers import Factored, Solver
+from convexdml.solvers._choice import choose_solver
 from convexdml.solvers._driver.steps import Start, Steps
 from solvers.measure import timed
 
 STEP_TARGET, SOLVE_TARGET = 30, 15
 _LEAST_STEPS = 4
-# Some CPU solves bypass the solver's steps, so the driver's own limit stands behind the budget.
+# The set-up and the first step are not on the budget, so the driver's own limit stands behind it.
 _LONGEST_SOLVE = 10
 
 
@@ -41,6 +42,8 @@ def time_solve(
 ) -> Timing:
     """Solve, and stop once the steps and checks have taken `budget` seconds."""
     backend = Backend.choose(device, problem.X)
+    # The CPU is timed with the solver that a user would get there.
+    solver = choose_solver(problem, solver, backend, options.get("tol", 1e-4))
     durations: list[float] = []
 
     def now() -> float:

@@ -1,9 +1,9 @@
 """Run every solver on one instance, and hold their answers against each other."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from convexdml import Problem, Result, solve, solvers
+from convexdml import Metric, Problem, Result, solve, solvers
 from convexdml.verification import Report, verify
 from verification.instances import Instance
 
@@ -15,14 +15,17 @@ SOLVERS: list[tuple[solvers.Solver, int | None]] = [
     (solvers.ProxSSD(), 150),
 ]
 
-# On the scale of the gap, two float64 evaluations of the same number differ by less than this.
+# As a share of the objective, two float64 evaluations differ by less than this.
 _ROUNDING = 1e-8
+# A point that barely misses a heavy hinge is much better when it is stretched a little.
+_STRETCHES = (1 + 1e-9, 1 + 1e-6, 1 + 1e-3, 2.0)
 
 
 class Run(NamedTuple):
     """One solver on one instance. `excess` is its distance from the best objective of all."""
 
     objective: str
+    stress: str
     solver: str
     is_optimal: bool
     excess: float
@@ -31,37 +34,69 @@ class Run(NamedTuple):
 
 def cross_check(instance: Instance, tol: float) -> list[Run]:
     """Return a run for each solver that takes the instance."""
-    problem = instance.problem
+    problem, names = instance.problem, (instance.objective, instance.stress)
     results, runs = [], []
     for solver, max_iter in SOLVERS:
         if solver.refusal(problem) is not None:
             continue
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "The learned matrix is M = 0")
-                result = solve(problem, solver, tol=tol, max_iter=max_iter, random_state=0)
+            result = _solve(problem, solver, tol=tol, max_iter=max_iter)
             report = verify(problem, result, tol=tol, reference=False, labels=instance.labels)
         except Exception as error:  # One crash must not hide the other instances' findings.
-            runs.append(Run(instance.objective, solver.name, False, 0.0, (f"raised {error!r}",)))
+            runs.append(Run(*names, solver.name, False, 0.0, (f"raised {error!r}",)))
         else:
             results.append((result, report))
-    # These objectives are recomputed at feasible points, so each is above the optimum.
-    best = min((report.objective for _, report in results), default=0.0)
+    if not results:
+        return runs
+    best = _best_objective(instance, results)
     for result, report in results:
-        excess = problem.gap(report.objective, best)
+        excess = _excess(problem, report.objective, best)
         mismatches = _mismatches(problem, result, report, best)
-        is_optimal = result.status == "optimal"
-        runs.append(Run(instance.objective, result.solver, is_optimal, excess, mismatches))
+        runs.append(Run(*names, result.solver, result.status == "optimal", excess, mismatches))
     return runs
+
+
+def _solve(problem: Problem, solver: solvers.Solver, **options: Any) -> Result:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The learned matrix is M = 0")
+        return solve(problem, solver, random_state=0, **options)
+
+
+def _best_objective(instance: Instance, results: list[tuple[Result, Report]]) -> float:
+    """Return the least objective at any feasible point that is at hand."""
+    result, report = min(results, key=lambda pair: pair[1].objective)
+    if instance.stress == "plain":
+        return report.objective
+    gentle = _solve(instance.gentle, solvers.CVXPY(check_size=False), tol=1e-8)
+    points = (
+        Metric(metric.basis, stretch * metric.eigenvalues, stretch * metric.rest_value)
+        for metric in (result.metric, gentle.metric)
+        for stretch in _STRETCHES
+    )
+    return min(report.objective, *map(instance.problem.value, points))
+
+
+def _excess(problem: Problem, value: float, best: float) -> float:
+    """Return how far `value` is above `best`, as a share of its height above the floor.
+
+    This is the promise in its own words, and uses nothing of the package's gap. The allowance is
+    the last digits of the floor or, with no regulariser, of losses whose margins are near one.
+    """
+    rounding = 1e-14 * abs(problem.floor) if problem.regularizer else 1e-12
+    difference = value - best - rounding
+    return difference / max(value - problem.floor, difference) if difference > 0 else 0.0
 
 
 def _mismatches(problem: Problem, result: Result, report: Report, best: float) -> tuple[str, ...]:
     found = []
-    excess = problem.gap(report.objective, best)
-    if result.status == "optimal" and not excess <= report.tol + _ROUNDING:
+    excess = _excess(problem, report.objective, best)
+    is_missed = not excess <= report.tol + _ROUNDING
+    if result.status == "optimal" and is_missed:
         found.append(f"false 'optimal': {excess:.1e} above the best objective")
+    if report.passed and is_missed:
+        found.append(f"false 'passed': {excess:.1e} above the best objective")
     for source, bound in (("its", result.lower_bound), ("verify's", report.lower_bound)):
-        if not (bound <= best or problem.gap(best, bound) <= _ROUNDING):
+        if not _excess(problem, bound, best) <= _ROUNDING:
             found.append(f"{source} lower bound {bound:.12g} is above the objective {best:.12g}")
     failed = [check for check in report.checks if check.outcome == "failed"]
     if result.status == "optimal":

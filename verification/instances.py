@@ -9,6 +9,7 @@ import numpy as np
 
 from convexdml import Problem, losses, objectives, regularizers
 from verification.datasets import DATASETS, Labels
+from verification.stresses import STRESSES
 
 _REGULARIZERS = ("CSFN", "CVND", "CLDD", "Trace", "Frobenius", "LogDet", "L1", "L21", "none")
 
@@ -76,24 +77,38 @@ OBJECTIVES: dict[str, Callable[[Any, Labels, float], Problem]] = {
 
 
 class Instance(NamedTuple):
-    """One problem, and the names of what it was made from."""
+    """One problem, and the names of what it was made from.
+
+    `gentle` is the problem under a mild form of its stress. Its optimum is easy to find, and is
+    often a good point of the real one.
+    """
 
     objective: str
     dataset: str
+    stress: str
     problem: Problem
+    gentle: Problem
     labels: Labels
 
 
 def make_instance(seed: int, number: int) -> Instance:
     """Return an instance that depends on nothing but its seed and its number.
 
-    Consecutive numbers go through the objectives, and each round shifts the data sets by one,
-    so every objective meets every data set.
+    Consecutive numbers go through the objectives, and each round shifts the data sets and the
+    stresses by one, so every objective meets every data set under every stress.
     """
     rng = np.random.default_rng([seed, number])
     n_rounds, position = divmod(number, len(OBJECTIVES))
     objective = list(OBJECTIVES)[position]
-    dataset = list(DATASETS)[(position + n_rounds) % len(DATASETS)]
+    dataset, stress = (list(t)[(position + n_rounds) % len(t)] for t in (DATASETS, STRESSES))
     X, y = DATASETS[dataset](rng)
     weight = float(10 ** rng.uniform(-3, -0.5))
-    return Instance(objective, dataset, OBJECTIVES[objective](X, y, weight), y)
+
+    def stressed(factor: float) -> Problem:
+        def declare(rows: Any) -> Problem:
+            return OBJECTIVES[objective](rows, y, weight)
+
+        return STRESSES[stress](declare, X, y, factor, np.random.default_rng([seed, number, 1]))
+
+    problem = stressed(10 ** rng.uniform(4, 12))
+    return Instance(objective, dataset, stress, problem, stressed(1e3), y)

@@ -15,20 +15,20 @@ def run_instance(seed: int, number: int, tol: float) -> tuple[list[Run], list[st
     """Return the runs on one instance, and a line for each mismatch."""
     instance = make_instance(seed, number)
     runs = cross_check(instance, tol)
-    where = f"instance {number} ({instance.objective}, {instance.dataset})"
+    where = f"instance {number} ({instance.objective}, {instance.dataset}, {instance.stress})"
     return runs, [f"{where}, {run.solver}: {fault}" for run in runs for fault in run.mismatches]
 
 
 def summarize(runs: Sequence[Run]) -> str:
-    """Return a table with a row for each objective and a column for each solver."""
+    """Return a table with a row for each objective and each stress, and a column for each solver."""
     groups = defaultdict(list)
     for run in runs:
-        groups[run.objective, run.solver].append(run)
-        groups["all", run.solver].append(run)
+        for group in (run.objective, run.stress, "all"):
+            groups[group, run.solver].append(run)
     solvers = list(dict.fromkeys(run.solver for run in runs))
-    rows = [["objective", *solvers]]
-    for objective in [*dict.fromkeys(run.objective for run in runs), "all"]:
-        rows.append([objective, *(_cell(groups[objective, solver]) for solver in solvers)])
+    rows = [["", *solvers]]
+    for group in dict.fromkeys([*(r.objective for r in runs), *(r.stress for r in runs), "all"]):
+        rows.append([group, *(_cell(groups[group, solver]) for solver in solvers)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     legend = "Certified runs / runs (the most by which a certified one misses the best objective)"

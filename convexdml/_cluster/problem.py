@@ -16,6 +16,7 @@ from convexdml._cluster.shards import ClusterShards
 from convexdml._cluster.tasks import Cluster, Future
 from convexdml._problem.placement import Placement, ShardedPlacement, regularizer_of
 from convexdml._problem.problem import Problem, place
+from convexdml._problem.resolution import loss_resolution
 from convexdml._program.shard import Shard
 from convexdml._program.term import Term, loss_at_zero, renumbered
 from convexdml.comparisons._base import Listed
@@ -95,6 +96,10 @@ class _ClusterPlacement(ShardedPlacement):
     def loss_at_zero(self) -> float:
         return float(sum(self.problem.shards.ask(_loss_at_zero)))
 
+    @cached_property
+    def loss_resolution(self) -> float:
+        return float(min(self.problem.shards.ask(_loss_resolution)))
+
     def require_memory(self, solver_floats: float) -> None:
         self._require(32 * self.n_features**2)
 
@@ -122,6 +127,10 @@ def _moments(shard: Shard) -> Moments:
 
 def _loss_at_zero(shard: Shard) -> float:
     return sum(loss_at_zero(term) for term in shard.terms if term)
+
+
+def _loss_resolution(shard: Shard) -> float:
+    return loss_resolution([term for term in shard.terms if term])
 
 
 def _fingerprint(shard: Shard) -> Fingerprint:

@@ -64,3 +64,6 @@ class ClassPairTerm(Term):
         return float(
             np.nan_to_num(losses, posinf=1.0) @ [len(self.comparisons) - n_across, n_across]
         )
+
+    def _coefficient_values(self) -> tuple[Floats, ...]:
+        return np.ones(2), np.array([-1.0, 1.0]), np.array([1.0, -self.dissimilar_max])

@@ -11,6 +11,7 @@ import numpy as np
 from convexdml._base.backend import Array, Backend, Data, is_sparse, to_host
 from convexdml._base.memory import require_memory
 from convexdml._base.stored import loaded
+from convexdml._problem.resolution import ROUNDING, loss_resolution
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.cvxpy_form import cvxpy_form
 from convexdml._program.dual import Dual, from_dual
@@ -25,9 +26,6 @@ from convexdml.regularizers import Regularizer, Trace
 
 if TYPE_CHECKING:
     from convexdml._problem.problem import Problem
-
-# Separable data has its optimum on the floor, so the gap needs a second scale.
-_SMALLEST_SCALE = 1e-6
 
 
 def regularizer_of(problem: "Problem") -> Regularizer:
@@ -91,15 +89,33 @@ class Placement:
     def loss_at_zero(self) -> float:
         return sum(map(loss_at_zero, self.terms))
 
+    @cached_property
+    def loss_resolution(self) -> float:
+        return loss_resolution(self.terms)
+
+    @cached_property
+    def resolution(self) -> float:
+        """How far above the floor an objective may be and still be on it, as far as float64 tells.
+
+        A regulariser reaches its floor only at rest, where the losses are exact. Without one,
+        the floor is reached by cancellation inside the losses.
+        """
+        return (
+            ROUNDING * abs(self.problem.floor) if self.regularizer.weight else self.loss_resolution
+        )
+
     def gap_scale(self, objective: float) -> float:
         """Return the denominator of the relative gap."""
-        return max(objective - self.problem.floor, _SMALLEST_SCALE * self.loss_at_zero)
+        return max(objective - self.problem.floor, self.resolution)
 
     def gap(self, objective: float, lower_bound: float) -> float:
+        floor = self.problem.floor
         if not math.isfinite(objective):
             return math.inf
-        scale, difference = self.gap_scale(objective), abs(objective - lower_bound)
-        return difference / scale if scale > 0 else (math.inf if difference else 0.0)
+        if max(objective, lower_bound) - floor <= self.resolution:
+            return 0.0
+        difference = max(abs(objective - lower_bound) - ROUNDING * abs(floor), 0.0)
+        return difference / (objective - floor) if objective > floor else math.inf
 
     def value(self, metric: Metric) -> float:
         relative = metric if self.prior is None else self.prior.to_relative(metric)

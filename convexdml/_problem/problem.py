@@ -116,9 +116,11 @@ class Problem:
     def gap(self, objective: float, lower_bound: float) -> float:
         """Return the relative duality gap of two values.
 
-        ``|objective - lower_bound| / max(objective - floor, 1e-6 * the loss at M = 0)``
+        ``|objective - lower_bound| / (objective - floor)``
 
         Subtracting the floor keeps a regulariser's constant from making the gap look small.
+        The floor's own rounding is taken off the difference, and the gap is zero if float64
+        cannot tell either value from the floor.
         """
         return place(self).gap(objective, lower_bound)
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexdml._base.backend import Array, cast
-from convexdml._base.linalg import EPSILON, eigvalsh, equilibrated_eigh, symmetrize, whitener
+from convexdml._base.linalg import EPSILON, eigvalsh, equilibrated_eigh, sign, symmetrize, whitener
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.regularizers import Regularizer
@@ -91,23 +91,40 @@ def check_has_dual(regularizer: Regularizer) -> None:
         )
 
 
+class _Interior(NamedTuple):
+    """A strictly feasible dual point, by default of zero slopes, with its gradient's whitener."""
+
+    frame: Array
+    slopes: Slopes = None
+    adjoint: Array = None
+
+
 class _ConicDual(DualFunction):
     """For the trace and the norms of entries, whose R* is zero wherever it is finite."""
 
     @property
     def can_repair(self) -> bool:
-        return self._cone_frame is not None
+        return self._interior is not None
 
     @cached_property
-    def _cone_frame(self) -> Array | None:
-        """A whitener of ``C + weight I``, or None if the terms see its null space."""
+    def _interior(self) -> _Interior | None:
         program = self._program
-        interior = self._shifted(program.regularizer.weight)
-        frame = whitener(interior)
+        gradient = self._shifted(program.regularizer.weight)
+        if (frame := self._frame(gradient)) is not None:
+            return _Interior(frame)
+        # With no regulariser and no linear term, the pull has to come from the other losses.
+        slopes = program.each(_pulling_slopes, program.zero_slopes())
+        adjoint = program.adjoint(slopes)
+        frame = self._frame(gradient + adjoint)
+        return None if frame is None else _Interior(frame, slopes, adjoint)
+
+    def _frame(self, gradient: Array) -> Array | None:
+        """Return a whitener of the gradient, or None if the terms see its null space."""
+        program, frame = self._program, whitener(gradient)
         if frame.shape[1] == program.order:
             return frame
         # Rounding cannot tell a null direction from a weak one, but the rows can.
-        _, directions = equilibrated_eigh(interior + program.scatter)
+        _, directions = equilibrated_eigh(gradient + program.scatter)
         n_null = program.order - frame.shape[1]
         null_response = program.response(directions[:, :n_null])
         return frame if null_response <= 1e-11 * program.response(directions[:, -1:]) else None
@@ -116,15 +133,20 @@ class _ConicDual(DualFunction):
         self, slopes: Slopes, adjoint: Array, matrix: Array | None, largest: float
     ) -> Bound:
         # The constraint is C + adjoint + sym(Z) >= 0, for Z in the regulariser's dual ball. The
-        # point (0, weight I) satisfies it, so a point that does not is moved towards that one.
-        if self._cone_frame is None:
+        # interior point satisfies it with Z = weight I, so any other is moved towards that one.
+        program, interior = self._program, self._interior
+        if interior is None:
             return self.trivial_bound
-        regularizer = self._program.regularizer
+        regularizer, frame = program.regularizer, interior.frame
+        if interior.slopes is not None:
+            theta = _largest_scale(frame, adjoint - interior.adjoint)
+            bound = self._scaled(program.each(partial(_mix, theta), slopes, interior.slopes), 1.0)
+            return bound if bound.value > program.floor else self.trivial_bound
         if not isinstance(regularizer, GroupNorm) or matrix is None:
-            return self._scaled(slopes, _largest_scale(self._cone_frame, adjoint))
-        anchor = regularizer.weight * self._program.backend.eye(self._program.order)
+            return self._scaled(slopes, _largest_scale(frame, adjoint))
+        anchor = regularizer.weight * program.backend.eye(program.order)
         move = regularizer.project(cast(matrix, "float64"), regularizer.weight) - anchor
-        theta = _largest_scale(self._cone_frame, adjoint + symmetrize(move))
+        theta = _largest_scale(frame, adjoint + symmetrize(move))
         return self._scaled(slopes, theta)._replace(matrix=anchor + theta * move)
 
 
@@ -156,6 +178,17 @@ class _SpectralDual(DualFunction):
 
 def _times(theta: float, _: BoundTerm, slopes: Array) -> Array:
     return theta * slopes
+
+
+def _mix(theta: float, _: BoundTerm, slopes: Array, others: Array) -> Array:
+    return theta * slopes + (1 - theta) * others
+
+
+def _pulling_slopes(term: BoundTerm, zeros: Array) -> Array:
+    """Return slopes that add a semidefinite matrix to the gradient, and zeros where none do."""
+    if not term.declared.comparisons.is_nonnegative:
+        return zeros
+    return term.nearest_slopes(sign(zeros + term.scale) / 2, "float64")
 
 
 def _dual_share(term: BoundTerm, slopes: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._base.backend import Indices
+from convexdml._base.backend import Floats, Indices
 from convexdml._base.validation import check_coefficients
 from convexdml._pickles import stable_path
 from convexdml.comparisons import Comparisons
@@ -74,6 +74,9 @@ class Term:
         weighted = self.weight * np.where(np.isfinite(losses), losses, 1.0)
         return float(np.mean(weighted)) * self.comparisons.total_share()
 
+    def _coefficient_values(self) -> tuple[Floats, ...]:
+        return np.broadcast_arrays(np.atleast_1d(self.weight), self.scale, self.offset)
+
 
 def renumbered(term: Term, numbers: Indices) -> "Term":
     """Return the same listed comparisons, where row i has become row ``numbers[i]``."""
@@ -94,3 +97,8 @@ def part_of(term: Term, positions: slice | Indices, comparisons: Comparisons) ->
 def loss_at_zero(term: Term) -> float:
     """Return the term at M = 0, counting an infinite loss as one: it only sets a scale."""
     return term._loss_at_zero()
+
+
+def coefficient_values(term: Term) -> tuple[Floats, ...]:
+    """Return weights, scales and offsets, with each combination of the term at least once."""
+    return term._coefficient_values()

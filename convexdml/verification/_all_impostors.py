@@ -27,6 +27,7 @@ class AllImpostorsObjective(Objective):
         super().__init__(replace(whole.problem, terms=whole.listed_terms(positions)))
         self._whole = whole
         self.loss_at_zero = sum(loss_at_zero(term) for term in whole.terms)
+        self.term_shares = [term.comparisons.total_share() for term in whole.terms]
 
     def at(self, metric: Metric) -> Point:
         point = super().at(metric)

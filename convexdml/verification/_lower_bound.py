@@ -40,10 +40,14 @@ def lower_bound(objective: Objective, slopes: PerTerm, matrix: Floats | None) ->
     """Return the bound of any slopes, and of any multiplier of a norm of entries."""
     terms = objective.terms
     anchors = terms.anchors
+    base = terms.gradient(objective.coordinates, anchors)
+    if not objective.regularizer.weight and whitener(base).shape[1] < len(base):
+        anchors = terms.pulling_slopes()
+        base = terms.gradient(objective.coordinates, anchors)
     is_finite = all(np.isfinite(part).all() for part in slopes)
     clipped = terms.clip(slopes) if is_finite else anchors
     moves = subtract(clipped, anchors)
-    base, move = (terms.gradient(objective.coordinates, part) for part in (anchors, moves))
+    move = terms.gradient(objective.coordinates, moves)
     if objective.spectral:
         theta, conjugate = _spectral_repair(objective, objective.spectral, base, move)
         matrix_error = 0.0

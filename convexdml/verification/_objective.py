@@ -16,6 +16,8 @@ from convexdml._program.metric import Metric, basis_of
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.verification._terms import PerTerm, Terms
 
+_LAST_DIGITS = 16 * EPSILON
+
 
 @dataclass(frozen=True, eq=False)
 class Point:
@@ -48,6 +50,7 @@ class Objective:
         )
         self.floor = self.resting_penalty(self.n_features)
         self.loss_at_zero = self.terms.loss_at_zero()
+        self.term_shares: list[float] = list(self.terms.sizes)
         self._whitened_rows, self._inverse_root = self.terms.rows, None
         if rows is None and problem.prior is not None:
             values, vectors = np.linalg.eigh(problem.prior)
@@ -87,19 +90,29 @@ class Objective:
         return n_directions * spectral_sum(self.spectral, np.full(1, self.spectral.rest_value))
 
     def relative(self, difference: float, objective: float) -> float:
-        """Return a difference of objectives on the scale of the duality gap at `objective`."""
+        """Return a difference of objectives as a share of how far `objective` is above the floor.
+
+        The floor's last digits are lost in any sum, and do not count.
+        """
         if not math.isfinite(objective):
             return math.inf
-        scale = max(objective - self.floor, 1e-6 * self.loss_at_zero)
-        if scale > 0:
-            return difference / scale
-        return math.copysign(math.inf, difference) if difference else 0.0
+        height, size = objective - self.floor, abs(difference)
+        if max(height, size) <= self._indistinct:
+            return 0.0
+        size = max(size - _LAST_DIGITS * abs(self.floor), 0.0)
+        return math.copysign(size / height if height > 0 else math.inf, difference)
 
-    def allowance(self, objective: float, tol: float) -> float:
-        """Return by how much two float64 evaluations may differ, on the scale of the gap."""
-        # The last digits of a large floor or of the losses' offsets are lost in any sum.
-        lost = self.relative(64 * EPSILON * (abs(objective) + self.loss_at_zero), objective)
-        return max(tol / 1000, 1e-10) + (lost if math.isfinite(lost) else 0.0)
+    @cached_property
+    def _indistinct(self) -> float:
+        """The height above the floor that is rounding alone."""
+        if self.regularizer.weight:
+            return _LAST_DIGITS * abs(self.floor)
+        return _LAST_DIGITS * self.terms.lightest_loss(self.term_shares)
+
+    def rounding(self, point: Point) -> tuple[float, float]:
+        """Return how far two float64 evaluations may differ: in their sums, and in their losses."""
+        error = 4 * _LAST_DIGITS
+        return error * abs(point.value), self.terms.sensitivity(point.measured, error)
 
     def span_error(self) -> float:
         """Return by how much the span's coordinates miss the rows' Gram matrix, along a probe."""

@@ -31,12 +31,21 @@ class Standing:
         return self.objective.relative(difference, self.point.value)
 
     @cached_property
+    def _rounding(self) -> tuple[float, float]:
+        sums, losses = (self.relative(part) for part in self.objective.rounding(self.point))
+        least = max(self.tol / 1000, 1e-10)
+        return (least + sums, losses) if math.isfinite(sums + losses) else (least, 0.0)
+
+    @property
     def allowance(self) -> float:
-        return self.objective.allowance(self.point.value, self.tol)
+        """By how much two float64 evaluations may differ, on the scale of the gap."""
+        return sum(self._rounding)
 
     @property
     def threshold(self) -> float:
-        return self.tol + self.allowance
+        sums, losses = self._rounding
+        # A heavy term on its kink has a large rounding, which must not excuse a poor answer.
+        return self.tol + sums + min(losses, self.tol)
 
     @property
     def gap(self) -> float:

@@ -1,5 +1,6 @@
 """The loss side of a problem. Only this module reads `problem.terms` and `dual.multipliers`."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
@@ -46,6 +47,15 @@ class Terms:
         self.anchors = self._fill(np.clip(0.0, *term.loss.slope_range) for term in self._terms)
         self.argument_unit = max(float(np.abs(term.offset).max()) for term in self._terms) or 1.0
 
+    def pulling_slopes(self) -> PerTerm:
+        """Return dual feasible slopes that pull on every distance whose loss can pull."""
+        return self._fill(
+            np.clip(
+                np.sign(term.scale) / 2 * term.comparisons.is_nonnegative, *term.loss.slope_range
+            )
+            for term in self._terms
+        )
+
     def center(self, rows: Data) -> Data:
         """Return float64 rows with the same comparisons and no large common offset."""
         return center(rows, self._terms)
@@ -85,6 +95,34 @@ class Terms:
     def loss_at_zero(self) -> float:
         """Return the scale of the losses: their value at M = 0, with one for an infinite one."""
         return sum(loss_at_zero(term) for term in self._terms)
+
+    def lightest_loss(self, counts: Iterable[float]) -> float:
+        """Return the least that a term's `counts` of its lightest comparison would cost.
+
+        Each is taken to miss by the least margin of any term, or by one if none has a margin.
+        """
+        scales = self._fill(abs(term.scale) for term in self._terms)
+        margins = [abs(offset) / scale for offset, scale in zip(self.offsets, scales, strict=True)]
+        margin = min(map(_least, margins))
+        if margin == math.inf:
+            margin = min(_least(1 / scale) for scale in scales)
+        costs = []
+        for (term, scale), count in zip(self._each(scales), counts, strict=True):
+            miss = np.maximum(term.loss.value(scale * margin), term.loss.value(-scale * margin))
+            costs.append(count * _least(term.weight * np.nan_to_num(miss, nan=1.0, posinf=1.0)))
+        return min(costs) if min(costs) < math.inf else 0.0
+
+    def sensitivity(self, measured: PerTerm, error: float) -> float:
+        """Return how far the loss can move if each argument's parts have this relative error.
+
+        A loss that is flat around its argument adds nothing, however heavy it is.
+        """
+        moves = []
+        for (term, part), offset in zip(self._each(measured), self.offsets, strict=True):
+            t, step = offset + part, error * (abs(offset) + abs(part))
+            at = term.loss.value(t)
+            moves.append(np.maximum(*(abs(term.loss.value(t + s) - at) for s in (step, -step))))
+        return self.total(moves)
 
     def conjugate(self, slopes: PerTerm) -> float:
         return self.total(term.loss.conjugate(a) for term, a in self._each(slopes))
@@ -199,6 +237,11 @@ class Terms:
         product += product.T
         product /= 2
         return product
+
+
+def _least(values: Floats) -> float:
+    """Return the least of the positive values."""
+    return float(values[values > 0].min(initial=math.inf))
 
 
 def subtract(left: PerTerm, right: PerTerm) -> PerTerm:

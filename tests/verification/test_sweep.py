@@ -53,4 +53,4 @@ def test_the_sweep_fails_on_a_faulty_solver(monkeypatch, spoil, message):
     outcome = CliRunner().invoke(sweep.main, ["--count", "1"])
     assert outcome.exit_code == 1
     assert message in outcome.output
-    assert "instance 0 (mdml CSFN, well scaled), factored" in outcome.output
+    assert "instance 0 (mdml CSFN, well scaled, plain), factored" in outcome.output

@@ -33,6 +33,10 @@ _MESSAGES: dict[Status, str] = {
     "{gap:.1e}. Standardise the features, or go back to the solver's default options.",
     "interrupted": "Interrupted with a gap of {gap:.1e}. Go on from here with warm_start.",
 }
+_ONLY_ABSOLUTE = (
+    " Only an absolute bound was reached: no point is better by more than {:.1e}. That is little "
+    "beside the loss at M = 0, but not beside the objective."
+)
 _NO_CERTIFICATE = (
     " With no regulariser, this problem has no lower bound but its floor, because some "
     "direction of the data is pushed on and never pulled. Any positive weight gives one."
@@ -140,6 +144,9 @@ class Driver:
         objective, gap = incumbent.declared_objective, incumbent.declared_gap
         status = "optimal" if gap <= self.tol else reason
         message = _MESSAGES[status].format(gap=gap, tol=self.tol, n_iter=self.n_iter, cause=cause)
+        difference = abs(objective - incumbent.lower_bound)
+        if status != "optimal" and difference <= 1e-6 * self.tol * incumbent.placement.loss_at_zero:
+            message += _ONLY_ABSOLUTE.format(difference)
         if status != "optimal" and not incumbent.can_certify:
             message += _NO_CERTIFICATE
         message += incumbent.placement.scope
