@@ -13,22 +13,24 @@ ROUNDING = 16 * EPSILON
 
 
 def loss_resolution(terms: Sequence[Term]) -> float:
-    """Return the rounding of the lightest term, for comparisons as large as the least margin.
+    """Return the rounding of the lightest term, for comparisons of a typical margin's size.
 
-    Every choice here is a minimum, so that no heavy or wide term can raise the result.
+    The least weight and the narrowest term count, so that no heavy or wide one raises the result.
     """
     coefficients = [coefficient_values(term) for term in terms]
-    margins = [_least_positive(abs(offset), abs(scale)) for _, scale, offset in coefficients]
-    unit = min(margins)
-    if unit == math.inf:
-        unit = min(_least_positive(1.0, abs(scale)) for _, scale, _ in coefficients)
+    margins = []
+    for term, (_, scale, offset) in zip(terms, coefficients, strict=True):
+        # Only a comparison that M = 0 misses asks for a margin.
+        asks = (term.loss.value(offset) > 0) & (offset != 0) & (scale != 0)
+        margins += [float(np.median(abs(offset[asks] / scale[asks])))] if asks.any() else []
+    unit = min(margins or [_least_positive(1.0, abs(scale)) for _, scale, _ in coefficients])
     sizes = []
     for term, (weight, scale, _) in zip(terms, coefficients, strict=True):
         with np.errstate(all="ignore"):
             losses = np.maximum(*(term.loss.value(sign * scale * unit) for sign in (1, -1)))
         weighted = weight * np.where(np.isfinite(losses), losses, 1.0)
         sizes.append(_least_positive(weighted, 1.0) * term.comparisons.total_share())
-    return ROUNDING * min(sizes) if min(sizes) < math.inf else 0.0
+    return 4 * ROUNDING * min(sizes) if min(sizes) < math.inf else 0.0
 
 
 def _least_positive(numerators: np.ndarray | float, denominators: np.ndarray | float) -> float:

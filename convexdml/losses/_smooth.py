@@ -141,3 +141,14 @@ class LogDetShortfall(_LogDetSlack):
 
     def _violation(self, t: Array) -> Array:
         return namespace(t).minimum(t, 1.0)
+
+    def moreau_envelope(self, t: Array, anchor: Array, penalty: float) -> tuple[Array, Array]:
+        # The curvature 1 / t^2 has no limit, so no one penalty suits all comparisons. Each is
+        # measured in its own unit: the t at which the loss has the anchor's slope.
+        unit = 1 / (1 - anchor)
+        nearest = self._violation(unit * log_barrier_prox(t / unit - 1 / penalty, 1 / penalty))
+        slopes = 1 - 1 / nearest
+        return self.value(nearest) + (unit * slopes) ** 2 / (2 * penalty), slopes
+
+    def envelope_curvature(self, t: Array, slopes: Array, penalty: float) -> Array:
+        return self._second_derivative(slopes) / (1 + 1 / penalty)

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from convexdml._base.backend import Array, namespace
 from convexdml._base.linalg import inner
 from convexdml._base.scalar import log_barrier_prox
 from convexdml._base.validation import check_number
+from convexdml.regularizers._log_det import trace_less_log_det
 from convexdml.regularizers._spectral import SpectralRegularizer
 
 
@@ -92,6 +95,13 @@ class LogDet(SpectralRegularizer):
         import cvxpy as cp
 
         return cp.trace(matrix) - cp.log_det(matrix)
+
+    def at_factor(self, factor: Array) -> tuple[Array, Array]:
+        try:
+            total, half_gradient = trace_less_log_det(factor, 1.0, 0.0)
+        except np.linalg.LinAlgError:
+            return super().at_factor(factor)
+        return self.weight * total, self.weight * half_gradient
 
 
 @dataclass(frozen=True)

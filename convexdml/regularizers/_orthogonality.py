@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._base.backend import Array, Backend, cast, namespace
-from convexdml._base.linalg import inner, lower_inverse
+from convexdml._base.backend import Array, namespace
+from convexdml._base.linalg import inner
 from convexdml._base.scalar import log_barrier_prox, wright_omega
+from convexdml.regularizers._log_det import trace_less_log_det
 from convexdml.regularizers._spectral import SpectralRegularizer
 
 EPS = 1e-5
@@ -100,17 +101,8 @@ class CLDD(SpectralRegularizer):
         return self.max_slope * cp.trace(matrix) - log_det - order * (1 - EPS)
 
     def at_factor(self, factor: Array) -> tuple[Array, Array]:
-        # A Cholesky factor gives the determinant and the inverse, with no eigendecomposition.
-        backend = Backend.of(factor)
-        xp, rank = backend.xp, factor.shape[1]
-        shifted = cast(factor.T @ factor, "float64") + EPS * backend.eye(rank)
         try:
-            triangle = xp.linalg.cholesky(shifted)
+            total, half_gradient = trace_less_log_det(factor, self.max_slope, EPS)
         except np.linalg.LinAlgError:
             return super().at_factor(factor)
-        pivots, root = xp.linalg.diagonal(triangle), lower_inverse(triangle)
-        inverse = xp.astype(root.T @ root, factor.dtype)
-        total = self.max_slope * inner(factor, factor) - xp.astype(
-            xp.sum(xp.log(pivots**2 / EPS)), factor.dtype
-        )
-        return self.weight * total, self.weight * (self.max_slope * factor - factor @ inverse)
+        return self.weight * total, self.weight * half_gradient

@@ -107,7 +107,7 @@ class Objective:
         """The height above the floor that is rounding alone."""
         if self.regularizer.weight:
             return _LAST_DIGITS * abs(self.floor)
-        return _LAST_DIGITS * self.terms.lightest_loss(self.term_shares)
+        return 4 * _LAST_DIGITS * self.terms.lightest_loss(self.term_shares)
 
     def rounding(self, point: Point) -> tuple[float, float]:
         """Return how far two float64 evaluations may differ: in their sums, and in their losses."""

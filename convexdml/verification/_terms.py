@@ -99,13 +99,17 @@ class Terms:
     def lightest_loss(self, counts: Iterable[float]) -> float:
         """Return the least that a term's `counts` of its lightest comparison would cost.
 
-        Each is taken to miss by the least margin of any term, or by one if none has a margin.
+        Each is taken to miss by the least of the terms' median margins, among the comparisons
+        that M = 0 misses, or by an argument of one if there are none.
         """
         scales = self._fill(abs(term.scale) for term in self._terms)
-        margins = [abs(offset) / scale for offset, scale in zip(self.offsets, scales, strict=True)]
-        margin = min(map(_least, margins))
-        if margin == math.inf:
-            margin = min(_least(1 / scale) for scale in scales)
+        at_zero = [term.loss.value(offset) for term, offset in self._each(self.offsets)]
+        asked = [
+            (abs(offset) / scale)[(loss > 0) & (offset != 0) & (scale > 0)]
+            for offset, scale, loss in zip(self.offsets, scales, at_zero, strict=True)
+        ]
+        medians = [float(np.median(margins)) for margins in asked if len(margins)]
+        margin = min(medians or [_least(1 / scale) for scale in scales])
         costs = []
         for (term, scale), count in zip(self._each(scales), counts, strict=True):
             miss = np.maximum(term.loss.value(scale * margin), term.loss.value(-scale * margin))
