@@ -20,7 +20,7 @@ def run_instance(seed: int, number: int, tol: float) -> tuple[list[Run], list[st
 
 
 def summarize(runs: Sequence[Run]) -> str:
-    """Return a table with a row for each objective and each stress, and a column for each solver."""
+    """Return a table with a row for each objective and stress, and a column for each solver."""
     groups = defaultdict(list)
     for run in runs:
         for group in (run.objective, run.stress, "all"):

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from convexdml._base.backend import cast
-from convexdml._base.linalg import Spectrum
+from convexdml._base.linalg import Spectrum, eigh, factor_spectrum
 from convexdml._problem.collapse import largest_useful_weight
 from convexdml._problem.placement import Placement
 from convexdml._program.dual import Dual, from_dual, has_shape_of, to_dual
 from convexdml._program.duality import dual_function
 from convexdml._program.metric import Metric
+from convexdml._program.program import Program
 from convexdml._program.reduction import Reduction
 from convexdml.solvers._driver.scorer import Scorer
 from convexdml.solvers._driver.steps import (
@@ -94,6 +95,9 @@ class Incumbent(Scorer):
         primal = self._score(spectrum)
         if primal.value < self.primal.value:
             self.primal = primal
+            if self._may_be_separable:
+                polished = self._score(_separating(self.reduction.program, spectrum))
+                self.primal = min(primal, polished, key=lambda point: point.value)
         bound = self.dual_function.bound(candidate.slopes, candidate.matrix, largest)
         if bound.value > self.bound.value:
             self.bound = bound
@@ -117,8 +121,22 @@ class Incumbent(Scorer):
     def largest_useful_weight(self) -> float:
         return largest_useful_weight(self.reduction.program)
 
+    @property
+    def _may_be_separable(self) -> bool:
+        """Whether the optimum may be zero, which is proven only by a point that reaches it."""
+        if self.placement.regularizer.weight or self.lower_bound > 0:
+            return False
+        return self.placement.resolution < self.objective < 1e-6 * self.placement.loss_at_zero
+
     def _score(self, spectrum: Spectrum) -> _Primal:
         return _Primal(spectrum, self._value(spectrum), self.placement, self.reduction)
 
     def _value(self, spectrum: Spectrum) -> float:
         return self.reduction.program.value(spectrum)
+
+
+def _separating(program: Program, spectrum: Spectrum) -> Spectrum:
+    """Return the point without what the linear terms see, and stretched to clear the margins."""
+    pulls = eigh(program.linear)
+    free = pulls.select(pulls.values <= 1e-12 * pulls.values[-1]).vectors
+    return factor_spectrum(1.01 * free @ (free.T @ spectrum.factor()))
