@@ -1,33 +1,28 @@
 """The process's memory: saying beforehand that a job will not fit, and reusing what is freed."""
 
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import psutil
 
-from convexdml._base import cuda
+from convexdml._base import cgroups, cuda
 from convexdml._base.backend import Backend
 
 # Below this size, asking the system costs more than the job.
 _ALWAYS_FITS = 2**26
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def available_bytes() -> int:
     """Return how much more memory this process can take."""
     process = psutil.Process()
     used = process.memory_info()
-    room = [psutil.virtual_memory().available]
-    for path in map(Path, _CONTAINER_LIMITS):
-        try:
-            room.append(int(path.read_text()) - used.rss)
-        except (OSError, ValueError):
-            continue
+    # The pages of a memory map count as shared, and the system takes them back when it must.
+    private = used.rss - getattr(used, "shared", 0)
+    room = [psutil.virtual_memory().available, *cgroups.room_under_limits(private)]
     if hasattr(process, "rlimit"):
-        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
-        if address_space != psutil.RLIM_INFINITY:
-            room.append(address_space - used.vms)
+        for resource, size in [(psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")]:
+            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+                room.append(limit - getattr(used, size))
     return max(int(min(room)), 0)
 
 
