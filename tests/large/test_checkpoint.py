@@ -127,6 +127,20 @@ def test_any_other_file_is_refused_and_kept(path, damage):
     assert path.read_bytes() == content
 
 
+def test_a_bad_byte_anywhere_is_refused_or_harmless(path):
+    problem = objectives.mdml(np.eye(2), [[0, 0]], [[0, 1]], regularizer=regularizers.L1(0.1))
+    solve(problem, max_iter=2, checkpoint=path)
+    whole, checkpoint = path.read_bytes(), _checkpoint.Checkpoint(path, problem)
+    expected, n_refused = _checkpoint._to_arrays(*checkpoint.read()), 0
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x84]) + whole[place + 1 :])
+        try:
+            np.testing.assert_equal(_checkpoint._to_arrays(*checkpoint.read()), expected)
+        except ValueError:
+            n_refused += 1
+    assert n_refused > len(whole) / 2
+
+
 def test_a_later_format_is_named(path):
     np.savez(path, convexdml_checkpoint=_checkpoint.FORMAT + 1)
     with pytest.raises(ValueError, match="later version"):

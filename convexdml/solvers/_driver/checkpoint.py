@@ -46,18 +46,23 @@ class Checkpoint:
         """Return what the file holds, or None if there is no file yet."""
         if not self._path.exists():
             return None
-        try:
-            with self._path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-                version = int(arrays[_MARK])
-                if version <= FORMAT and self._fingerprint.matches(
-                    Fingerprint(str(arrays["sha256"]), arrays["sketch"])
-                ):
-                    return _from_arrays(arrays)
-        except (OSError, MemoryError):
-            raise
-        except Exception as error:
-            # zipfile, zlib and NumPy each have their own errors for a bad byte.
-            raise self._refusal("is no checkpoint, or is damaged") from error
+        with self._path.open("rb") as file:
+            try:
+                # NumPy would act on a bad header before it came to the checksum.
+                if damaged := zipfile.ZipFile(file).testzip():
+                    raise zipfile.BadZipFile(damaged)
+                with np.lib.npyio.NpzFile(file) as arrays:
+                    version = int(arrays[_MARK])
+                    if version <= FORMAT and self._fingerprint.matches(
+                        Fingerprint(str(arrays["sha256"]), arrays["sketch"])
+                    ):
+                        return _from_arrays(arrays)
+            except MemoryError:
+                raise
+            except Exception as error:
+                # zipfile, zlib and NumPy each have their own errors for a bad byte, and a bad
+                # offset is an OSError.
+                raise self._refusal("is no checkpoint, or is damaged") from error
         if version > FORMAT:
             raise self._refusal("was written by a later version of convexdml")
         raise self._refusal(
