@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -37,7 +38,11 @@ def run_blocks(job: Callable[[slice], None], parts: Iterable[slice], n_numbers: 
                 job(part)
 
     with one_blas_thread(), ThreadPoolExecutor(n_threads) as pool:
-        list(pool.map(work, range(n_threads)))
+        try:
+            list(pool.map(work, range(n_threads)))
+        finally:
+            # After Ctrl-C, the threads must not work through what is left.
+            deque(queue, maxlen=0)
 
 
 def map_blocks(job: Callable[[_Part], _Value], parts: Sequence[_Part]) -> Iterator[_Value]:

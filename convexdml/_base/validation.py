@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from datetime import date, time, timedelta
 from numbers import Integral, Real
 from typing import Any
 
@@ -25,6 +26,7 @@ from convexdml._base.backend import (
 from convexdml._base.stored import as_stored, loaded
 
 _ROWS_AT_A_TIME = 2**14
+_COLUMNS_NAMED = 5
 # Sums of squares of larger numbers overflow.
 _LARGEST = 1e150
 
@@ -153,6 +155,37 @@ def check_random_state(random_state: Any) -> np.random.Generator:
         ) from error
 
 
+def refuse_text(table: Any, name: str) -> None:
+    """Raise if columns of a table hold text or dates, naming them and the way out."""
+    cells = np.asarray(table, dtype=object)
+    if cells.ndim != 2:
+        return
+    columns = getattr(table, "columns", range(cells.shape[1]))
+    examples = (next(filter(_is_text, column), None) for column in cells.T)
+    found = [(c, cell) for c, cell in zip(columns, examples, strict=True) if cell is not None]
+    if not found:
+        return
+    (column, cell), *others = found
+    more = ", ".join(repr(other) for other, _ in others[:_COLUMNS_NAMED])
+    more += f" and {len(others) - _COLUMNS_NAMED} more" if len(others) > _COLUMNS_NAMED else ""
+    raise ValueError(
+        f"{name} must hold numbers only, but column {column!r} holds {str(cell)[:40]!r}. "
+        + (f"Other columns of text or dates: {more}. " if more else "")
+        + "Drop such columns, or encode them with pandas.get_dummies or scikit-learn's "
+        "OneHotEncoder."
+    ) from None
+
+
+def _is_text(cell: Any) -> bool:
+    if not isinstance(cell, str | bytes | date | time | timedelta):
+        return False
+    try:
+        float(cell)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
 def _reject(array: Any, wrong: Any, name: str, fault: str) -> None:
     if wrong.any():
         row, column = np.argwhere(wrong)[0]
@@ -178,6 +211,7 @@ def _to_numeric_array(values: Any, name: str) -> Any:
     try:
         return array.astype(np.float64)
     except (TypeError, ValueError) as error:
+        refuse_text(values, name)
         raise ValueError(f"{name} must hold numbers only: {error}.") from error
 
 

@@ -4,18 +4,19 @@ Every value there is the result of a task, and none is scattered. The scheduler 
 again whatever a dead worker held, from the input up to the latest multipliers.
 """
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeAlias
 
 from convexdml._base.backend import blocks
+from convexdml._base.warning_filters import ignoring
 
 Future: TypeAlias = Any
 
 _FAN_IN = 16
+# This warning advises scattering, but scattered data is lost when its worker dies.
+_LARGE_GRAPH = "Sending large graph"
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,19 +50,18 @@ class Cluster:
 
     def share(self, value: Any) -> Future:
         """Send a value out once, for `map`. The workers then fetch it from each other."""
-        with _large_messages():
+        with ignoring(_LARGE_GRAPH):
             return self.client.submit(_unseal, _Sealed(value), pure=False)
 
     def compute(self, collection: Any) -> list[Future]:
         """Return the blocks of a Dask collection that is cut between rows only."""
         parts = collection.to_delayed()
-        with _large_messages():
+        with ignoring(_LARGE_GRAPH):
             return list(self.client.compute(list(getattr(parts, "flat", parts))))
 
     def persist(self, collections: list[Any]) -> list[Any]:
         """Start computing the collections, with what they have in common done once."""
-        with _large_messages():
-            warnings.filterwarnings("ignore", "Computing mixed collections", UserWarning)
+        with ignoring(f"{_LARGE_GRAPH}|Computing mixed collections"):
             return list(self.client.persist(collections))
 
     def map(self, function: Callable[..., Any], *columns: Any) -> list[Future]:
@@ -101,11 +101,3 @@ class Cluster:
 
 def _unseal(sealed: _Sealed) -> Any:
     return sealed.value
-
-
-@contextmanager
-def _large_messages() -> Iterator[None]:
-    with warnings.catch_warnings():
-        # The warning advises scattering, but scattered data is lost when its worker dies.
-        warnings.filterwarnings("ignore", "Sending large graph", UserWarning)
-        yield

@@ -11,22 +11,32 @@ from typing import Any
 import numba
 from numba.core.compiler_lock import global_compiler_lock
 
+from convexdml._base.warning_filters import filters_lock
+
 # Reordering lets a sum vectorise. Infinities and NaN keep their meaning.
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract"}}
 
 if hasattr(os, "register_at_fork"):
     # A child forked while another thread compiles would inherit a lock that nobody releases.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+    # The last to be registered is taken first, which is the order of `kernel` too.
+    for lock in (global_compiler_lock, filters_lock):
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
 
 
 def kernel(loop: Callable[..., Any]) -> Any:
     """Compile `loop` on its first call, and keep the machine code on disk where that is allowed."""
     try:
-        return numba.njit(loop, cache=True, **_OPTIONS)
+        dispatcher = numba.njit(loop, cache=True, **_OPTIONS)
     except RuntimeError:
         # Neither the installation nor the user's cache folder can be written to.
-        return numba.njit(loop, **_OPTIONS)
+        dispatcher = numba.njit(loop, **_OPTIONS)
+    compile_for = dispatcher.compile
+
+    def compile_alone(signature: Any) -> Any:
+        with filters_lock:
+            return compile_for(signature)
+
+    dispatcher.compile = compile_alone
+    return dispatcher

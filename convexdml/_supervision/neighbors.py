@@ -18,6 +18,7 @@ from convexdml._base.backend import (
     take_rows,
     to_host,
 )
+from convexdml._base.deadline import current_deadline
 from convexdml._base.linalg import row_products
 from convexdml._base.stored import StoredRows, parts_of
 from convexdml._base.threads import run_blocks
@@ -45,11 +46,13 @@ class NeighborSearch:
     """Squared Euclidean distances between rows, a block at a time, on the rows' own device.
 
     Stored rows are read a tile at a time. The columns of a block are sorted by class, so
-    that a row's own class is a short range.
+    that a row's own class is a short range. In the set-up of a fit that has run out of time, the
+    search raises `OutOfTimeError`.
     """
 
     def __init__(self, rows: Data, relation: Relation, backend: Backend | None = None) -> None:
         self._backend, self._source = backend or Backend.of(rows), rows
+        self._deadline = current_deadline()
         self._order = np.argsort(relation.groups, kind="stable")
         self._groups = relation.groups[self._order]
         self._relation = Relation(self._groups, relation.label_sets)
@@ -135,6 +138,7 @@ class NeighborSearch:
         origin = sum(part.sum(axis=0, dtype=np.float64) for part in parts_of(rows)) / n_rows
 
         def merge(gallery: Gallery, tile: slice, chunk: slice) -> None:
+            self._deadline.check()
             wanted = self._range_of_similar([chunk.start, chunk.stop - 1]) if similar else tile
             start, stop = max(wanted.start, tile.start), min(wanted.stop, tile.stop)
             if start < stop:
@@ -155,6 +159,7 @@ class NeighborSearch:
         self, places: Indices, gallery: Data, tilt: Floats, similar: bool
     ) -> tuple[int, Array]:
         """Return the first column, and the distances with the other kind of row far off."""
+        self._deadline.check()
         xp, own_class = self._backend.xp, self._range_of_similar(places)
         columns = own_class if similar else slice(0, len(self._order))
         block = self._distances(places, gallery[columns, :], columns, tilt)

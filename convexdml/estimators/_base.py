@@ -11,7 +11,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from convexdml._base.backend import Backend, Data, Floats, is_dask, is_sparse
-from convexdml._base.validation import check_rows
+from convexdml._base.deadline import time_limit
+from convexdml._base.validation import check_number, check_rows
 from convexdml._cluster import ClusterProblem, map_rows
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
@@ -136,6 +137,10 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _choose_backend(self, data: Any) -> Backend:
         return Backend()
 
+    def _require_room(self, X: Data, n_comparisons: int) -> None:
+        """Raise before the set-up, if at least so many comparisons on X cannot fit in memory."""
+        raise NotImplementedError
+
     def _check_pairs(self, pairs: Any, others: Any) -> tuple[Data, Data]:
         if others is not None:
             return read_rows(self, pairs), read_rows(self, others)
@@ -170,14 +175,15 @@ def mapping_of(estimator: Any) -> Mapping:
 
 @contextmanager
 def fitting(estimator: MetricEstimator, data: Any = None) -> Iterator[None]:
-    """Run a fit on the device that is asked for or that holds `data`.
+    """Run a fit on the device that is asked for or that holds `data`, and start its clock.
 
     If the fit fails, the estimator is left as it was.
     """
-    before = dict(vars(estimator))
+    before, seconds = dict(vars(estimator)), getattr(estimator, "max_time", None)
+    seconds = None if seconds is None else check_number(seconds, "max_time", minimum=0)
     estimator._backend = estimator._choose_backend(data)
     try:
-        with estimator._backend.session():
+        with time_limit(seconds), estimator._backend.session():
             yield
     except BaseException:
         estimator.__dict__ = before

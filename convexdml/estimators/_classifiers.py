@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
@@ -17,12 +17,19 @@ from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._inputs import check_n_components
 from convexdml.estimators._pairwise import MDML, PairEstimator, fit_pairs
 from convexdml.estimators._scaling import scaled_rows
-from convexdml.estimators._threshold import best_threshold
-from convexdml.estimators._tuples import read_signs, read_tuples
+from convexdml.estimators._threshold import best_threshold, check_calibration
+from convexdml.estimators._tuples import read_pair_labels, read_signs, read_tuples
 
 
 class _TupleClassifier(ClassifierMixin, MetricEstimator):
     preprocessor: Any
+
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> NoReturn:
+        """Raise, since `fit` takes tuples and `transform` takes rows."""
+        raise ValueError(
+            f"{type(self).__name__} learns from tuples but maps rows, so it has no fit_transform. "
+            "Call fit(tuples, y), and then transform(rows)."
+        )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -38,9 +45,8 @@ class _TupleClassifier(ClassifierMixin, MetricEstimator):
         bare = copy.copy(self).set_params(preprocessor=None)
         return clone(bare).set_params(preprocessor=self.preprocessor)  # type: ignore[no-any-return]
 
-    def _record_features(self, rows: Data) -> None:
-        self.n_features_in_ = rows.shape[1]
-        self.classes_ = np.array([-1, 1])
+    def _record_features(self, rows: Data, classes: Any) -> None:
+        self.n_features_in_, self.classes_ = rows.shape[1], classes
         columns = getattr(self.preprocessor, "columns", ())
         if len(columns) == rows.shape[1] and all(isinstance(name, str) for name in columns):
             self.feature_names_in_ = np.asarray(columns, dtype=object)
@@ -70,7 +76,7 @@ class PairClassifier(_TupleClassifier):
     """Learn a metric from labelled pairs, and call a pair similar if it is near.
 
     Pairs are an (m, 2, d) array of vectors, or an (m, 2) array of row indices. Their labels are
-    +1 for similar and -1 for dissimilar.
+    +1 for similar, and -1 or 0 for dissimilar.
 
     Parameters
     ----------
@@ -87,15 +93,33 @@ class PairClassifier(_TupleClassifier):
     ----------
     threshold_ : float
         The distance up to which a pair is called similar. `fit` sets it for the best accuracy
-        on the training pairs.
+        on the training pairs, or by its `calibration_params`.
+    classes_ : ndarray of shape (2,)
+        What `predict` returns for a dissimilar and a similar pair: the labels that `fit` saw.
     """
 
     estimator: PairEstimator | None = None
     preprocessor: Any = None
     random_state: Any = None
 
-    def fit(self, pairs: Any, y: Any) -> Self:
-        """Learn the metric and the threshold from m pairs and their labels, +1 or -1."""
+    def fit(self, pairs: Any, y: Any, calibration_params: dict[str, Any] | None = None) -> Self:
+        """Learn the metric and the threshold.
+
+        Parameters
+        ----------
+        pairs : array-like of shape (m, 2, d) or (m, 2)
+            Vectors, or row indices.
+        y : array-like of shape (m,)
+            +1 and -1, or 1 and 0, or True and False.
+        calibration_params : dict, optional
+            Options of `calibrate_threshold`.
+
+        Returns
+        -------
+        self
+        """
+        calibration = {} if calibration_params is None else calibration_params
+        check_calibration(calibration)
         learner = MDML() if self.estimator is None else self.estimator
         if not isinstance(learner, PairEstimator):
             raise ValueError(
@@ -106,19 +130,19 @@ class PairClassifier(_TupleClassifier):
         rng = check_random_state(
             learner.random_state if self.random_state is None else self.random_state
         )
-        rows, indices = read_tuples(pairs, 2, self.preprocessor, "pairs")
-        signs = read_signs(y, len(indices))
-        if np.ptp(signs) == 0:
-            missing = "dissimilar pair (-1)" if signs[0] > 0 else "similar pair (+1)"
-            raise ValueError(f"y has only one class: there is no {missing}.")
-        check_n_components(learner.n_components, rows.shape[1])
         if self.__sklearn_is_fitted__():
             copy_fit(self, learner)
         with fitting(learner, pairs if self.preprocessor is None else self.preprocessor):
+            rows, indices = read_tuples(pairs, 2, self.preprocessor, "pairs", learner._require_room)
+            signs, classes = read_pair_labels(y, len(indices))
+            if np.ptp(signs) == 0:
+                missing = "dissimilar pair (-1 or 0)" if signs[0] > 0 else "similar pair (+1)"
+                raise ValueError(f"y has only one class: there is no {missing}.")
+            check_n_components(learner.n_components, rows.shape[1])
             fit_pairs(learner, rows, indices, signs, rng)
-        self._record_features(rows)
+        self._record_features(rows, classes)
         copy_fit(learner, self)
-        return self.calibrate_threshold(pairs, signs)
+        return self.calibrate_threshold(pairs, signs, **calibration)
 
     def decision_function(self, pairs: Any) -> Floats:
         """Return ``threshold_ - distance`` for each pair, which is high for a similar one."""
@@ -126,8 +150,15 @@ class PairClassifier(_TupleClassifier):
         return self.threshold_ - distances
 
     def predict(self, pairs: Any) -> Indices:
-        """Return +1 for each pair within `threshold_`, and -1 for the others."""
-        return np.where(self.decision_function(pairs) >= 0, 1, -1)
+        """Return +1 for each pair within `threshold_`, and -1 or 0, as in `fit`, for the others."""
+        is_similar = self.decision_function(pairs) >= 0
+        return np.asarray(self.classes_[is_similar.astype(np.intp)])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the pairs X that are predicted right. y is as for `fit`."""
+        predicted = self.predict(X) > 0
+        signs, _ = read_pair_labels(y, len(predicted))
+        return float(np.average(predicted == (signs > 0), weights=sample_weight))
 
     def set_threshold(self, threshold: float) -> Self:
         """Set `threshold_` by hand."""
@@ -157,14 +188,14 @@ class PairClassifier(_TupleClassifier):
         min_rate : float, optional
             From 0 to 1.
         beta : float, default=1
-            The weight of recall in "f_beta".
+            The weight of recall in "f_beta". At 0 only precision counts.
 
         Returns
         -------
         self
         """
         distances = self.pair_distance(pairs)
-        signs = read_signs(y, len(distances))
+        signs, _ = read_pair_labels(y, len(distances))
         return self.set_threshold(best_threshold(distances, signs, strategy, min_rate, beta))
 
 
@@ -192,21 +223,22 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
     def fit(self, triplets: Any, y: Any = None) -> Self:
         """Learn the metric from m triplets. A label of -1 in the optional y swaps b and c."""
         rng = check_random_state(self.random_state)
-        rows, indices = read_tuples(triplets, 3, self.preprocessor, "triplets")
-        if y is not None:
-            indices = np.where(
-                read_signs(y, len(indices))[:, None] > 0, indices, indices[:, [0, 2, 1]]
-            )
-        check_n_components(self.n_components, rows.shape[1])
-        rows, scales = scaled_rows(rows, self.scale, indices[:, [0, 2]], self._rest_value())
-        problem = objectives.triplet_hinge(
-            rows, indices, pull_weight=self.pull_weight, regularizer=self._make_regularizer()
-        )
-        # Existing checkpoints hash the terms with the hinge first.
-        problem = replace(problem, terms=problem.terms[::-1])
         with fitting(self, triplets if self.preprocessor is None else self.preprocessor):
-            self._solve(problem, scales, rng)
-        self._record_features(rows)
+            rows, indices = read_tuples(
+                triplets, 3, self.preprocessor, "triplets", self._require_room
+            )
+            if y is not None:
+                is_in_order = read_signs(y, len(indices))[:, None] > 0
+                indices = np.where(is_in_order, indices, indices[:, [0, 2, 1]])
+            check_n_components(self.n_components, rows.shape[1])
+            self._require_room(rows, len(indices))
+            rows, scales = scaled_rows(rows, self.scale, indices[:, [0, 2]], self._rest_value())
+            problem = objectives.triplet_hinge(
+                rows, indices, pull_weight=self.pull_weight, regularizer=self._make_regularizer()
+            )
+            # Existing checkpoints hash the terms with the hinge first.
+            self._solve(replace(problem, terms=problem.terms[::-1]), scales, rng)
+        self._record_features(rows, np.array([-1, 1]))
         return self
 
     def decision_function(self, triplets: Any) -> Floats:

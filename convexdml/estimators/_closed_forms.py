@@ -4,15 +4,23 @@ import numpy as np
 
 from convexdml import closed_forms
 from convexdml._base.backend import Data, Indices
+from convexdml._base.memory import require_memory
 from convexdml.estimators._base import parameters
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._pairwise import PairEstimator
 from convexdml.estimators._scaling import scaled_rows
 
 
+class _ClosedForm(PairEstimator):
+    def _require_room(self, X: Data, n_comparisons: int) -> None:
+        scaled_copy = X.size if isinstance(X, np.ndarray) else 0
+        n_floats = scaled_copy + 12 * (min(X.shape) ** 2 + n_comparisons)
+        require_memory(n_floats, "The closed form", "Use fewer rows, pairs or features.")
+
+
 @shared_docs
 @parameters
-class GMML(PairEstimator):
+class GMML(_ClosedForm):
     """Geometric mean metric learning: `closed_forms.gmml` on pairs drawn from the labels.
 
     Parameters
@@ -36,7 +44,7 @@ class GMML(PairEstimator):
 
 @shared_docs
 @parameters
-class KISSME(PairEstimator):
+class KISSME(_ClosedForm):
     """The KISS metric: `closed_forms.kissme` on pairs drawn from the labels.
 
     Parameters

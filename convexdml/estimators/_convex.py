@@ -10,7 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from convexdml import regularizers
 from convexdml._base.atomic import FilePath
-from convexdml._base.backend import Backend, Floats, is_dask, is_on_host, to_host
+from convexdml._base.backend import Backend, Data, Floats, is_dask, is_on_host, to_host
+from convexdml._base.deadline import current_deadline
 from convexdml._base.validation import check_choice, check_number
 from convexdml._cluster import ClusterProblem
 from convexdml._problem.collapse import (
@@ -21,8 +22,12 @@ from convexdml._problem.collapse import (
 from convexdml._problem.placement import regularizer_of
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
+from convexdml._program.dual import Dual
 from convexdml._program.metric import Metric, basis_of
 from convexdml.estimators._base import MetricEstimator, parameters, without_remote_parts
+from convexdml.estimators._mapping import scale_features
+from convexdml.estimators._room import require_room
+from convexdml.estimators._scaling import feature_scales
 from convexdml.regularizers import Regularizer
 from convexdml.solvers import Solver
 from convexdml.solvers._solve import solve_silently
@@ -52,20 +57,30 @@ class ConvexEstimator(MetricEstimator):
     def _choose_backend(self, data: Any) -> Backend:
         return Backend.choose(self.device, data)
 
+    def _make_regularizer(self) -> Regularizer | None:
+        """Return a regulariser of the kind that the problem will have."""
+        return regularizers.Trace(1.0)
+
     def _rest_value(self) -> float:
         """Return the multiple of the identity that the regulariser favours."""
-        return 0.0
+        regularizer = self._make_regularizer()
+        return 0.0 if regularizer is None else regularizer.rest_value
+
+    def _require_room(self, X: Data, n_comparisons: int) -> None:
+        require_room(X, n_comparisons, self._make_regularizer(), self.solver, self._backend)
 
     def _solve(self, problem: Problem, scales: Floats, rng: np.random.Generator) -> None:
+        deadline = current_deadline()
         result, limit = solve_silently(
             problem,
             self.solver,
             tol=self.tol,
             max_iter=self.max_iter,
-            max_time=self.max_time,
+            max_time=deadline.time_left,
             device=self._backend,
             random_state=rng,
             warm_start=self._earlier_answer(scales),
+            callback=lambda _: deadline.end_set_up(),
             progress=bool(self.verbose),
             checkpoint=self.checkpoint,
         )
@@ -77,6 +92,30 @@ class ConvexEstimator(MetricEstimator):
         if not (is_on_host(problem.X) or is_dask(problem.X)):
             problem = replace(problem, X=to_host(problem.X))
         self._store(problem.X, scales, problem, result)
+
+    def _give_up(self, X: Data) -> None:
+        """End a fit whose time ran out in the set-up, with the metric that it was to start from."""
+        scales = feature_scales(X, self.scale)
+        metric, kept = Metric(np.zeros((X.shape[1], 0)), [], 1.0), "Euclidean"
+        if self._earlier_answer(scales) is not None:
+            assert self.result_ is not None
+            scales, metric, kept = self.scale_, self.result_.metric, "last fit's"
+        result = Result(
+            metric=metric,
+            objective=math.nan,
+            lower_bound=math.nan,
+            gap=math.inf,
+            status="max_time",
+            message=f"Ran out of time in the search for neighbours, so the {kept} metric is kept. "
+            "Raise max_time, or use fewer rows.",
+            dual=Dual(()),
+            solver="none",
+            n_iter=0,
+            history=(),
+        )
+        message = f"{type(self).__name__} learned nothing. {result.message}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        self._store(scale_features(X, scales), scales, None, result)
 
     def _describe_collapse(self, problem: Problem, result: Result, limit: float) -> str | None:
         """Say why the answer is M = 0, in terms of this estimator's parameters."""
@@ -127,10 +166,6 @@ class RegularizedEstimator(ConvexEstimator):
             chosen, default = REGULARIZERS[self.regularizer](1.0), self._auto_weight
         weight = default if is_auto else check_number(self.weight, "weight", minimum=0)
         return replace(chosen, weight=weight * loss_total)
-
-    def _rest_value(self) -> float:
-        regularizer = self._make_regularizer()
-        return 0.0 if regularizer is None else regularizer.rest_value
 
     def _advice(self, factor: float) -> str | None:
         regularizer = self._make_regularizer()

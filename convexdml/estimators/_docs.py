@@ -33,8 +33,8 @@ tol : float, default=1e-4
     The relative duality gap to reach.
 max_iter : int, optional
 max_time : float, optional
-    Limits, in iterations and seconds. Reaching one gives a `ConvergenceWarning` with the
-    gap, and the best metric so far.
+    Limits, in iterations and in seconds from the start of `fit`. Reaching one gives a
+    `ConvergenceWarning` with the gap, and the best metric so far.
 warm_start : bool, default=False
     Start from the last fit's answer.
 device : str, default="cpu"

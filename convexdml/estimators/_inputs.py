@@ -7,7 +7,8 @@ from sklearn.utils.validation import validate_data
 
 from convexdml._base.backend import Data, to_host
 from convexdml._base.stored import as_stored
-from convexdml._base.validation import check_count, check_data, check_rows
+from convexdml._base.validation import check_count, check_data, check_rows, refuse_text
+from convexdml._base.warning_filters import filters_lock
 from convexdml._cluster import as_array
 
 
@@ -21,18 +22,21 @@ def read_rows(estimator: Any, X: Any, *, reset: bool = False) -> Data:
         # scikit-learn would drop the mask. Our own check names the place.
         check_data(X)
     try:
-        rows = validate_data(
-            estimator,
-            X,
-            reset=reset,
-            accept_sparse="csr",
-            dtype=[np.float64, np.float32],
-            ensure_all_finite=False,
-        )
-    except ValueError as error:
+        with filters_lock:
+            rows = validate_data(
+                estimator,
+                X,
+                reset=reset,
+                accept_sparse="csr",
+                dtype=[np.float64, np.float32],
+                ensure_all_finite=False,
+            )
+    except (TypeError, ValueError) as error:
+        # Our own checks name the row or the column.
         if "inhomogeneous" in str(error):
-            # Our own check names the row.
             check_data(X)
+        if "feature names" not in str(error):
+            refuse_text(X, "X")
         raise
     return check_rows(rows)
 

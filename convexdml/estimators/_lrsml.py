@@ -11,7 +11,10 @@ from sklearn.preprocessing import normalize
 from convexdml import objectives
 from convexdml._base.backend import Backend, Data, Floats, Indices, blocks, to_dense, to_host
 from convexdml._base.linalg import eigvalsh
+from convexdml._base.memory import require_memory
+from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_choice, check_count, check_number
+from convexdml._base.warning_filters import filters_lock
 from convexdml._problem.collapse import gradient_at_zero
 from convexdml._problem.placement import regularizer_of
 from convexdml._problem.problem import Problem, place
@@ -77,7 +80,8 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
     def predict(self, X: Any) -> Any:
         """Return the label of the most similar training row, for each of the (n, d) rows."""
         queries = mapping_of(self).transform(read_rows(self, X))
-        gallery = normalize(self._gallery) if is_cosine(self) else self._gallery
+        with filters_lock:
+            gallery = normalize(self._gallery) if is_cosine(self) else self._gallery
         nearest = [
             np.argmax(queries[rows] @ gallery.T, axis=1)
             for rows in blocks(len(queries), Backend().memory_block // len(gallery))
@@ -105,6 +109,10 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         is_cosine(self)
         chosen = self._choose_rows(Relation.from_labels(y), rng)
+        # The most frugal solver needs this much, and takes one label a row only.
+        require_memory(2 * len(chosen) ** 2, f"LRSML on {len(chosen):,} rows", "Lower max_rows.")
+        if y.ndim == 2:
+            self._require_room(select_rows(X, chosen), len(chosen) ** 2)
         scales = feature_scales(X, self.scale)
         if self.scale is not None:
             scales /= root_mean_square(scale_features(X, scales)) or 1.0

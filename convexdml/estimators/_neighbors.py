@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from convexdml import objectives
-from convexdml._base.backend import Data
+from convexdml._base.backend import Data, Floats
+from convexdml._base.deadline import OutOfTimeError
 from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_choice, check_count
+from convexdml._problem.problem import Problem
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.estimators._base import parameters
@@ -64,6 +66,21 @@ class LMNN(LabelEstimator, RegularizedEstimator):
         distinct = rows_without_copies(X, Relation.from_labels(y).groups)
         if len(distinct) < len(y):
             X, y = select_rows(X, distinct), y[distinct]
+        self._require_room(X, self._count_triplets(Relation.from_labels(y)))
+        try:
+            self._solve(*self._declare(X, y), rng)
+        except OutOfTimeError:
+            self._give_up(X)
+
+    def _count_triplets(self, relation: Relation) -> int:
+        """Return how many triplets the solver starts with, at least."""
+        depth = self._triplet_options(len(relation))["n_impostors"]
+        depth = 1 if depth is None else min(check_count(depth, "n_impostors"), len(relation))
+        n_targets = min(check_count(self.n_neighbors, "n_neighbors"), len(relation))
+        targets = np.minimum(relation.n_related, n_targets)
+        return int(targets @ np.minimum(relation.n_unrelated, depth))
+
+    def _declare(self, X: Data, y: Any) -> tuple[Problem, Floats]:
         scales = feature_scales(X, self.scale)
         rows = scale_features(X, scales)
         problem = objectives.lmnn(
@@ -78,8 +95,7 @@ class LMNN(LabelEstimator, RegularizedEstimator):
             square = mean_square(rows, nearest_impostor_pairs(problem, rows))
             factor = unit_factor(square, self._rest_value())
         regularizer = self._make_regularizer(len(problem.terms[0].comparisons))
-        problem = replace(problem, X=factor * problem.X, regularizer=regularizer)
-        self._solve(problem, factor * scales, rng)
+        return replace(problem, X=factor * problem.X, regularizer=regularizer), factor * scales
 
     def _fit_cluster(self, X: Any, y: Any, rng: np.random.Generator) -> None:
         if self.n_impostors is None:
@@ -122,6 +138,10 @@ class MLR(LabelEstimator, ConvexEstimator):
 
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         relation, weights = Relation.from_labels(y), row_weights(y, self.class_weight)
+        # Without a limit, `objectives.mlr` refuses to list too many, with its own advice.
+        most = 0 if self.n_triplets is None else check_count(self.n_triplets, "n_triplets")
+        total = (relation.n_related * relation.n_unrelated).sum(dtype=float)
+        self._require_room(X, int(min(most, total)))
         # The unit is a property of the data, so it must not change with the seed.
         sample = draw_triplets(
             relation, relation.anchor_shares(), _PAIRS_FOR_SCALE, np.random.default_rng(0)

@@ -8,6 +8,8 @@ from convexdml import objectives
 from convexdml._base.backend import Data, Indices
 from convexdml._base.validation import check_count, frozen
 from convexdml._problem.problem import Problem
+from convexdml._supervision.labels import encode_labels
+from convexdml._supervision.pair_sets import RowGroups
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.estimators._base import parameters
@@ -15,9 +17,11 @@ from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._labels import LabelEstimator
 from convexdml.estimators._on_cluster import declare_on_cluster
+from convexdml.estimators._prior import scaled_prior
 from convexdml.estimators._scaling import scaled_rows
 from convexdml.estimators._shard_drawing import PairDrawing
 from convexdml.estimators._targets import is_balanced
+from convexdml.regularizers import LogDet, Regularizer
 from convexdml.sampling import sample_pairs
 
 
@@ -30,6 +34,7 @@ class PairEstimator(LabelEstimator):
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         n_pairs = check_count(self.n_pairs, "n_pairs")
         balanced = is_balanced(self.class_weight)
+        self._require_room(X, n_pairs if balanced else min(n_pairs, _least_dissimilar_pairs(y)))
         if balanced and y.ndim == 2:
             # Label sets have no classes to draw from, so the first row of a pair is weighted.
             relation = Relation.from_labels(y)
@@ -46,10 +51,16 @@ class PairEstimator(LabelEstimator):
         raise NotImplementedError
 
 
+def _least_dissimilar_pairs(y: Any) -> int:
+    # Counting those of label sets would take time in n^2.
+    return RowGroups.from_codes(encode_labels(y)[1]).across().size if y.ndim == 1 else 0
+
+
 def fit_pairs(
     learner: PairEstimator, X: Data, pairs: Indices, signs: Indices, rng: np.random.Generator
 ) -> None:
     """Fit the learner to given pairs of rows, which are similar where their sign is positive."""
+    learner._require_room(X, int(np.sum(signs < 0)))
     learner._fit_pairs(X, pairs[signs > 0], pairs[signs < 0], rng)
 
 
@@ -99,7 +110,7 @@ class MDML(ConvexPairEstimator, RegularizedEstimator):
 @shared_docs
 @parameters
 class ITML(ConvexPairEstimator):
-    """Information-theoretic metric learning: stay near the Euclidean metric, in LogDet.
+    """Information-theoretic metric learning: stay near a prior metric, in LogDet.
 
     It solves `objectives.itml` on pairs drawn from the labels.
 
@@ -107,13 +118,34 @@ class ITML(ConvexPairEstimator):
     ----------
     gamma : float, default=1
         The weight of each pair's slack.
+    bounds : (float, float), optional
+        The learned squared distance that similar pairs should stay within, and that which
+        dissimilar ones should reach. By default they are the 5th and 95th percentiles of the
+        pairs' squared distances under the prior. Where most columns are noise, that asks too
+        little of the similar pairs: try (0.1, 1).
+    prior : {"identity", "covariance"} or array-like of shape (d, d), default="identity"
+        The metric to stay near. "identity" is the Euclidean one of the scaled rows, under which
+        dissimilar pairs are at a mean squared distance of 1 unless `scale` is None.
+        "covariance" is the inverse of the rows' covariance. A matrix is in the input's units.
     """
 
     gamma: float = 1.0
+    bounds: tuple[float, float] | None = None
+    prior: Any = "identity"
     n_pairs: int = 2_000
 
-    def _declare(self, X: Data, similar: Indices, dissimilar: Indices) -> Problem:
-        return objectives.itml(X, similar, dissimilar, gamma=self.gamma)
+    def _make_regularizer(self) -> Regularizer:
+        return LogDet(1.0)
+
+    def _fit_pairs(
+        self, X: Data, similar: Indices, dissimilar: Indices, rng: np.random.Generator
+    ) -> None:
+        rows, scales = scaled_rows(X, self.scale, dissimilar, self._rest_value())
+        prior = scaled_prior(self.prior, rows, scales)
+        problem = objectives.itml(
+            rows, similar, dissimilar, gamma=self.gamma, bounds=self.bounds, prior=prior
+        )
+        self._solve(problem, scales, rng)
 
 
 @shared_docs

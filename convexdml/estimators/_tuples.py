@@ -1,10 +1,12 @@
 """Reading pairs and triplets, given as vectors or as row indices."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from convexdml._base.backend import Data, Indices, refuse_dask, to_host
+from convexdml._base.memory import require_memory
 from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_data, check_indices, check_rows
 
@@ -18,14 +20,25 @@ def tuple_array(tuples: Any, name: str) -> Any:
         raise ValueError(f"{name} is ragged: its vectors differ in length.") from error
 
 
-def read_tuples(tuples: Any, size: int, preprocessor: Any, name: str) -> tuple[Data, Indices]:
-    """Return the rows that the tuples use, and the (m, size) indices of the tuples in them."""
+def read_tuples(
+    tuples: Any,
+    size: int,
+    preprocessor: Any,
+    name: str,
+    require_room: Callable[[Data, int], None] = lambda rows, n_comparisons: None,
+) -> tuple[Data, Indices]:
+    """Return the rows that the tuples use, and the (m, size) indices of the tuples in them.
+
+    Before dense rows are sorted or copied, `require_room` gets a view of at most as many.
+    """
     array = tuple_array(tuples, name)
     if array.ndim == 3 and array.shape[1] == size and len(array):
         for place in range(size):
             check_data(array[:, place], f"{name}[:, {place}]")
         # A row that is in many tuples is then projected once.
         vectors = check_data(array.reshape(-1, array.shape[2]))
+        require_room(vectors[: len(np.unique(vectors.sum(axis=1)))], 0)
+        require_memory(3 * vectors.nbytes / 8, f"Sorting the {name}", "Pass row indices.")
         rows, indices = np.unique(vectors, axis=0, return_inverse=True)
         return rows, indices.reshape(-1, size)
     if array.ndim != 2 or preprocessor is None:
@@ -37,6 +50,8 @@ def read_tuples(tuples: Any, size: int, preprocessor: Any, name: str) -> tuple[D
     data = None if callable(preprocessor) else to_host(check_rows(preprocessor, "preprocessor"))
     indices = check_indices(array, name, size, None if data is None else data.shape[0])
     used, indices = np.unique(indices, return_inverse=True)
+    if isinstance(data, np.ndarray):
+        require_room(data[: len(used)], 0)
     rows = (
         check_data(preprocessor(used), "preprocessor's result")
         if data is None
@@ -45,6 +60,15 @@ def read_tuples(tuples: Any, size: int, preprocessor: Any, name: str) -> tuple[D
     if rows.shape[0] != len(used):
         raise ValueError(f"preprocessor returned {rows.shape[0]} rows for {len(used)} indices.")
     return rows, indices.reshape(-1, size)
+
+
+def read_pair_labels(y: Any, n_pairs: int) -> tuple[Indices, Any]:
+    """Return +1 or -1 for each pair, and y's own labels for dissimilar and similar."""
+    labels = np.ravel(to_host(y))
+    if labels.dtype.kind in "biuf" and np.isin(labels, (0, 1)).all():
+        classes = np.array([0, 1], dtype=bool if labels.dtype == bool else np.int64)
+        return read_signs(np.where(labels, 1, -1), n_pairs), classes
+    return read_signs(y, n_pairs), np.array([-1, 1])
 
 
 def read_signs(y: Any, n_tuples: int) -> Indices:

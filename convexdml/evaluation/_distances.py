@@ -11,6 +11,7 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from convexdml._base.backend import cast, fetch
 from convexdml._base.validation import check_choice, check_data
+from convexdml._base.warning_filters import filters_lock
 
 Metric = Literal["euclidean", "cosine", "inner"]
 
@@ -34,7 +35,8 @@ class GalleryDistances:
         self._block_rows = max(1, _BLOCK_ENTRIES // gallery.shape[0])
         self._copy_of = None
         if metric == "cosine":
-            queries, gallery = normalize(queries), normalize(gallery)
+            with filters_lock:
+                queries, gallery = normalize(queries), normalize(gallery)
         if not sparse.issparse(queries) and not sparse.issparse(gallery):
             gallery, self._copy_of = _distinct_rows(gallery)
             if self._euclidean:

@@ -1,6 +1,6 @@
 """The reference: the declared problem, handed to a conic solver through CVXPY."""
 
-import warnings
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -90,14 +90,13 @@ class CVXPY(Solver):
         return 16 * placement.n_nonlinear * order**2 + 4 * dense_cone
 
     def steps(self, program: InMemoryProgram, start: Start) -> Steps:
+        started = time.perf_counter()
         import cvxpy as cp
 
         form = cvxpy_form(to_host(program.X), program.declared_terms, program.regularizer)
         try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
-                # Whether the answer is accurate is for the duality gap to say.
-                warnings.simplefilter("ignore", UserWarning)
-                form.problem.solve(solver=self.engine.upper(), **self._settings(start))
+            with np.errstate(all="ignore"):
+                self._run_engine(form.problem, start, started)
         except cp.SolverError as error:
             raise DivergenceError(f"{self.engine} failed") from error
         if form.matrix.value is None:
@@ -113,7 +112,27 @@ class CVXPY(Solver):
         candidate = Candidate(nearest_psd(upload(form.matrix.value)), slopes, matrix)
         yield Step(1, lambda: candidate, due=True)
 
-    def _settings(self, start: Start) -> dict[str, Any]:
+    def _run_engine(self, problem: Any, start: Start, started: float) -> None:
+        """Do as ``problem.solve``, but leave it to the gap to say whether the answer is accurate.
+
+        To hide CVXPY's warning of that, the filters of all threads would have to change.
+        """
+        import cvxpy as cp
+        import scs
+
+        data, chain, inverse = problem.get_problem_data(
+            self.engine.upper(), solver_opts=self._settings(start, started)
+        )
+        answer = chain.solve_via_data(problem, data, solver_opts=self._settings(start, started))
+        # SCS handles Ctrl-C itself.
+        if self.engine == "scs" and answer["info"]["status_val"] == scs.SIGINT:
+            raise KeyboardInterrupt
+        solution = chain.invert(answer, inverse)
+        if solution.status in cp.settings.ERROR:
+            raise cp.SolverError(solution.status)
+        problem.unpack(solution)
+
+    def _settings(self, start: Start, started: float) -> dict[str, Any]:
         settings: dict[str, Any]
         if self.engine == "clarabel":
             settings = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-11)
@@ -124,5 +143,5 @@ class CVXPY(Solver):
             time_limit = "time_limit_secs"
         if start.max_time is not None:
             # SCS takes a limit of zero for none.
-            settings[time_limit] = max(start.max_time, 1e-3)
+            settings[time_limit] = max(start.max_time - (time.perf_counter() - started), 1e-3)
         return settings | dict(self.options)

@@ -104,6 +104,7 @@ def solve(
         callback=callback,
         progress=progress,
         checkpoint=checkpoint,
+        catches_ctrl_c=True,
     )
     if limit is not None:
         weight = regularizer_of(problem).weight
@@ -125,8 +126,12 @@ def solve_silently(
     callback: Callable[[Record], bool | None] | None = None,
     progress: bool = False,
     checkpoint: FilePath | None = None,
+    catches_ctrl_c: bool = False,
 ) -> Outcome:
-    """Do as `solve`, but leave the warning of M = 0 to a caller that has its own words for it."""
+    """Do as `solve`, for a caller that has more to do.
+
+    The warning of M = 0 is left to it, and Ctrl-C is passed on once the checkpoint is written.
+    """
     if not isinstance(problem, Problem):
         raise ValueError(f"problem must be a Problem, not {type(problem).__name__}.")
     if callback is not None and not callable(callback):
@@ -170,4 +175,6 @@ def solve_silently(
                 driver.max_iter = driver.n_iter + second.default_max_iter
             start = Start(None, None, tol, driver.time_left, rng)
             result = driver.run(scorer, scorer.steps(second.steps, start))
+        if driver.saw_ctrl_c and not catches_ctrl_c:
+            raise KeyboardInterrupt
         return Outcome(result, None if result.metric.rank else scorer.largest_useful_weight())

@@ -130,6 +130,8 @@ def _why_no_problem(estimator: MetricEstimator) -> str:
         return "it is the Euclidean metric, for which nothing was solved"
     if estimator.result_.status == "closed_form":
         return "its metric is a closed form, for which nothing was solved"
+    if not estimator.result_.history:
+        return "its fit ran out of time before there was one"
     if not estimator.result_.dual.multipliers or isinstance(estimator.problem_, ClusterProblem):
         return "it was fitted on a cluster, where its comparisons and multipliers stayed"
     return "pickling or copying an estimator drops it, while save keeps it"

@@ -6,10 +6,10 @@ import pytest
 import scipy.sparse
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.metrics import fbeta_score, recall_score
+from sklearn.metrics import fbeta_score, precision_score, recall_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
-from convexdml import PairClassifier, TripletClassifier
+from convexdml import PairClassifier, TripletClassifier, load
 from convexdml.sampling import sample_pairs
 from tests.estimators.catalogue import PAIRWISE, assert_same_metric, make
 from tests.problems import blobs
@@ -67,8 +67,8 @@ def test_bad_tuples_are_named(kind, tuples, y):
         kind().fit(tuples, y)
     with pytest.raises(ValueError, match="ragged"):
         kind().fit([[[1, 2], [3]]], y)
-    with pytest.raises(ValueError, match=r"y\[0\] is 0"):
-        kind().fit(X[tuples], np.arange(len(tuples)) % 2)
+    with pytest.raises(ValueError, match=r"y\[1\] is 0"):
+        kind().fit(X[tuples], np.arange(len(tuples)) % 3 - 1)
     with pytest.raises(NotFittedError):
         kind().predict(X[tuples])
     with pytest.raises(ValueError, match="has 2 features, but the fit had 5"):
@@ -109,6 +109,7 @@ def rates(signs, predicted):
     [
         ({}, lambda y, p: np.mean(y == p)),
         ({"strategy": "f_beta", "beta": 2}, lambda y, p: fbeta_score(y, p, beta=2)),
+        ({"strategy": "f_beta", "beta": 0}, precision_score),
         (
             {"strategy": "max_tpr", "min_rate": 0.8},
             lambda y, p: rates(y, p)[0] * (rates(y, p)[1] >= 0.8),
@@ -118,7 +119,7 @@ def rates(signs, predicted):
             lambda y, p: rates(y, p)[1] * (rates(y, p)[0] >= 0.8),
         ),
     ],
-    ids=["accuracy", "f_beta", "max_tpr", "max_tnr"],
+    ids=["accuracy", "f_beta", "precision", "max_tpr", "max_tnr"],
 )
 def test_calibration_finds_the_best_of_all_thresholds(options, merit):
     model = PairClassifier(preprocessor=X).fit(PAIRS, SIGNS)
@@ -139,7 +140,42 @@ def test_a_threshold_by_hand_and_bad_calibration_options():
     ]:
         with pytest.raises(ValueError, match=message):
             model.calibrate_threshold(PAIRS, SIGNS, **options)
+        with pytest.raises(ValueError, match=message):
+            model.fit(PAIRS, SIGNS, calibration_params=options)
+    with pytest.raises(ValueError, match="must be a dict of strategy"):
+        model.fit(PAIRS, SIGNS, calibration_params={"rate": 0.5})
     assert model.threshold_ == 1e9
+
+
+def test_fit_calibrates_as_asked_and_takes_the_widest_of_equally_precise_thresholds():
+    options = {"strategy": "f_beta", "beta": 0}
+    model = PairClassifier(preprocessor=X).fit(PAIRS, SIGNS, calibration_params=options)
+    distances = model.pair_distance(PAIRS)
+    np.testing.assert_array_equal(model.predict(PAIRS) > 0, distances < distances[60:].min())
+
+
+@pytest.mark.parametrize("dtype", [int, float, bool])
+def test_pair_labels_of_zero_and_one_come_back_from_predict(dtype, tmp_path):
+    y, expected = (SIGNS > 0).astype(dtype), PairClassifier().fit(X[PAIRS], SIGNS)
+    PairClassifier().fit(X[PAIRS], y).calibrate_threshold(X[PAIRS], y).save(tmp_path / "model")
+    model = load(tmp_path / "model")
+    assert_same_metric(model, expected, 0)
+    np.testing.assert_array_equal(model.predict(X[PAIRS]), expected.predict(X[PAIRS]) > 0)
+    assert model.score(X[PAIRS], y) == model.score(X[PAIRS], SIGNS) == expected.score(X[PAIRS], y)
+    for scoring in ("f1", "roc_auc"):
+        assert cross_val_score(model, X[PAIRS], y, scoring=scoring, cv=2).min() > 0.8
+
+
+@BOTH
+def test_fit_transform_does_not_map_indices_as_rows(kind, tuples, y):
+    with pytest.raises(ValueError, match=r"Call fit\(tuples, y\), and then transform\(rows\)"):
+        kind(preprocessor=X[:, : tuples.shape[1]]).fit_transform(tuples, y)
+
+
+@BOTH
+def test_a_column_of_text_among_the_rows_is_named(kind, tuples, y):
+    with pytest.raises(ValueError, match=r"preprocessor must.*column 'town' holds 'Ames'"):
+        kind(preprocessor=pd.DataFrame(X).assign(town="Ames")).fit(tuples, y)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import pickle
 import tracemalloc
+from functools import partial
 
 import joblib
 import numpy as np
@@ -235,8 +236,7 @@ class TestAwkwardData:
 
     def test_only_the_last_fit_can_warn(self, monkeypatch):
         monkeypatch.setattr(_cv_candidates, "_ROUGH_MAX_ITER", 5)
-        solve = _cv.solve
-        monkeypatch.setattr(_cv, "solve", lambda *a, **options: solve(*a, max_iter=1, **options))
+        monkeypatch.setattr(_cv, "solve_silently", partial(_cv.solve_silently, max_iter=1))
         with pytest.warns(ConvergenceWarning, match="gap") as caught:
             make(tol=1e-8).fit(X, Y)
         assert len(caught) == 1

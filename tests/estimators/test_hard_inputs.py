@@ -230,6 +230,25 @@ def test_bad_entries_are_named_before_any_work(name, monkeypatch):
         make(name).fit(X, Y[1:])
 
 
+@every_estimator
+def test_a_column_of_text_is_named_with_the_way_out(name):
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    towns = pd.Series([None, *["Ames"] * 35])
+    for column in (towns, towns.astype("category"), pd.date_range("2020", periods=36)):
+        with pytest.raises(ValueError, match=r"column 'c' holds '(Ames|2020).*OneHotEncoder"):
+            make(name).fit(frame.assign(c=column), Y)
+    with pytest.raises(ValueError, match=r"column 1 holds 'Ames'\. Other.*: 3\. Drop"):
+        make(name).fit(frame.assign(b=towns, d="x").to_numpy(), Y)
+
+
+def test_numerals_are_numbers_and_text_is_named_in_transform_too():
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    model = make("GMML").fit(frame.astype({"a": str}), Y)
+    assert_same_metric(model, make("GMML").fit(frame, Y), 1e-12)
+    with pytest.raises(ValueError, match="column 'e' holds 'n/a'"):
+        model.transform(frame.assign(e="n/a"))
+
+
 @pytest.mark.parametrize("name", ["MDML", "LMNN", "LDML", "MMC"])
 def test_a_negative_weight_is_named(name):
     with pytest.raises(ValueError, match="weight must not be negative, but is -1"):

@@ -4,6 +4,7 @@ import sys
 import cvxpy as cp
 import numpy as np
 import pytest
+import scs
 
 from convexdml import objectives, regularizers, solve
 from convexdml.solvers import CVXPY
@@ -23,13 +24,13 @@ from tests.problems import (
 @pytest.fixture
 def orders(monkeypatch):
     """The order of M in each problem that reaches CVXPY."""
-    seen, original = [], cp.Problem.solve
+    seen, original = [], cp.Problem.get_problem_data
 
-    def spy(problem, **options):
+    def spy(problem, *arguments, **options):
         seen.extend(v.shape[0] for v in problem.variables() if v.name() == "M")
-        return original(problem, **options)
+        return original(problem, *arguments, **options)
 
-    monkeypatch.setattr(cp.Problem, "solve", spy)
+    monkeypatch.setattr(cp.Problem, "get_problem_data", spy)
     return seen
 
 
@@ -120,3 +121,8 @@ def test_size_guard_can_be_lifted(monkeypatch):
 def test_an_unknown_engine_is_refused():
     with pytest.raises(ValueError, match="engine must be one of 'clarabel', 'scs'"):
         CVXPY(engine="mosek")
+
+
+def test_ctrl_c_that_scs_caught_is_an_interruption(monkeypatch):
+    monkeypatch.setattr("scs.solve", lambda *_, **__: {"info": {"status_val": scs.SIGINT}})
+    assert solve(wine_mdml("Trace"), CVXPY(engine="scs")).status == "interrupted"

@@ -25,7 +25,7 @@ from convexdml._supervision.triplet_sampling import Reach, draw_near_triplets, d
 from convexdml.estimators._mapping import Mapping, scale_features
 from convexdml.estimators._scaling import feature_scales, mean_square, unit_factor
 from convexdml.regularizers import CVND
-from convexdml.solvers import solve
+from convexdml.solvers._solve import solve_silently
 
 
 class Objective(NamedTuple):
@@ -89,7 +89,7 @@ class Declarer:
         """Yield a rough answer for each weight, each started from the one before."""
         result = None
         for weight in weights:
-            result = solve(
+            result, _ = solve_silently(
                 with_weight(problem, weight),
                 tol=_ROUGH_TOL,
                 max_iter=_ROUGH_MAX_ITER,

@@ -16,6 +16,7 @@ from convexdml.estimators._base import MetricEstimator, fitting, parameters
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._inputs import check_n_components, read_rows
 from convexdml.estimators._mapping import scale_features
+from convexdml.estimators._room import require_room
 from convexdml.estimators._scaling import feature_scales
 from convexdml.estimators._search.candidates import Declarer, euclidean_mapping, with_weight
 from convexdml.estimators._search.folds import (
@@ -28,7 +29,8 @@ from convexdml.estimators._search.folds import (
 )
 from convexdml.estimators._search.search import EUCLIDEAN, PLANS, Candidate, Search
 from convexdml.estimators._targets import is_balanced, labeled_rows
-from convexdml.solvers import solve
+from convexdml.regularizers import CVND
+from convexdml.solvers._solve import solve_silently
 
 _NO_FOLD = (
     "No fold has both rows to learn from and held-out rows to score, so the Euclidean metric is "
@@ -141,6 +143,10 @@ class MetricLearnerCV(MetricEstimator):
             splits = given_splits(self.cv, X, fetch(y), groups, labeled)
             X = X if len(labeled) == X.shape[0] else select_rows(X, labeled)
             distinct = without_copies(X, relation)
+            # The folds are small, so the last fit is what may not fit.
+            require_room(
+                X, 0, CVND(1.0), "auto", backend, n_rows=min(len(distinct), sample_size(X))
+            )
             if splits is None:
                 groups = None if groups is None else groups[labeled]
                 folds = dealt_folds(X, relation, distinct, groups, self.cv, declarer.balanced, rng)
@@ -190,7 +196,9 @@ class MetricLearnerCV(MetricEstimator):
             return
         problem, factor = declarer.declare(scale_features(X, scales), relation, best.objective)
         problem = with_weight(problem, best.weight)
-        result = solve(problem, tol=self.tol, device=declarer.device, progress=bool(self.verbose))
+        result, _ = solve_silently(
+            problem, tol=self.tol, device=declarer.device, progress=bool(self.verbose)
+        )
         if result.status != "optimal":
             message = f"{type(self).__name__} did not converge. {result.message}"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)

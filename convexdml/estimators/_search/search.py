@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
-from sklearn.utils.parallel import Parallel, delayed
+
+# scikit-learn's wrappers of these reset the process's warning filters around each job.
+from joblib import Parallel, delayed
 from tqdm.auto import tqdm
 
 from convexdml._base.backend import Data, Floats, is_sparse

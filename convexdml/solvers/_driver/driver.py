@@ -58,6 +58,7 @@ class Driver:
     n_iter: int = 0
     details: Callable[[], dict[str, Any]] = dict
     checkpoint: Checkpoint | None = None
+    saw_ctrl_c: bool = False
 
     @property
     def seconds(self) -> float:
@@ -75,7 +76,7 @@ class Driver:
             with bar, closing(steps), cuda.linalg_errors():
                 reason = self._loop(incumbent, steps, bar)
         except KeyboardInterrupt:
-            reason = "interrupted"
+            reason, self.saw_ctrl_c = "interrupted", True
         except (DivergenceError, np.linalg.LinAlgError) as error:
             reason, cause = "diverged", str(error)
         result = self._result(incumbent, reason, cause)
@@ -138,7 +139,7 @@ class Driver:
             with cuda.linalg_errors():
                 incumbent.settle()
         except KeyboardInterrupt:
-            reason = "interrupted"
+            reason, self.saw_ctrl_c = "interrupted", True
         except (DivergenceError, np.linalg.LinAlgError) as error:
             reason, cause = "diverged", str(error)
         objective, gap = incumbent.declared_objective, incumbent.declared_gap

@@ -1,0 +1,88 @@
+"""How soon each estimator refuses a job or heeds `max_time`: ``python -m solvers.budgets``."""
+
+import resource
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import click
+import numpy as np
+import scipy.sparse
+from sklearn.datasets import make_classification
+from tabulate import tabulate
+
+from convexdml import estimators
+from convexdml.sampling import sample_pairs
+from solvers.measure import timed
+
+N_ROWS = 40_000
+CASES: list[tuple[str, dict[str, Any]]] = [
+    *((name, {}) for name in ("MDML", "ITML", "LDML", "MMC", "OnlineReg", "MLR", "LMNN")),
+    ("LMNN", {"n_impostors": None}),
+    ("LRSML", {}),
+    ("LRSML", {"max_rows": None}),
+    *((name, {}) for name in ("PairClassifier", "TripletClassifier")),
+    *((name, {}) for name in ("GMML", "KISSME", "MetricLearnerCV")),
+]
+
+
+def fit_of(name: str, options: dict[str, Any], X: Any, y: Any) -> Callable[[], Any]:
+    """Return the fit to time. Classifiers get tuples that name most rows."""
+    kind = getattr(estimators, name)
+    similar, dissimilar = sample_pairs(y, N_ROWS, N_ROWS, random_state=0)
+    if name == "PairClassifier":
+        model = kind(estimator=estimators.MDML(**options), preprocessor=X)
+        return lambda: model.fit(np.vstack([similar, dissimilar]), np.repeat([1, -1], N_ROWS))
+    if name == "TripletClassifier":
+        triplets = np.column_stack([similar, dissimilar[:, 1]])
+        return lambda: kind(preprocessor=X, **options).fit(triplets)
+    return lambda: kind(random_state=0, **options).fit(X, y)
+
+
+def outcome(fit: Callable[[], Any]) -> str:
+    """Return the seconds that the fit takes, and how it ends."""
+
+    def run() -> str:
+        try:
+            model = fit()
+        except MemoryError as error:
+            return "refused" if "needs about" in str(error) else "ran out of memory"
+        is_undeclared = model.problem_ is None and model.result_.status == "max_time"
+        return "max_time in the set-up" if is_undeclared else str(model.result_.status)
+
+    return "{:.2f} s, {}".format(*timed(run))
+
+
+@click.command()
+@click.option("--gigabytes", default=3.0, show_default=True, help="The cap on the address space.")
+@click.option("--max-time", default=1.0, show_default=True)
+def main(gigabytes: float, max_time: float) -> None:
+    """Fit 40,000 rows: wide ones that do not fit under the cap, and narrow ones in max_time."""
+    resource.setrlimit(resource.RLIMIT_AS, (int(gigabytes * 1e9),) * 2)
+    warnings.simplefilter("ignore")
+    rng = np.random.default_rng(0)
+    narrow, y = make_classification(N_ROWS, 16, n_informative=8, n_classes=10, random_state=0)
+    too_large = {
+        "sparse, 200,000": scipy.sparse.random_array(
+            (N_ROWS, 200_000), density=2.5e-4, format="csr", random_state=rng
+        ),
+        "dense, 4,000": rng.random((N_ROWS, 4000), dtype=np.float32),
+    }
+    limited = {
+        f"max_time, {16 + extra}": np.hstack([narrow, rng.normal(size=(N_ROWS, extra))])
+        for extra in (0, 240)
+    }
+    table = []
+    for name, options in CASES:
+        # By default LRSML takes a sample of the rows, which fits.
+        fits = (name, options) == ("LRSML", {})
+        row = ["" if fits else outcome(fit_of(name, options, X, y)) for X in too_large.values()]
+        if name not in ("GMML", "KISSME", "MetricLearnerCV"):
+            options_in_time = options | {"max_time": max_time}
+            row += [outcome(fit_of(name, options_in_time, X, y)) for X in limited.values()]
+        table.append([f"{name} {options or ''}", *row])
+    click.echo(tabulate(table, ["Features", *too_large, *limited], tablefmt="github"))
+
+
+if __name__ == "__main__":
+    main()
