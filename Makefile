@@ -3,15 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 CUPY_VENV ?= .venv-cupy
+OLDEST_VENV ?= .venv-oldest
 
-.PHONY: demo test test-cupy gpu-check lint clean
+# The tests' matrices are small, so processes pay and BLAS threads do not.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+PYTEST := pytest -q -n auto --maxprocesses 4
+
+.PHONY: demo test test-oldest test-cupy gpu-check lint clean
 
 demo: $(VENV)/.package
 	$(BIN)/convexdml demo
 
-# The tests' matrices are small, so processes pay and BLAS threads do not.
 test: $(VENV)/.test
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4
+	$(ONE_THREAD) $(BIN)/$(PYTEST)
+
+# The same tests, with the oldest version of each library that pyproject.toml admits.
+test-oldest: $(OLDEST_VENV)/.ready
+	$(ONE_THREAD) $(OLDEST_VENV)/bin/$(PYTEST)
 
 # The real CuPy wheel with no CVXPY beside it, and NVRTC on our kernels. It needs no GPU.
 test-cupy: $(CUPY_VENV)/.ready
@@ -28,7 +36,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 clean:
-	rm -rf $(VENV) $(CUPY_VENV) build *.egg-info
+	rm -rf $(VENV) $(CUPY_VENV) $(OLDEST_VENV) build *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -39,6 +47,13 @@ $(VENV)/.package: pyproject.toml | $(BIN)/python
 
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+$(OLDEST_VENV)/.ready: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/python -m pip install --quiet uv
+	$(OLDEST_VENV)/bin/uv pip install --quiet --python $(OLDEST_VENV) \
+		--resolution lowest-direct --editable ".[test]"
 	touch $@
 
 $(CUPY_VENV)/.ready: pyproject.toml Makefile
