@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from concurrent.futures import Future
 from types import SimpleNamespace
 
 import numpy as np
@@ -80,11 +81,10 @@ def test_ctrl_c_keeps_the_checkpoint_and_solve_still_returns(monkeypatch, tmp_pa
 
 def test_threads_drop_the_rest_of_their_work_after_ctrl_c(monkeypatch):
     monkeypatch.setattr(threads, "_count_threads", lambda: 2)
+    monkeypatch.setattr(Future, "result", lambda *_: signal.default_int_handler(0, None))
     done, never = [], threading.Event()
 
     def work(part):
-        if part == 1:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         never.wait(0.01)
         done.append(part)
 

@@ -102,7 +102,7 @@ def test_a_killed_worker_costs_only_time(client):
     assert killed[0] not in client.nthreads()
     assert result.status == "optimal"
     assert verify(in_one_process(model.problem_), result, tol=1e-6, reference=False).passed
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=120)
 
 
 def test_a_fit_resumes_from_a_checkpoint_or_a_warm_start(workers, tmp_path):
