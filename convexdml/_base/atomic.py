@@ -31,5 +31,10 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
+    except OSError as error:
+        # A failed write, as on a full disk, names no file.
+        if error.errno and error.filename is None:
+            error.filename = os.fspath(path)
+        raise
     finally:
         draft.unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from convexdml.cli._options import (
     METHODS,
     NEW_FILE,
     json_option,
+    keep_label_option,
     label_option,
     reading_options,
     report_option,
@@ -61,6 +62,7 @@ def demo() -> None:
 @main.command()
 @click.argument("data", type=EXISTING_FILE)
 @label_option("The classes: a column's name or number, 'first', 'last', or a file of labels.")
+@keep_label_option
 @tuple_options
 @click.option("-o", "--output", type=NEW_FILE, metavar="MODEL", help="Where to save the model.")
 @click.option(
@@ -90,8 +92,8 @@ def demo() -> None:
 def fit(**options: Any) -> None:
     """Learn a metric from a table, and save it.
 
-    DATA is CSV or TSV, a spreadsheet, Parquet, ARFF, svmlight, .npy or .npz. Columns of numbers
-    are the features. Id and text columns are named and set aside.
+    DATA is CSV or TSV, a spreadsheet, Parquet, ARFF, svmlight, .mat, .npy or .npz. Columns of
+    numbers are the features. Id and text columns are named and set aside.
 
     \b
     Examples:
@@ -138,6 +140,7 @@ def transform(model: Path, **options: Any) -> None:
 @click.argument("model", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
 @label_option("The classes.  [default: the column of the fit]")
+@keep_label_option
 @tuple_options
 @click.option(
     "--gallery",

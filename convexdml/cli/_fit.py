@@ -10,7 +10,14 @@ from typing import Any
 from convexdml.cli._exits import Exit
 from convexdml.cli._inputs import Source, describe, metadata_of, with_names
 from convexdml.cli._terminal import Printer, show_activity, shows_progress
-from convexdml.cli.readers import Dataset, InputError, Tuples, read_table, training_dataset
+from convexdml.cli.readers import (
+    Dataset,
+    InputError,
+    Tuples,
+    read_table,
+    training_dataset,
+    warn_of_written_measurement,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +43,7 @@ def run_fit(printer: Printer, **options: Any) -> Exit:
         return Exit.OK
     # These modules load scikit-learn, which a dry run does not need.
     from convexdml import storage
-    from convexdml._base.backend import Backend
+    from convexdml._base.backend import Backend, is_sparse
     from convexdml.cli._held_out import held_out_scores
     from convexdml.cli._methods import make_estimator, match_unlabeled, tolerance_of
     from convexdml.cli._outputs import check_destination
@@ -55,7 +62,9 @@ def run_fit(printer: Printer, **options: Any) -> Exit:
     dataset, tuples = _read(request, printer)
     match_unlabeled(estimator, dataset.y)
     Backend.choose(request.device, dataset.X)
-    rows = with_names(dataset.X, dataset.schema.features if dataset.schema.has_header else None)
+    # A DataFrame would make sparse rows dense. The model's record has their names all the same.
+    is_named = dataset.schema.has_header and not is_sparse(dataset.X)
+    rows = with_names(dataset.X, dataset.schema.features if is_named else None)
     seconds = _fit(estimator, rows, dataset, tuples)
     # The model is saved before it is scored, so that a later failure does not lose it.
     storage.save(estimator, request.output, metadata=metadata_of(dataset, request))
@@ -85,8 +94,9 @@ def _read(request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None
         if request.key not in (None, "row0", "row1"):
             ignore = (*ignore, table.find(str(request.key), "--key"))
         if label is None and not (request.pairs or request.triplets):
-            # svmlight and .npz files name their labels, so --label is not needed.
+            # Files that hold a matrix name their labels, so --label is not needed.
             usual = [name for name in table.names if name in ("label", "labels", "y")]
+            usual = usual or [name for name in table.names if name in ("Y", "gnd")]
             if table.matrix is not None and len(usual) == 1:
                 label = usual[0]
             elif not request.dry_run:
@@ -95,10 +105,18 @@ def _read(request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None
                     f"--triplets. {table.choices()}"
                 )
         dataset = training_dataset(
-            table, label, ignore=ignore, use=request.use, missing=request.missing
+            table,
+            label,
+            ignore=ignore,
+            use=request.use,
+            missing=request.missing,
+            keep_labels=request.keep_labels,
         )
         tuples = request.read_tuples(dataset)
     describe(printer, dataset, tuples)
+    # Of whole numbers, the estimator warns when it is fitted.
+    if dataset.y is not None and (request.dry_run or dataset.y.dtype.kind == "U"):
+        warn_of_written_measurement(dataset.y)
     return dataset, tuples
 
 

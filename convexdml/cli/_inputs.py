@@ -40,6 +40,7 @@ class Source(ReadOptions):
     pairs: Path | None = None
     triplets: Path | None = None
     key: str | None = None
+    keep_labels: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if sum(given is not None for given in (self.label, self.pairs, self.triplets)) > 1:
@@ -126,8 +127,9 @@ def read_for_model(model: Model, source: Source, *, with_labels: bool = False) -
         label = source.label
         if with_labels and label is None:
             label = _label_of_fit(model.schema, table)
+        schema = replace(model.schema, kept_labels=[*model.schema.kept_labels, *source.keep_labels])
         return matched_dataset(
-            table, model.schema, label, missing=source.missing, with_labels=with_labels
+            table, schema, label, missing=source.missing, with_labels=with_labels
         )
 
     remembered = {name: v for name, v in model.options.items() if getattr(source, name) is None}

@@ -84,6 +84,13 @@ reading_options = _together(
     ),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
 )
+keep_label_option = click.option(
+    "--keep-label",
+    "keep_labels",
+    metavar="TEXT",
+    multiple=True,
+    help="A class that is spelled like a gap, such as NA.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 report_option = click.option(
     "--report",

@@ -1,5 +1,6 @@
 """Writing a table, in which a user's text stays text."""
 
+import io
 import os
 import tempfile
 from collections.abc import Callable, Iterable
@@ -99,7 +100,9 @@ def _write_workbook(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
                 "Write .parquet or .csv."
             )
     frame = pd.concat(frames)
-    with xlsxwriter.Workbook(file) as workbook:
+    # xlsxwriter would leave its own temporary files behind on a full disk.
+    content = io.BytesIO()
+    with xlsxwriter.Workbook(content, {"in_memory": True}) as workbook:
         sheet = workbook.add_worksheet()
         for place, (name, column) in enumerate(frame.items()):
             sheet.write_string(0, place, name)
@@ -112,6 +115,7 @@ def _write_workbook(parts: Iterable[pd.DataFrame], file: BinaryIO) -> None:
                     )
                 elif text:
                     sheet.write_string(row, place, text)
+    file.write(content.getbuffer())
 
 
 _WRITERS: dict[str, Callable[[Iterable[pd.DataFrame], BinaryIO], None]] = {

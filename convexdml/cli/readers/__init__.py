@@ -2,6 +2,7 @@
 
 from convexdml.cli.readers._dataset import Dataset, matched_dataset, training_dataset
 from convexdml.cli.readers._formats import read_table
+from convexdml.cli.readers._labels import warn_of_written_measurement
 from convexdml.cli.readers._mapped import sample_in_memory
 from convexdml.cli.readers._schema import Schema
 from convexdml.cli.readers._table import InputError, ReadOptions, Table, listing
@@ -20,4 +21,5 @@ __all__ = [
     "read_tuples",
     "sample_in_memory",
     "training_dataset",
+    "warn_of_written_measurement",
 ]

@@ -1,5 +1,6 @@
-"""Binary formats, whose columns have types: Parquet, .npy and .npz."""
+"""Binary formats, whose columns have types: Parquet, .npy, .npz and MATLAB's .mat."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from convexdml._base.backend import to_dense
 from convexdml._base.stored import is_worth_storing
 from convexdml.cli.readers._table import Column, InputError, Table, check_size, listing, numbered
 
 _SPARSE_PARTS = {"data", "indices", "indptr", "shape"}
+_MATRIX_NAMES = ("X", "x", "fea")
 
 
 def read_parquet(path: Path) -> Table:
@@ -55,16 +58,52 @@ def read_npz(path: Path) -> Table:
     else:
         name = _matrix_name(path, arrays)
         matrix = _as_plain_array(path, arrays.pop(name))
+    return _around_matrix(path, f"NumPy archive, features in {name!r}", matrix, arrays)
+
+
+def read_mat(path: Path) -> Table:
+    """Read a MATLAB file as `read_npz` does. Its samples may also be the matrix's columns."""
+    import scipy.io
+
+    if scipy.io.matlab.matfile_version(path)[0] == 2:
+        raise InputError(f"{path} has MATLAB's format 7.3. Save it again with save(..., '-v7').")
+    shapes = [shape for _, shape, kind in scipy.io.whosmat(path) if kind != "sparse"]
+    check_size(path, max(8 * sum(map(math.prod, shapes)), path.stat().st_size), is_text=False)
+    stored = scipy.io.loadmat(path)
+    arrays = {name: _from_matlab(name, item) for name, item in stored.items() if name[:2] != "__"}
+    name = _matrix_name(path, arrays)
+    matrix, form = arrays.pop(name), f"MATLAB file, features in {name!r}"
+    lengths = {array.shape[0] for array in arrays.values() if array.ndim == 1}
+    if matrix.shape[0] not in lengths and matrix.shape[1] in lengths - {1}:
+        matrix, form = matrix.T, f"{form}, one sample a column"
+    if scipy.sparse.issparse(matrix):
+        _as_plain_array(path, matrix.data)
+        matrix.check_format(full_check=True)
+        return _around_matrix(path, form, scipy.sparse.csr_array(matrix), arrays)
+    return _around_matrix(path, form, np.ascontiguousarray(_as_plain_array(path, matrix)), arrays)
+
+
+def _from_matlab(name: str, array: Any) -> Any:
+    """Return a row or a column as a vector, and a cell array of single values as those values."""
+    if name in _MATRIX_NAMES or array.ndim != 2 or 1 not in array.shape:
+        return array
+    vector = to_dense(array).ravel()
+    if vector.dtype == object and all(np.size(cell) <= 1 for cell in vector):
+        return np.array([cell.item() if np.size(cell) else "" for cell in vector])
+    return vector
+
+
+def _around_matrix(path: Path, form: str, matrix: Any, arrays: dict[str, Any]) -> Table:
     if scipy.sparse.issparse(matrix):
         matrix.check_format(full_check=True)
     n_rows = matrix.shape[0]
     vectors = {
         key: _as_plain_array(path, array).ravel()
         for key, array in arrays.items()
-        if array.shape in ((n_rows,), (n_rows, 1))
+        if array.shape in ((n_rows,), (n_rows, 1)) and not array.dtype.hasobject
     }
     cells = numbered(pd.DataFrame(vectors, range(n_rows)))
-    table = Table(path, [f"NumPy archive, features in {name!r}"], cells, matrix=matrix)
+    table = Table(path, [form], cells, matrix=matrix)
     if others := [key for key in arrays if key not in vectors]:
         table.notes.append(f"Arrays of another shape were left out: {listing(others)}.")
     return table
@@ -85,8 +124,8 @@ def _matrix_name(path: Path, arrays: dict[str, Any]) -> str:
         for name, array in arrays.items()
         if array.ndim == 2 and array.dtype.kind in "biufc" and (array.shape[1] > 1 or name == "X")
     ]
-    for name in matrices:
-        if len(matrices) == 1 or name in ("X", "x"):
+    for name in matrices if len(matrices) == 1 else _MATRIX_NAMES:
+        if name in matrices:
             return name
     raise InputError(
         f"{path} holds {listing(list(arrays))}, and it is not clear which holds the features. "

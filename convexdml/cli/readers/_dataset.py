@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from numpy.typing import NDArray
 
 from convexdml._base.stored import select_rows
@@ -15,11 +16,11 @@ from convexdml.cli.readers._gaps import column_medians, fill_gaps, find_gaps, ga
 from convexdml.cli.readers._labels import check_classes, read_labels
 from convexdml.cli.readers._mapped import mapped_features
 from convexdml.cli.readers._matching import match_columns, match_matrix
-from convexdml.cli.readers._ml_formats import SVMLIGHT
 from convexdml.cli.readers._numbers import Numbers, read_numbers
 from convexdml.cli.readers._roles import non_features
 from convexdml.cli.readers._schema import Schema
-from convexdml.cli.readers._table import InputError, ReadOptions, Table, as_text, listing
+from convexdml.cli.readers._svmlight import SVMLIGHT
+from convexdml.cli.readers._table import InputError, ReadOptions, Table, as_text, is_sparse, listing
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Dataset:
     def carried(self) -> pd.DataFrame:
         """The columns that are not features, as the file has them."""
         names = [n for n in self.table.names if n in self.set_aside or n == self.schema.label]
-        return self.table.cells[names].iloc[self.positions]
+        cells = self.table.cells[names]
+        return cells.astype({n: float for n in names if is_sparse(cells[n])}).iloc[self.positions]
 
 
 def training_dataset(
@@ -47,9 +49,10 @@ def training_dataset(
     ignore: Sequence[str] = (),
     use: Sequence[str] = (),
     missing: str | None = None,
+    keep_labels: Sequence[str] = (),
 ) -> Dataset:
     """Take every column of measurements as a feature, and say why each other one is not."""
-    label, labels = _find_labels(table, label)
+    label, labels = _find_labels(table, label, keep_labels)
     set_aside = {table.find(name, "--ignore"): "ignored" for name in ignore}
     forced = {table.find(name, "--use") for name in use}
     candidates = [name for name in table.names if name != label and name not in set_aside]
@@ -78,7 +81,9 @@ def training_dataset(
             )
         X = _stack(table, features, numbers)
         schema = Schema(len(features), features, table.names, table.has_header)
-    schema = replace(schema, label=label, missing=missing, medians=column_medians(X))
+    schema = replace(
+        schema, label=label, missing=missing, medians=column_medians(X), kept_labels=[*keep_labels]
+    )
     dataset = _handle_gaps(table, schema, X, labels, set_aside)
     if dataset.y is not None:
         check_classes(dataset.y, str(label))
@@ -89,7 +94,7 @@ def matched_dataset(
     table: Table, schema: Schema, label: str | None, *, missing: str | None, with_labels: bool
 ) -> Dataset:
     """Take the features that a model was fitted on. Without labels, `label` is only skipped."""
-    label, labels = _find_labels(table, label)
+    label, labels = _find_labels(table, label, schema.kept_labels)
     labels = labels if with_labels else None
     features: list[str] = []
     if table.matrix is not None:
@@ -118,16 +123,21 @@ def matched_dataset(
 def _stack(table: Table, features: list[str], numbers: dict[str, Numbers]) -> Any:
     if table.mapped is not None:
         return mapped_features(table, features)
+    if any(is_sparse(table.cells[name]) for name in features):
+        columns = [scipy.sparse.csc_array(np.asarray(numbers[n].values)[:, None]) for n in features]
+        return scipy.sparse.hstack(columns, format="csr")
     return np.column_stack([numbers[name].values for name in features])
 
 
-def _find_labels(table: Table, label: str | None) -> tuple[str | None, NDArray[Any] | None]:
+def _find_labels(
+    table: Table, label: str | None, kept: Sequence[str]
+) -> tuple[str | None, NDArray[Any] | None]:
     """Return the label's name and values, from a column or else from a file of one column."""
     if label is None:
         return None, None
     if table.named(label) is not None or not Path(label).is_file():
         name = table.find(label, "--label")
-        return name, read_labels(table.cells[name], table.notes)
+        return name, read_labels(table.cells[name], table.notes, kept)
     cells = read_table(Path(label), ReadOptions(separator="\t", header=0)).cells
     n_rows = len(table.cells)
     has_name = len(cells) == n_rows + 1 and (cells.iloc[:, 0] == cells.iloc[0, 0]).sum() == 1
@@ -136,7 +146,7 @@ def _find_labels(table: Table, label: str | None) -> tuple[str | None, NDArray[A
             f"{label} must hold one label for each of the {n_rows:,} rows of {table.path}, but "
             f"has {len(cells):,} rows of {cells.shape[1]} column(s)."
         )
-    return label, read_labels(cells.iloc[-n_rows:, 0], table.notes)
+    return label, read_labels(cells.iloc[-n_rows:, 0], table.notes, kept)
 
 
 def _handle_gaps(
@@ -160,10 +170,11 @@ def _handle_gaps(
             row = int(unlabeled.argmax())
             in_table = schema.label in table.names
             cell = as_text(table.cells[schema.label]).iloc[row] if in_table else ""
+            advice = "" if in_table else " If NA or the like is a class, add --keep-label NA."
             raise InputError(
                 f"{table.path}, row {table.cells.index[row]}, column {schema.label!r}: the label "
                 f"is missing. Add --missing drop to leave out the {unlabeled.sum():,} such row(s)."
-                + (f" If {cell!r} is a class, rename it." if cell else "")
+                + (f" If {cell!r} is a class, add --keep-label {cell!r}." if cell else advice)
             )
         kept &= ~unlabeled
     if not kept.any():

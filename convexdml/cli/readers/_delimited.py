@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from convexdml.cli.readers._header import Record, below_titles, take_head, usual_width
 from convexdml.cli.readers._layout import build_table
 from convexdml.cli.readers._numbers import looks_numeric
+from convexdml.cli.readers._records import Record, below_titles, take_head, usual_width
 from convexdml.cli.readers._table import MAX_TEXT_BYTES, InputError, ReadOptions, Table
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}

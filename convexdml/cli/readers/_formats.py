@@ -4,16 +4,17 @@ import re
 import zipfile
 from pathlib import Path
 
-from convexdml.cli.readers._arrays import read_npy, read_npz, read_parquet
+from convexdml.cli.readers._arff import read_arff
+from convexdml.cli.readers._arrays import read_mat, read_npy, read_npz, read_parquet
 from convexdml.cli.readers._delimited import read_delimited
-from convexdml.cli.readers._ml_formats import read_arff, read_svmlight
+from convexdml.cli.readers._svmlight import read_svmlight
 from convexdml.cli.readers._table import InputError, ReadOptions, Table, check_size
 from convexdml.cli.readers._text import read_text
 from convexdml.cli.readers._workbook import read_workbook
 
 _ARFF = re.compile(r"^\s*@relation\s", re.IGNORECASE | re.MULTILINE)
 _SVMLIGHT = re.compile(r"[-+.,\deE]+(\s+qid:\d+)?(\s+\d+:[-+.\w]+)*\s*(#.*)?")
-_FORMATS = "Save the table as CSV, xlsx, Parquet, ARFF, svmlight, .npy or .npz."
+_FORMATS = "Save the table as CSV, xlsx, Parquet, ARFF, svmlight, .mat, .npy or .npz."
 
 
 def read_table(path: Path, options: ReadOptions) -> Table:
@@ -31,7 +32,9 @@ def read_table(path: Path, options: ReadOptions) -> Table:
                 "again after .astype(float), or .astype(str) for labels."
             ) from None
         # Each library has exceptions of its own for a file that it cannot parse.
-        raise InputError(f"{path} is damaged or cut short: {error}") from error
+        raise InputError(
+            f"{path} cannot be read, and may be damaged or cut short: {error}"
+        ) from error
     if len(table.cells) == 0:
         raise InputError(f"{path} has no rows of data.")
     table.decimal = options.decimal or table.decimal
@@ -45,6 +48,8 @@ def _read_by_content(path: Path, options: ReadOptions) -> Table:
         return read_parquet(path)
     if start.startswith(b"\x93NUMPY"):
         return read_npy(path)
+    if re.match(rb"MATLAB \d\.\d MAT", start):
+        return read_mat(path)
     if start.startswith(b"PK\x03\x04"):
         return _read_archive(path, options)
     check_size(path, path.stat().st_size, is_text=True)

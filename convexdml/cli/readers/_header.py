@@ -1,131 +1,65 @@
 """Finding the column names among the first records of a text file or a sheet."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
-from itertools import dropwhile, islice, pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from convexdml.cli.readers._numbers import MISSING_MARKS, looks_numeric
-
-# The first columns are enough to tell names from data, however wide the table is.
-_COLUMNS_LOOKED_AT = 200
-_HEAD_RECORDS = 100
-_LONGEST_COMMENT = 1000
-# A reading below a detection limit, such as <0.1, belongs to a row of data.
-_BOUND = re.compile("^[<>\u2264\u2265]=?")
-
-
-class Record(NamedTuple):
-    """The cells of one row, and its number in the file."""
-
-    row: int
-    cells: list[str]
+from convexdml.cli.readers._numbers import looks_numeric
+from convexdml.cli.readers._records import (
+    Body,
+    Record,
+    count_filled,
+    evened,
+    is_comment,
+    is_word,
+    usual_width,
+)
 
 
 class Start(NamedTuple):
-    """Where a table begins: its header, if it has one, and the row of its first data."""
+    """How a table begins: its header, if it has one, and the rows about it that are not data."""
 
     header: Record | None
-    first_row: int
-    width: int
+    skipped: set[int]
+    body: Body
 
 
-def take_head(records: Iterator[Record], n_extra: int = 0) -> list[Record]:
-    """Take the first records, which decide the layout. An opening comment does not count."""
-    head = []
-    for record in islice(records, _LONGEST_COMMENT):
-        head.append(record)
-        if not _is_comment(record.cells):
-            break
-    return [*head, *islice(records, _HEAD_RECORDS + n_extra)]
-
-
-def below_titles(rows: list[list[str]]) -> list[list[str]]:
-    """Return the rows without an opening comment and the first quarter, which may be titles."""
-    rows = list(dropwhile(_is_comment, rows)) or rows
-    return rows[len(rows) // 4 :]
-
-
-def usual_width(rows: list[list[str]]) -> int:
-    """Return the commonest length of the rows below the titles."""
-    counts = Counter(map(len, below_titles(rows)))
-    return max(counts, key=lambda width: (counts[width], width), default=0)
-
-
-def is_word(cell: str) -> bool:
-    """Tell whether a cell holds something that is not a number, a bound on one, or a gap."""
-    cell = cell.strip()
-    return cell.lower() not in MISSING_MARKS and not looks_numeric(_BOUND.sub("", cell))
-
-
-def find_start(head: list[Record], header_row: int | None) -> Start:
-    """Find the header and the first data. A `header_row` of 0 says that there is no header."""
-    width = usual_width([cells for row, cells in head if row > (header_row or 0)])
+def find_start(head: list[Record], header_row: int | None, separator: str | None) -> Start:
+    """Find the header, the titles and the units. A `header_row` of 0 says that there is none."""
+    below = [record for record in head if record.row > (header_row or 0)]
+    width = usual_width([cells for _, cells in below]) or len(head[-1].cells)
+    below = [evened(record, width, separator) for record in below]
+    full = [record for record in below if len(record.cells) == width]
+    body = Body.of([cells for _, cells in full], width)
     if header_row:
         given = next(record for record in head if record.row == header_row)
-        width = width or len(given.cells)
-        return Start(_as_header(given, width), header_row + 1, width)
-    full = [record for record in head if len(record.cells) == width]
-    numeric = _numeric_columns([cells for _, cells in full], width)
-    data = [record for record in full if _is_data(record.cells, numeric)]
-    if header_row == 0:
-        filled = (row for row, cells in full if 2 * _count_filled(cells) > _most_filled(full))
-        return Start(None, next(filled, head[0].row), width)
-    above = [record for record in head if not data or record.row < data[0].row]
-    # A row of data with many gaps has words too, but none above a column of numbers.
-    named = [
-        record
-        for record in above
-        if not numeric
-        or len(record.cells) != width
-        or any(is_word(record.cells[j]) for j in numeric)
-    ]
-    header = _best_header(named if data else named[:20], width, _most_filled(data or full))
-    if header is None and data and _has_numbers_as_names([cells for _, cells in data], numeric):
-        header = data[0]
+        header: Record | None = _as_header(given, width)
+    else:
+        header = None if header_row == 0 else _find_header(below, full, body)
     if header is None:
-        # A first row with many gaps is data all the same.
-        rows = (row for row, cells in full if not any(is_word(cells[j]) for j in numeric[:1]))
-        first_row = next(rows, head[0].row)
-        is_title = any(row == first_row and _count_filled(cells) < 3 for row, cells in full)
-        return Start(None, data[0].row if data and is_title else first_row, width)
-    below = next((record for record in full if record.row > header.row), None)
-    if below and _is_units(below.cells, numeric):
-        return Start(header, below.row + 1, width)
-    return Start(header, header.row + 1, width)
+        titles = takewhile(lambda record: body.is_title(record.cells, above_names=False), below)
+        return Start(None, {row for row, _ in titles}, body)
+    skipped = {
+        row
+        for row, cells in head
+        if row < header.row and (header_row or body.is_title(cells, above_names=True))
+    }
+    under = (record for record in below if record.row > header.row)
+    for place, (row, cells) in enumerate(r for r in under if not body.is_comment(r.cells)):
+        if not body.describes_columns(cells, follows_types=place > 0):
+            break
+        skipped.add(row)
+    return Start(header, skipped, body)
 
 
-def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith("#")
-
-
-def _count_filled(cells: list[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())
-
-
-def _most_filled(records: list[Record]) -> int:
-    return max((_count_filled(cells) for _, cells in records[:20]), default=0)
-
-
-def _numeric_columns(rows: list[list[str]], width: int) -> list[int]:
-    rows = rows[len(rows) // 2 :][-_HEAD_RECORDS:]
-    return [
-        j
-        for j in range(min(width, _COLUMNS_LOOKED_AT))
-        if sum(looks_numeric(row[j]) for row in rows) > sum(is_word(row[j]) for row in rows)
-    ]
-
-
-def _is_data(cells: list[str], numeric: list[int]) -> bool:
-    n_values = sum(bool(cells[j].strip()) and not is_word(cells[j]) for j in numeric)
-    return 2 * n_values > len(numeric)
-
-
-def _is_units(cells: list[str], numeric: list[int]) -> bool:
-    values = [cells[j] for j in numeric]
-    has_units = any(map(is_word, values)) or not any(map(is_word, cells))
-    return bool(values) and has_units and not any(map(looks_numeric, values))
+def _find_header(head: list[Record], full: list[Record], body: Body) -> Record | None:
+    data = [record for record in full if body.is_data(record.cells)]
+    above = [record for record in head if record.row < data[0].row] if data else head[:20]
+    n_used = max((count_filled(cells) for _, cells in (data or full)[:20]), default=0)
+    header = _best_header([r for r in above if body.may_be_names(r.cells)], body.width, n_used)
+    if header is None and data and _has_numbers_as_names([r.cells for r in data], body.numeric):
+        return data[0]
+    return header
 
 
 def _as_header(record: Record, width: int) -> Record:
@@ -141,16 +75,16 @@ def _best_header(above: list[Record], width: int, n_used: int) -> Record | None:
     candidates = [
         record
         for record in above
-        if 2 * _count_filled(record.cells) > n_used
+        if 2 * count_filled(record.cells) > n_used
         and any(map(is_word, record.cells))
         and not record.cells[0].startswith("```")
-        and (not _is_comment(record.cells) or len(record.cells) >= width)
+        and (not is_comment(record.cells) or len(record.cells) >= width)
     ]
 
     def fitness(record: Record) -> tuple[bool, int, bool]:
         names = {cell.strip() for cell in record.cells} - {""}
-        fits = len(record.cells) >= width - 1 and _count_filled(record.cells) <= width + 1
-        return fits, min(len(names), width), not _is_comment(record.cells)
+        fits = len(record.cells) >= width - 1 and count_filled(record.cells) <= width + 1
+        return fits, min(len(names), width), not is_comment(record.cells)
 
     return _as_header(max(candidates, key=fitness), width) if candidates else None
 
@@ -171,5 +105,8 @@ def _has_numbers_as_names(rows: list[list[str]], numeric: list[int]) -> bool:
     has_name = any(j in numeric or 2 * len(below) < len(rest) for j, below in words.items())
     if len(steps) > 1:
         return has_name and len(numbers) > 5
+    if len(numbers) == 2:
+        # Any two measurements are evenly spaced.
+        return has_name and steps == {1} and numbers[0].is_integer()
     counts_from_zero = steps == {1} and numbers[0] == 0
-    return has_name or len(numbers) > 5 or (counts_from_zero and len(numbers) > 2)
+    return has_name or len(numbers) > 5 or counts_from_zero

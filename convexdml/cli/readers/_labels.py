@@ -3,13 +3,15 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from convexdml.cli.readers._numbers import MISSING_MARKS
+from convexdml._supervision.measurements import warn_of_measurement
+from convexdml.cli.readers._numbers import MISSING_MARKS, as_numbers
 from convexdml.cli.readers._table import Column, InputError, as_text, listing
 
 # Among numbers these mark a gap, but as labels they are ordinary classes.
@@ -24,13 +26,13 @@ def plain_text(column: Column) -> Column:
     return text.str.normalize("NFC")
 
 
-def read_labels(column: Column, notes: list[str]) -> NDArray[np.object_]:
-    """Return each row's class, with None for a missing one."""
+def read_labels(column: Column, notes: list[str], kept: Sequence[str]) -> NDArray[np.object_]:
+    """Return each row's class, with None for a missing one. Those in `kept` are classes."""
     # Millions of rows have few spellings, so only those become Python strings.
     codes, spellings = pd.factorize(plain_text(column))
     text = spellings.to_list()
     counts = Counter(dict(zip(text, np.bincount(codes).tolist(), strict=True)))
-    missing = {label for label in counts if label.lower() in _MISSING_LABELS}
+    missing = {label for label in counts if _is_missing(label) and label not in kept}
     labels = _merge_typos({k: n for k, n in counts.most_common() if k not in missing}, notes)
     classes: dict[str, Any] = dict(labels)
     if all(map(_is_whole, labels.values())):
@@ -50,8 +52,21 @@ def check_classes(labels: NDArray[Any], name: str) -> None:
     if counts.max() == 1 or (is_measurement and 2 * (counts == 1).sum() > len(classes) > 10):
         raise InputError(
             f"The label {name!r} has {len(classes):,} different values in {len(labels):,} rows, "
-            "so it is an id or a measurement. Give --label a column of classes."
+            "so it is an id or a measurement, as in a regression. Give --label a column of classes."
         )
+
+
+def warn_of_written_measurement(labels: NDArray[Any]) -> None:
+    """Warn as an estimator does of a measurement. It would take 12.99 or $1,200 for a name."""
+    classes, sizes = np.unique(labels, return_counts=True)
+    values = as_numbers(pd.Series(classes))
+    if np.isfinite(values).all():
+        warn_of_measurement(labels, values, sizes, stacklevel=1)
+
+
+def _is_missing(label: str) -> bool:
+    # No program writes a gap as Na, Nan or Null, which are sodium and names.
+    return label.lower() in _MISSING_LABELS and not (label.isalpha() and label.istitle())
 
 
 def _is_whole(label: str) -> bool:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa  # type: ignore[import-untyped]
 
-from convexdml.cli.readers._header import Record, Start, find_start, is_word, take_head
-from convexdml.cli.readers._numbers import looks_numeric
+from convexdml.cli.readers._header import Start, find_start
+from convexdml.cli.readers._records import Record, evened, is_word, take_head, used_width
 from convexdml.cli.readers._table import InputError, Table, listing, unique_names
 
 _CELLS_AT_A_TIME = 2**14
@@ -33,11 +33,11 @@ def build_table(
         raise InputError(f"{path} is empty.")
     if header_row and all(row != header_row for row, _ in head):
         raise InputError(f"--header {header_row}: that row of {path} is empty or past the end.")
-    start = find_start(head, header_row)
+    start = find_start(head, header_row, separator)
     names = _names(path, head, start, separator)
     left_out: list[Record] = []
     data = _data_rows(path, chain(head, filled), start, separator, left_out)
-    rows, columns = _to_columns(data, start.width)
+    rows, columns = _to_columns(data, start.body.width)
     kept = {
         name: pd.arrays.ArrowStringArray(column)
         for name, given, column in zip(unique_names(names), names, columns, strict=False)
@@ -57,27 +57,38 @@ def build_table(
 
 def _names(path: Path, head: list[Record], start: Start, separator: str | None) -> list[str]:
     """Return a name, which may be empty, for each column."""
+    width = start.body.width
     if start.header is None:
-        return [""] * start.width
-    names = start.header.cells
-    if separator == "\t" and _used_width(names) > start.width:
+        return [""] * width
+    header_row, names = start.header
+    if separator == "\t" and used_width(names) > width:
         names = [name for name in names if name.strip()]
-    below = [cells for row, cells in head if row >= start.first_row and len(cells) == start.width]
-    n_used = max(map(_used_width, below), default=0)
+    below = [
+        cells
+        for row, cells in head
+        if row > header_row and row not in start.skipped and len(cells) == width
+    ]
+    n_used = max(map(used_width, below), default=0)
     # R gives no name to its column of row names.
-    if len(names) == n_used - 1 and len({cells[0] for cells in below}) == len(below):
+    if len(names) == n_used - 1 and _name_rows(below):
         names = ["", *names]
-    if len(names) < n_used or _used_width(names) > start.width:
+    if len(names) < n_used or used_width(names) > width:
         raise InputError(
-            f"{path}, row {start.header.row}: there are {len(names)} names, but the rows below "
-            f"have {start.width} cells. Quote any name or number that holds the separator, or "
+            f"{path}, row {header_row}: there are {len(names)} names, but the rows below "
+            f"have {width} cells. Quote any name or number that holds the separator, or "
             "give --separator, or --header ROW (0 for none)."
         )
-    return names + [""] * (start.width - len(names))
+    return names + [""] * (width - len(names))
 
 
-def _used_width(cells: list[str]) -> int:
-    return max((j for j, cell in enumerate(cells, 1) if cell.strip()), default=0)
+def _name_rows(rows: list[list[str]]) -> bool:
+    """Tell whether the first cells are names of rows, and not classes or measurements."""
+    firsts = [cells[0].strip() for cells in rows]
+    if 2 * sum(map(is_word, firsts)) > len(firsts):
+        # The rows of a matrix may share a name, as probes of one gene do.
+        return 3 * len(set(firsts)) > len(firsts)
+    # A row that R has drawn twice is named 7 and 7.1.
+    return len(set(firsts)) == len(firsts) < 2 * sum(map(str.isdecimal, firsts))
 
 
 def _data_rows(
@@ -88,46 +99,31 @@ def _data_rows(
     left_out: list[Record],
 ) -> Iterator[Record]:
     """Yield the rows of data at one width, and put the others in `left_out`."""
-    width, header = start.width, start.header
+    header, skipped, body = start
     footnotes: list[Record] = []
     for record in records:
-        row, cells = record
+        row, cells = record = evened(record, body.width, separator)
         if header and row == header.row:
             continue
-        is_comment = len(cells) != width and cells[0].lstrip().startswith(("#", "```"))
-        if row < start.first_row or is_comment or (header and cells == header.cells):
+        if row in skipped or body.is_comment(cells) or (header and cells == header.cells):
             left_out.append(record)
-        elif width > 2 and _is_prose(cells, width):
-            # A line of prose is a footnote only if no data follows it.
+        elif body.is_prose(cells):
             footnotes.append(record)
         else:
             for pending in (*footnotes, record):
-                yield _fit_width(path, pending, width, separator)
+                yield _check_width(path, pending, body.width, separator)
             footnotes.clear()
     left_out += footnotes
 
 
-def _is_prose(cells: list[str], width: int) -> bool:
-    if len(cells) == width:
-        return not any(cells[1:]) and " " in cells[0].strip() and is_word(cells[0])
-    return is_word(cells[0]) and (cells[0].endswith(":") or not any(map(looks_numeric, cells)))
-
-
-def _fit_width(path: Path, record: Record, width: int, separator: str | None) -> Record:
-    row, cells = record
-    if len(cells) == width:
-        return record
-    filled = [cell for cell in cells if cell.strip()]
-    # People double a tab to line columns up.
-    if separator == "\t" and len(filled) == width:
-        return Record(row, filled)
-    if len(cells) > width >= _used_width(cells):
-        return Record(row, cells[:width])
-    raise InputError(
-        f"{path}, row {row}: there are {len(cells)} cells, but most rows have {width}. Complete or "
-        "remove the row, and quote any text that holds the separator. "
-        f"If that is not {separator!r}, give --separator."
-    )
+def _check_width(path: Path, record: Record, width: int, separator: str | None) -> Record:
+    if len(record.cells) != width:
+        raise InputError(
+            f"{path}, row {record.row}: there are {len(record.cells)} cells, but most rows have "
+            f"{width}. Complete or remove the row, and quote any text that holds the separator. "
+            f"If that is not {separator!r}, give --separator."
+        )
+    return record
 
 
 def _to_columns(records: Iterator[Record], width: int) -> tuple[list[int], list[pa.Array]]:

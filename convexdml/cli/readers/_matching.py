@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from convexdml.cli.readers._ml_formats import SVMLIGHT
 from convexdml.cli.readers._numbers import read_numbers
 from convexdml.cli.readers._roles import non_features
 from convexdml.cli.readers._schema import Schema
+from convexdml.cli.readers._svmlight import SVMLIGHT
 from convexdml.cli.readers._table import InputError, Table, listing
 
 

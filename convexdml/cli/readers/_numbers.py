@@ -2,12 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
-from convexdml.cli.readers._table import Column, InputError, Table, as_text
+from convexdml.cli.readers._table import Column, InputError, Table, as_text, is_sparse
 
 MISSING_MARKS = frozenset(
     {"", "?", "-", "--", ".", "\u2013", "\u2014", "na", "n/a", "n.a.", "nan", "<na>", "null"}
@@ -37,15 +38,15 @@ _FULL_WIDTH = {0xFEE0 + ord(character): character for character in "0123456789.,
 
 @dataclass(frozen=True)
 class Numbers:
-    """A column's values, which are NaN where a cell is a gap or a word."""
+    """A column's values, which are NaN where a cell is a gap or a word. They may be sparse."""
 
-    values: NDArray[np.float64]
+    values: Any
     is_word: NDArray[np.bool_]
 
     @property
     def is_text(self) -> bool:
         """Whether words outnumber numbers."""
-        return bool(self.is_word.sum() > (~np.isnan(self.values)).sum())
+        return bool(self.is_word.sum() > (~np.isnan(np.asarray(self.values))).sum())
 
 
 def looks_numeric(cell: str) -> bool:
@@ -69,7 +70,7 @@ def read_numbers(table: Table, names: list[str]) -> dict[str, Numbers]:
     plain = {name: numbers for name in names if (numbers := _read_plain(table.cells[name]))}
     others = [name for name in names if name not in plain]
     commas = {name: numbers for name in others if (numbers := _read_plain_commas(table, name))}
-    texts = {name: _respell(table, name) for name in others if name not in commas}
+    texts = {n: _respell(as_text(table.cells[n]), table.notes) for n in others if n not in commas}
     marks = dict.fromkeys(names, table.decimal or ".")
     # Where commas may be decimal marks, even a plain 1.234 may mean 1234.
     may_have_commas = commas or table.separator == ";" or table.decimal == ","
@@ -82,9 +83,18 @@ def read_numbers(table: Table, names: list[str]) -> dict[str, Numbers]:
     return plain | commas | {name: _parse(column, marks[name]) for name, column in texts.items()}
 
 
+def as_numbers(column: Column) -> NDArray[np.float64]:
+    """Return a lone column's values, under the decimal mark that reads most of its cells."""
+    text = _respell(as_text(column), [])
+    readings = [_parse(text, mark).values for mark in _PATTERNS]
+    return np.asarray(min(readings, key=lambda values: np.isnan(values).sum()))
+
+
 def _read_plain(column: Column) -> Numbers | None:
     """Read a column of typed numbers or of plain spellings. Return None for any other."""
-    no_words = np.zeros(len(column), dtype=bool)
+    no_words = np.broadcast_to(False, len(column))
+    if is_sparse(column):
+        return Numbers(column.array, no_words)
     if column.dtype.kind in "biuf":
         return Numbers(column.to_numpy(dtype=np.float64, na_value=np.nan), no_words)
     try:
@@ -120,9 +130,8 @@ def _is_gap(column: Column) -> NDArray[np.bool_]:
     return column.str.lower().isin(MISSING_MARKS).to_numpy(dtype=bool)
 
 
-def _respell(table: Table, name: str) -> Column:
+def _respell(column: Column, notes: list[str]) -> Column:
     """Return the cells with ASCII digits and signs, and without a unit that all of them share."""
-    column = as_text(table.cells[name])
     others = column[~_matches(column, _NUMBER.pattern)]
     others = others[~_is_gap(others)]
     if others.empty:
@@ -133,7 +142,7 @@ def _respell(table: Table, name: str) -> Column:
     if unit and others.str.endswith(unit[0]).all() and len(others) > 1:
         column = column.str.removesuffix(unit[0])
         if looks_numeric(others.iloc[0].removesuffix(unit[0])):
-            table.notes.append(f"The unit {unit[0].strip()!r} was taken off column {name!r}.")
+            notes.append(f"The unit {unit[0].strip()!r} was taken off column {column.name!r}.")
     # The last rule runs again, because its matches overlap in 1 234 567.
     for pattern, replacement in (*_RESPELLINGS, _RESPELLINGS[-1]):
         column = column.str.replace(pattern, replacement, regex=True)

@@ -27,7 +27,7 @@ def non_features(table: Table, names: list[str], numbers: dict[str, Numbers]) ->
     """
     reasons = {}
     for name in _doubtful_columns(table, names) if names and not numbers else names:
-        values = numbers[name].values if numbers else table.cells[name].to_numpy(np.float64)
+        values = np.asarray(numbers[name].values if numbers else table.cells[name], np.float64)
         values = values[np.isfinite(values)]
         if numbers and numbers[name].is_text:
             reasons[name] = "text"

@@ -1,6 +1,6 @@
 """What a model remembers of its training file, in order to read other files alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Schema:
         What was done about gaps.
     medians : list of float or None
         What fills a gap in each feature.
+    kept_labels : list of str
+        Classes that are spelled like a gap, such as NA.
     first_index : int or None
         The index that svmlight files give to the first feature.
     """
@@ -30,4 +32,5 @@ class Schema:
     label: str | None = None
     missing: str | None = None
     medians: list[float] | None = None
+    kept_labels: list[str] = field(default_factory=list)
     first_index: int | None = None

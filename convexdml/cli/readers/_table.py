@@ -121,6 +121,11 @@ def as_text(column: Column) -> Column:
     return column.astype("string[pyarrow]").fillna("").str.strip()
 
 
+def is_sparse(column: Column) -> bool:
+    """Tell whether a column of numbers stores only those that are not zero."""
+    return isinstance(column.dtype, pd.SparseDtype)
+
+
 def listing(items: Sequence[object], limit: int = 8) -> str:
     """Return the first few items, and how many follow."""
     shown = ", ".join(map(repr, items[:limit]))
@@ -131,7 +136,7 @@ def check_size(path: Path, n_bytes: int, *, is_text: bool) -> None:
     """Refuse a file that unpacks to more than the limit for its kind."""
     limit = MAX_TEXT_BYTES if is_text else MAX_ARRAY_BYTES
     if n_bytes > limit:
-        kind = "text and spreadsheets" if is_text else "Parquet and NumPy files"
+        kind = "text and spreadsheets" if is_text else "Parquet, NumPy and MATLAB files"
         other = "save it as Parquet or .npz" if is_text else "fit from Python"
         raise InputError(
             f"{path} holds more than {limit / 1e6:,.0f} MB, the limit for {kind}. "

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from convexdml.cli.readers._header import Record
 from convexdml.cli.readers._layout import build_table
 from convexdml.cli.readers._numbers import looks_numeric
+from convexdml.cli.readers._records import Record
 from convexdml.cli.readers._table import InputError, ReadOptions, Table, listing, name_key
 
 
