@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from convexdml.cli.readers._layout import build_table
@@ -33,8 +34,9 @@ def _records(path: Path, text: str, separator: str) -> Iterator[Record]:
     record_lines: list[str] = []
 
     def lines() -> Iterator[str]:
-        for match in _LINE.finditer(text):
-            line = match[0].replace("\t", " ").strip() if separator == " " else match[0]
+        # An empty line at the end shows up a quote that the last row leaves open.
+        for written in chain((match[0] for match in _LINE.finditer(text)), "\n"):
+            line = written.replace("\t", " ").strip() if separator == " " else written
             record_lines.append(line)
             yield line
 
