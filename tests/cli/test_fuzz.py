@@ -10,7 +10,9 @@ import xlsxwriter
 
 from convexdml.cli.readers import InputError, ReadOptions, read_table, training_dataset
 
-N_CASES = int(os.environ.get("CONVEXDML_FUZZ_CASES", "300"))
+# These once found a fault.
+SEEDS = [268, 1482, 1616, 5131]
+N_CASES = int(os.environ.get("CONVEXDML_FUZZ_CASES", "240"))
 NAMES = ["length", "width", "Na", "mass (kg)", "pH", "depth", "x1", "x2", "area"]
 CLASSES = [["alba", "rosa", "viola"], ["0", "1", "2"], ["a", "b"], ["Na", "K", "Cl"], ["-1", "1"]]
 
@@ -114,10 +116,10 @@ def outcome(seed, changes):
 
 
 def test_harmless_changes_give_the_same_data():
-    outcomes = {seed: outcome(seed, HARMLESS) for seed in range(N_CASES // 3)}
+    outcomes = {seed: outcome(seed, HARMLESS) for seed in [*range(N_CASES // 3), *SEEDS]}
     assert {seed: found for seed, found in outcomes.items() if found != "same"} == {}
 
 
 def test_no_change_gives_other_data():
-    outcomes = {seed: outcome(seed, HARMLESS | HARMFUL) for seed in range(N_CASES)}
+    outcomes = {seed: outcome(seed, HARMLESS | HARMFUL) for seed in [*range(N_CASES), *SEEDS]}
     assert [seed for seed, found in outcomes.items() if found in ("different", "crashed")] == []

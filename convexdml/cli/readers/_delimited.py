@@ -13,6 +13,7 @@ from convexdml.cli.readers._records import Record, below_titles, take_head, usua
 from convexdml.cli.readers._table import MAX_TEXT_BYTES, InputError, ReadOptions, Table
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+_SAMPLE = 10**7
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?(?=[\r\n])', re.IGNORECASE)
 
@@ -64,16 +65,18 @@ def _choose_separator(path: Path, text: str) -> str:
     return max(scores, key=scores.__getitem__)
 
 
-def _filled_records(path: Path, text: str, separator: str) -> Iterator[Record]:
+def _first_rows(path: Path, text: str, separator: str) -> list[list[str]]:
+    filled = (row for row in _records(path, text, separator) if "".join(row.cells).strip())
     try:
-        yield from (row for row in _records(path, text, separator) if "".join(row.cells).strip())
+        return [cells for _, cells in take_head(filled)]
     except InputError:
-        return  # The rows before a stray quote still tell the separator.
+        # A stray quote is reported later. It must not make another separator look better.
+        return _first_rows(path, text[:_SAMPLE].replace('"', ""), separator)
 
 
 def _measure(path: Path, text: str, separator: str) -> tuple[float, float]:
     """Return the share of rows that have the usual length, and the share of numbers in them."""
-    rows = [cells for _, cells in take_head(_filled_records(path, text, separator))]
+    rows = _first_rows(path, text, separator)
     width = usual_width(rows)
     if width < 2:
         return 0.0, 0.0

@@ -64,7 +64,9 @@ class Body:
     def is_comment(self, cells: list[str]) -> bool:
         """Tell whether a row is a comment, or the fence of a Markdown block."""
         is_marked = cells[0].lstrip().startswith((self.comment_mark, "```"))
-        return is_marked and (len(cells) != self.width or not any(cells[1:]))
+        # Split at its spaces, a comment may happen to have the full width.
+        is_bare = cells[0] == "#" and not self.is_data(cells)
+        return is_bare or (is_marked and (len(cells) != self.width or not any(cells[1:])))
 
     def is_title(self, cells: list[str], *, above_names: bool) -> bool:
         """Tell whether a row at the top can be left out. In doubt it is data, and an error."""
