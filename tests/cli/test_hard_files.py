@@ -53,6 +53,16 @@ def test_a_title_above_a_table_without_names_is_left_out(numbers, title):
     assert len(read(f"{title}\n" + csv(numbers, header=False)).X) == 48
 
 
+@pytest.mark.parametrize(
+    ("first", "is_header"),
+    [("2010,2020,kind", True), ("a,y,kind", True), ("2.5,0.25,rare", False), ("2.5,?,a", False)],
+)
+def test_a_first_row_over_two_columns_of_numbers(plants, first, is_header):
+    frame = plants[["length", "width"]].assign(kind=np.resize(["a", "b"], 48))
+    dataset = read(f"{first}\n" + csv(frame, header=False), missing="impute")
+    assert len(dataset.X) == 49 - is_header
+
+
 @pytest.mark.parametrize("options", [{}, {"header": 1}])
 @pytest.mark.parametrize(
     "rows",

@@ -4,7 +4,9 @@ import re
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from convexdml.cli.readers._numbers import looks_numeric
+import pandas as pd
+
+from convexdml.cli.readers._numbers import as_numbers, looks_numeric
 from convexdml.cli.readers._records import (
     Body,
     Record,
@@ -106,7 +108,13 @@ def _has_numbers_as_names(rows: list[list[str]], numeric: list[int]) -> bool:
     if len(steps) > 1:
         return has_name and len(numbers) > 5
     if len(numbers) == 2:
-        # Any two measurements are evenly spaced.
-        return has_name and steps == {1} and numbers[0].is_integer()
+        # Any two measurements are evenly spaced, so they must also be unlike those below them.
+        return has_name and (steps == {1} or all(_is_apart(rows, j) for j in numeric[-2:]))
     counts_from_zero = steps == {1} and numbers[0] == 0
     return has_name or len(numbers) > 5 or counts_from_zero
+
+
+def _is_apart(rows: list[list[str]], j: int) -> bool:
+    """Tell whether a column's first value lies outside the range of the others."""
+    values = as_numbers(pd.Series([row[j] for row in rows]))
+    return not (values[1:] <= values[0]).any() or not (values[1:] >= values[0]).any()

@@ -88,10 +88,12 @@ class Body:
         numbers, n_known, n_new = self._tally(cells)
         if not self.numeric:
             return True
-        if len(cells) == self.width and not any(is_word(cells[j]) for j in self.numeric):
-            return False
+        if len(cells) == self.width:
+            n_named = sum(is_word(cells[j]) for j in self.numeric)
+            if not (numbers and n_named):
+                return 2 * n_named >= len(self.numeric) if n_known else n_named > 0
         if n_known and (numbers or n_new < len(self.numeric)):
-            return not numbers and len(cells) == self.width and n_known > 1
+            return False
         return 2 * len(numbers) < n_new or _are_in_series(numbers)
 
     def describes_columns(self, cells: list[str], *, follows_types: bool) -> bool:
