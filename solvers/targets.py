@@ -13,6 +13,7 @@ from sklearn.preprocessing import normalize
 from convexdml import LMNN, Problem, Result, objectives, regularizers, solve
 from convexdml.evaluation import knn_accuracy
 from convexdml.sampling import sample_pairs
+from convexdml.solvers import LinearizedADMM
 from solvers import datasets, everyday
 from solvers.figures import Figure, certified, timed_beside
 from solvers.measure import eigh_unit, peak_gigabytes, timed
@@ -52,9 +53,9 @@ def in_eigh_units(
 
 
 def against_admm(folder: Path, repeats: int) -> Iterator[Figure]:
-    """To the objective that linearized ADMM has after 1,000 iterations."""
-    problem = _declare("reuters-28", folder)
-    slow, admm = timed(partial(solve, problem, "linearized_admm", tol=0, max_iter=1000))
+    """To the objective that linearized ADMM, as printed, has after 1,000 iterations."""
+    problem, printed = _declare("reuters-28", folder), LinearizedADMM(form="printed")
+    slow, admm = timed(partial(solve, problem, printed, tol=0, max_iter=1000))
     run = partial(solve, problem, tol=1e-3, callback=lambda now: now.objective <= admm.objective)
     seconds, result = timed(run, repeats)
     measured = (

@@ -25,10 +25,13 @@ class AdmmRun:
         The split variable and its multiplier, whose sign is opposite to that of `Dual`.
     rho, tau : float
         The penalty and the step size. Where the weights within a term differ, a comparison's
-        own penalty is rho times its weight over their mean. With `is_split`, both belong to the
-        whitened problem, and rho is the last of several.
+        own penalty is rho times its weight over their mean. With `is_whitened`, tau belongs to
+        the whitened problem, and rho may be the last of several.
     is_split : bool
         Whether W has a second copy for a norm of entries, which the paper's Lemma 2 does not cover.
+    is_whitened : bool
+        Whether the steps were taken in a whitened basis, and so not as printed. W is given in
+        the coordinates of `rows` in any case.
     path : tuple of (W, Lambda)
         Consecutive iterates from the start. It is empty unless ``record`` was set.
     """
@@ -40,4 +43,5 @@ class AdmmRun:
     rho: float
     tau: float
     is_split: bool = False
+    is_whitened: bool = False
     path: tuple[tuple[Floats, Floats], ...] = ()

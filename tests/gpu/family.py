@@ -47,9 +47,10 @@ FAMILY = {
     "composed": composed,
 }
 SOLVERS = (solvers.Factored(), solvers.ProxSSD(), solvers.LinearizedADMM())
+PRINTED = (solvers.LinearizedADMM(form="printed"),)
 CASES = [
     (solver, name)
-    for solver in SOLVERS
+    for solver in (*SOLVERS, *PRINTED)
     for name, declare in FAMILY.items()
     if solver.refusal(declare(X)) is None
 ]

@@ -1,23 +1,25 @@
 """Every scalable solver computes on a device what it computes with NumPy."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
-from convexdml import solve
+from convexdml import objectives, solve
 from convexdml._base.backend import Backend
 from convexdml._problem.problem import place
 from convexdml._supervision.neighbors import NeighborSearch
 from convexdml._supervision.relation import Relation
 from convexdml.solvers._driver.incumbent import Incumbent
 from convexdml.solvers._driver.steps import Start
-from tests.gpu.family import CASES, FAMILY, SOLVERS, X
+from tests.gpu.family import CASES, FAMILY, PRINTED, SOLVERS, X
 from tests.problems import blobs
 
 
 def case_id(value):
-    return getattr(value, "name", value)
+    is_printed = getattr(value, "form", None) == "printed"
+    return f"{value.name}-printed" if is_printed else getattr(value, "name", value)
 
 
 def bare_steps(solver, problem):
@@ -41,6 +43,18 @@ def test_matches_numpy(device, solver, name):
     if solver.name != "factored":
         np.testing.assert_allclose(result.metric.to_dense(), expected.metric.to_dense(), atol=1e-8)
     assert isinstance(result.metric.basis, np.ndarray)
+
+
+def test_admm_follows_few_eigenpairs_without_a_partial_eigensolver(device, monkeypatch):
+    rows, y = blobs(80, 100)
+    run = partial(solve, solver="linearized_admm", max_iter=60)
+    expected = run(objectives.lrsml(rows, y))
+    orders, eigh = [], device.xp.linalg.eigh
+    monkeypatch.setattr(device.xp.linalg, "eigh", lambda a: orders.append(a.shape[0]) or eigh(a))
+    result = run(objectives.lrsml(device.upload(rows), y))
+    assert orders.count(80) < 10 < len(orders)
+    assert result.objective == pytest.approx(expected.objective, rel=1e-8)
+    assert result.lower_bound == pytest.approx(expected.lower_bound, rel=1e-8)
 
 
 @pytest.mark.parametrize("similar", [True, False])
@@ -159,7 +173,7 @@ def test_another_runtime_error_is_not_divergence(device, monkeypatch):
         )
 
 
-@pytest.mark.parametrize("solver", SOLVERS[1:], ids=case_id)
+@pytest.mark.parametrize("solver", [SOLVERS[1], *PRINTED], ids=case_id)
 def test_a_proximal_step_that_overflows_is_divergence(device, monkeypatch, solver):
     problem = FAMILY["mdml-CSFN"](device.upload(X))
     monkeypatch.setattr(type(problem.regularizer), "shrink", lambda _, v, t: v * float("nan"))

@@ -24,6 +24,8 @@ X, Y = wine_rows()
 DIGITS, DIGIT_Y = digit_rows()
 SIMILAR, DISSIMILAR = all_pairs(Y)
 admm = partial(solve, solver="linearized_admm")
+PRINTED = LinearizedADMM(form="printed")
+both_forms = pytest.mark.parametrize("solver", [LinearizedADMM(), PRINTED], ids=["auto", "printed"])
 
 
 def mdml(rows, name, weight=0.01):
@@ -36,19 +38,21 @@ def assert_solves(result, optimum):
     assert result.lower_bound <= optimum * (1 + 1e-6)
 
 
+@both_forms
 @pytest.mark.parametrize("name", MDML_OPTIMA)
-def test_mdml_optima(name):
+def test_mdml_optima(name, solver):
     problem = wine_mdml(name)
-    result = admm(problem)
+    result = solve(problem, solver)
     assert_solves(result, MDML_OPTIMA[name])
     assert result.n_iter < 2000
     assert result.admm.is_split == (name in ("L1", "L21"))
     assert problem.dual_value(result.dual) == pytest.approx(result.lower_bound, rel=1e-7)
 
 
+@both_forms
 @pytest.mark.parametrize("alpha", LRSML_OPTIMA)
-def test_lrsml_optima(alpha):
-    assert_solves(admm(digits_lrsml(alpha)), LRSML_OPTIMA[alpha])
+def test_lrsml_optima(alpha, solver):
+    assert_solves(solve(digits_lrsml(alpha), solver), LRSML_OPTIMA[alpha])
 
 
 def test_iterates_are_those_of_the_paper():
@@ -90,7 +94,7 @@ def test_distance_to_the_optimum_never_grows():
 
 
 def test_default_step_is_just_under_the_limit():
-    run = admm(digits_lrsml(1.0), max_iter=1).admm
+    run = solve(digits_lrsml(1.0), PRINTED, max_iter=1).admm
     assert run.tau * np.linalg.norm(DIGITS, 2) ** 4 == pytest.approx(0.99)
     assert run.path == ()
     differences = X[DISSIMILAR[:, 0]] - X[DISSIMILAR[:, 1]]
@@ -199,7 +203,15 @@ def test_single_precision(name):
 
 @pytest.mark.parametrize(
     "options",
-    [{"rho": 0}, {"tau": -1}, {"tau": np.nan}, {"record": -1}, {"record": True}, {"precision": 32}],
+    [
+        {"rho": 0},
+        {"tau": -1},
+        {"tau": np.nan},
+        {"record": -1},
+        {"record": True},
+        {"precision": 32},
+        {"form": "new"},
+    ],
     ids=str,
 )
 def test_bad_options(options):

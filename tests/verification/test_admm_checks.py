@@ -32,6 +32,16 @@ def test_a_converged_run_meets_the_papers_conditions(name):
     assert {report[entry].outcome for entry in (*RESIDUALS, CONTRACTION)} == {"passed"}
 
 
+@pytest.mark.parametrize("name", ["lrsml", "CSFN"])
+def test_the_whitened_form_meets_the_same_conditions(name):
+    problem, _ = run(name)
+    result = solve(problem, "linearized_admm")
+    report = check(problem, result)
+    assert result.admm.is_whitened
+    assert {report[entry].outcome for entry in RESIDUALS} == {"passed"}
+    assert report[CONTRACTION].outcome == "not applicable"
+
+
 def test_the_contraction_holds_for_an_unfinished_run():
     assert check(*run("lrsml", 30))[CONTRACTION].outcome == "passed"
 

@@ -13,7 +13,10 @@ from verification.studies.folds import Fold
 from verification.studies.tuning import fit_quietly
 
 EARLY_ITERATIONS = 20
-STEPS = {"paper": LinearizedADMM(rho=1.0, tau=0.01), "safe": LinearizedADMM(rho=1.0)}
+STEPS = {
+    "paper": LinearizedADMM(form="printed", rho=1.0, tau=0.01),
+    "safe": LinearizedADMM(form="printed", rho=1.0),
+}
 _LABELS = {"paper": "tau = 0.01", "safe": "tau = 0.99 / ‖X‖⁴"}
 
 

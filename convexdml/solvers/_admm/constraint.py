@@ -1,7 +1,9 @@
 """The constraint ``Z = t(W) = offset + A(W)``, which takes the losses off the matrix."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ _LANCZOS_RESIDUAL = 1e-3
 
 
 class Iterate(NamedTuple):
-    """What either form of the method shows of itself. Sequences have one array a term."""
+    """What each form of the method shows of itself. Sequences have one array a term."""
 
     factor: Array
     """F with ``W = F F'``."""
@@ -44,6 +46,14 @@ class Constraint:
         self.program = program
         self.mean_weights = [float(np.mean(term.declared.weight)) or 1.0 for term in program.terms]
 
+    @cached_property
+    def is_gram(self) -> bool:
+        """Whether A gives the similarities of all pairs, and counts them alike, as in LRSML."""
+        terms = [term.declared for term in self.program.terms]
+        if len(terms) != 1 or not isinstance(terms[0].comparisons, AllSimilarities):
+            return False
+        return bool(np.ptp(terms[0].weight) == np.ptp(np.abs(terms[0].scale)) == 0)
+
     def first_slopes(self, start: Start) -> list[Array]:
         slopes = start.slopes or self.program.zero_slopes()
         return [cast(part, self.program.dtype) for part in slopes]
@@ -63,10 +73,9 @@ class Constraint:
 
     def squared_norm(self) -> float:
         """Return ``||A||^2`` from above. For LRSML it is ``||X||^4`` exactly."""
-        X, terms = self.program.X, [term.declared for term in self.program.terms]
-        is_gram = len(terms) == 1 and isinstance(terms[0].comparisons, AllSimilarities)
-        if is_gram and np.ptp(terms[0].weight) == np.ptp(np.abs(terms[0].scale)) == 0:
-            norm = float(np.abs(terms[0].scale).max()) * float(eigvalsh(to_dense(X.T @ X))[-1])
+        if self.is_gram:
+            X, scale = self.program.X, self.program.terms[0].declared.scale
+            norm = float(np.abs(scale).max()) * float(eigvalsh(to_dense(X.T @ X))[-1])
             return norm * norm
         return largest_eigenvalue(self.normal, self.program)
 
@@ -91,6 +100,10 @@ class Constraint:
         moves = zip(self.program.terms, first, second, strict=True)
         return [float(term.total((a - b) ** 2)) for term, a, b in moves]
 
+    def squared_multiplier_move(self, first: Slopes, second: Slopes) -> float:
+        """Return the squared distance of two Lambda, given their slopes."""
+        return float(sum(map(operator.mul, self.squared_moves(first, second), self.mean_weights)))
+
 
 def positive_factor(spectrum: Spectrum) -> Array:
     """Return a factor of the positive part of an ascending spectrum, of at least one column."""
@@ -104,7 +117,7 @@ def positive_factor(spectrum: Spectrum) -> Array:
     return vectors[:, first:] * xp.sqrt(xp.maximum(values[first:], 0.0))
 
 
-def largest_eigenvalue(operator: Callable[[Array], Array], program: InMemoryProgram) -> float:
+def largest_eigenvalue(normal: Callable[[Array], Array], program: InMemoryProgram) -> float:
     """Estimate from above the norm of a semidefinite map of symmetric matrices, by Lanczos."""
     # A fixed start in general position: the step size must not depend on the caller's seed.
     noise = np.random.default_rng(0).normal(size=(program.order, program.order))
@@ -113,7 +126,7 @@ def largest_eigenvalue(operator: Callable[[Array], Array], program: InMemoryProg
     previous, coupling = vector, 0.0
     tridiagonal = np.zeros((_LANCZOS_STEPS.stop + 1,) * 2)
     for k in range(_LANCZOS_STEPS.stop):
-        image = operator(vector) - coupling * previous
+        image = normal(vector) - coupling * previous
         tridiagonal[k, k] = diagonal = float(inner(image, vector))
         image -= diagonal * vector
         tridiagonal[k + 1, k] = coupling = math.sqrt(float(inner(image, image)))

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -15,16 +15,21 @@ from convexdml._base.linalg import eigvalsh, factor_spectrum, inner
 from convexdml._base.validation import check_choice, check_count, check_number
 from convexdml._problem.admm_run import AdmmRun
 from convexdml._problem.placement import Placement
+from convexdml._program.bound_term import BoundTerm
 from convexdml._program.in_memory import InMemoryProgram
+from convexdml.regularizers import Regularizer
 from convexdml.solvers._admm.constraint import Constraint, Iterate
 from convexdml.solvers._admm.spectral import SpectralForm
 from convexdml.solvers._admm.split import SplitForm
+from convexdml.solvers._admm.whitened import WhitenedForm, is_quadratic
 from convexdml.solvers._base import Solver
 from convexdml.solvers._cadence import Cadence, full_pass_cost
 from convexdml.solvers._driver.steps import Candidate, DivergenceError, Start, Step, Steps
 
 _STEP_MARGIN = 0.99
 _UNSTABLE_CHECKS = 10
+
+_Form: TypeAlias = SpectralForm | SplitForm | WhitenedForm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +46,12 @@ class LinearizedADMM(Solver):
     C is the gradient of the linear terms. It converges if ``tau ||A||^2 < 1``; for LRSML,
     ``||A||^2 = ||X||^4``. The last Z, W and Lambda are in `Result.admm`.
 
+    Under `Trace`, `Frobenius`, `ElasticNet`, `CSFN` or no regulariser, the default takes these
+    steps in the basis that whitens the data, where the linearisation is exact for LRSML. It also
+    over-relaxes them, adapts `rho`, and follows only the positive eigenpairs of W.
+
     `L1` and `L21` get a second copy of the matrix. The paper has no such case, so there the
-    method also whitens the data, extrapolates with restarts and adapts a default `rho`. Then
+    method always whitens the data, extrapolates with restarts and adapts a default `rho`. Then
     `rho` and `tau` refer to the whitened problem.
 
     Parameters
@@ -57,12 +66,16 @@ class LinearizedADMM(Solver):
         How many iterates (W, Lambda) to keep in ``Result.admm.path``, counting the start.
     precision : {"float64", "float32"}, default="float64"
         The precision of the steps; the gap is always in float64.
+    form : {"auto", "printed"}, default="auto"
+        "printed" takes the paper's steps as they stand. `rho`, `tau` and `record` belong to
+        those steps, so giving any of them does the same.
     """
 
     rho: float | None = None
     tau: float | None = None
     record: int = 0
     precision: Literal["float64", "float32"] = "float64"
+    form: Literal["auto", "printed"] = "auto"
 
     name = "linearized_admm"
     default_max_iter = 50_000
@@ -74,9 +87,11 @@ class LinearizedADMM(Solver):
                 object.__setattr__(self, option, checked)
         object.__setattr__(self, "record", check_count(self.record, "record", minimum=0))
         check_choice(self.precision, "precision", ("float64", "float32"))
+        check_choice(self.form, "form", ("auto", "printed"))
 
     def peak_floats(self, placement: Placement) -> float:
-        n_copies = 24 if placement.regularizer.is_entrywise else 12
+        regularizer = placement.regularizer
+        n_copies = 24 if regularizer.is_entrywise else 16 if self._whitens(regularizer) else 12
         variables = placement.order**2 + placement.n_nonlinear
         return (n_copies + self.record) * variables + 3 * placement.n_rows * placement.order
 
@@ -91,26 +106,30 @@ class LinearizedADMM(Solver):
             )
         return self._iterate(program, start, form)
 
-    def _iterate(
-        self, program: InMemoryProgram, start: Start, form: SpectralForm | SplitForm
-    ) -> Steps:
+    def _whitens(self, regularizer: Regularizer) -> bool:
+        is_printed = self.form == "printed" or self.rho or self.tau or self.record
+        return is_quadratic(regularizer) and not is_printed
+
+    def _iterate(self, program: InMemoryProgram, start: Start, form: _Form) -> Steps:
+        is_whitened = self._whitens(program.regularizer)
+        rho = self.rho or _default_rho(program, is_whitened=is_whitened)
+        if is_whitened:
+            form = WhitenedForm(program, rho)
         tau = self.tau or _STEP_MARGIN / (form.squared_norm or 1.0)
-        constraint = Constraint(program.astype(self.precision))
-        iterates = form.iterates(
-            constraint, start, self.rho or _default_rho(program), tau, adapt=self.rho is None
-        )
+        constraint = Constraint(form.program.astype(self.precision))
+        iterates = form.iterates(constraint, start, rho, tau, adapt=self.rho is None)
         watch = _OscillationWatch(constraint, tau) if tau * form.squared_norm >= 1 else None
         cadence = Cadence(program, full_pass_cost(program))
         previous, _ = next(iterates)
         path = [_snapshot(program, previous)] if self.record else []
-        for n_iter, (iterate, rho) in enumerate(iterates, start=1):
+        for n_iter, (iterate, penalty) in enumerate(iterates, start=1):
             if len(path) < self.record:
                 path.append(_snapshot(program, iterate))
             feedback = yield Step(
                 n_iter,
                 partial(_candidate, iterate),
                 due=cadence.is_due(n_iter),
-                details=partial(_report, program, iterate, rho, tau, path),
+                details=partial(_report, program, form, iterate, penalty, tau, path),
             )
             if watch and feedback:
                 watch.review(previous, iterate, feedback.candidate_gap)
@@ -138,7 +157,7 @@ class _OscillationWatch:
             raise DivergenceError(f"the iterates oscillate, as tau = {self._tau:g} is too large")
 
 
-def _default_rho(program: InMemoryProgram) -> float:
+def _default_rho(program: InMemoryProgram, *, is_whitened: bool) -> float:
     """Estimate ``||Lambda|| / (||A|| ||W||)``, at which both have equally far to go."""
     n_comparisons = sum(term.size for term in program.terms) or 1
     unit = program.total_weight / (n_comparisons * program.argument_unit)
@@ -150,9 +169,19 @@ def _default_rho(program: InMemoryProgram) -> float:
     # resist the pull towards zero. With fewer, many of them are as large as their weights.
     pull = float(xp.linalg.trace(program.linear)) + order * program.regularizer.weight
     typical_slope = 4 * pull / push + 0.3 * max(1 - order / n_rows, 0.0) ** 2
+    if is_whitened:
+        # This is the ratio of the root mean squares, if the slopes are 0 or 1 as a hinge's are.
+        margins = sum(map(_squared_offsets, program.terms)) / (
+            program.total_weight * program.argument_unit**2
+        )
+        return unit * math.sqrt(min(typical_slope / 4 or 1.0, 1.0) / (margins or 1.0))
     # Where one direction dominates the data, W is large in the others.
     evenness = push / (order * float(eigvalsh(program.scatter)[-1]))
     return unit * min(typical_slope or 1.0, evenness)
+
+
+def _squared_offsets(term: BoundTerm) -> float:
+    return float(np.mean(term.declared.weight * np.square(term.declared.offset))) * term.size
 
 
 def _candidate(iterate: Iterate) -> Candidate:
@@ -177,6 +206,7 @@ def _snapshot(program: InMemoryProgram, iterate: Iterate) -> tuple[Floats, Float
 
 def _report(
     program: InMemoryProgram,
+    form: _Form,
     iterate: Iterate,
     rho: float,
     tau: float,
@@ -190,7 +220,8 @@ def _report(
         Lambda=Lambda,
         rho=rho,
         tau=tau,
-        is_split=iterate.norm_multiplier is not None,
+        is_split=isinstance(form, SplitForm),
+        is_whitened=not isinstance(form, SpectralForm),
         path=tuple(path),
     )
     return {"admm": run}

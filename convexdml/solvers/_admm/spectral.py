@@ -13,11 +13,11 @@ class SpectralForm:
     """The paper's iteration, with `rho` and `tau` fixed from the first step on."""
 
     def __init__(self, program: InMemoryProgram) -> None:
-        self._exact = program
+        self.program = program
 
     @cached_property
     def squared_norm(self) -> float:
-        return Constraint(self._exact).squared_norm()
+        return Constraint(self.program).squared_norm()
 
     def iterates(
         self, constraint: Constraint, start: Start, rho: float, tau: float, *, adapt: bool

@@ -12,7 +12,6 @@ restarted Halpern iteration of Lu and Yang (2024).
 
 import itertools
 import math
-import operator
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -21,18 +20,12 @@ from convexdml._base.backend import Array, cast
 from convexdml._base.linalg import Spectrum, eigh, inner, symmetrize
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml.regularizers._norms import GroupNorm
-from convexdml.solvers._admm.constraint import (
-    Constraint,
-    Iterate,
-    largest_eigenvalue,
-    positive_factor,
-)
+from convexdml.solvers._admm.constraint import Constraint, Iterate
+from convexdml.solvers._admm.step_sizes import DampedNorm, balanced
 from convexdml.solvers._driver.steps import Start
 from convexdml.solvers._identity_start import best_identity
 
-# Growing W along the identity grows every distance at once, so A stretches that direction most.
-# Damping it alone lets all the others take a longer step.
-_TRACE_DAMPING = 0.5
+_NORM = DampedNorm()
 # The share of the step limit that goes to the losses. The rest goes to the copy.
 _LOSS_SHARE = 0.5
 # Full whitening, at 1/2, would suit the losses and leave all the bad conditioning to the copy.
@@ -41,7 +34,6 @@ _RIDGE = 1e-12
 
 _RESTART_INTERVAL = 10
 _SUFFICIENT_DECAY, _NECESSARY_DECAY, _LONGEST_SHARE = 0.2, 0.8, 0.36
-_LARGEST_CHANGE = 10.0
 
 
 class _Point(NamedTuple):
@@ -73,12 +65,12 @@ class SplitForm:
     """The iteration with two copies. Its whitening and step limit are found in float64."""
 
     def __init__(self, program: InMemoryProgram) -> None:
-        self.exact = program
+        self.program = program
 
     @cached_property
     def whitening(self) -> Spectrum:
         """The scales and the orthonormal axes whose product is T."""
-        program, xp = self.exact, self.exact.backend.xp
+        program, xp = self.program, self.program.backend.xp
         values, vectors = eigh(program.linear + program.scatter)
         ridge = program.regularizer.weight + _RIDGE * float(values[-1])
         return Spectrum((xp.maximum(values, 0.0) + ridge) ** -_WHITENING_POWER, vectors)
@@ -86,18 +78,13 @@ class SplitForm:
     @cached_property
     def squared_norm(self) -> float:
         """The square of the norm of A, after whitening and damping, over its share."""
-        program, constraint = self.exact, Constraint(self.exact)
+        program, constraint = self.program, Constraint(self.program)
         frame = self.whitening.vectors * self.whitening.values
-        order, identity = program.order, program.backend.eye(program.order)
-        shrinkage = (1 - (1 + _TRACE_DAMPING * order) ** -0.5) / order
-
-        def damp(matrix: Array) -> Array:
-            return matrix - shrinkage * program.backend.xp.linalg.trace(matrix) * identity
 
         def normal(matrix: Array) -> Array:
-            return damp(frame.T @ constraint.normal(damp(matrix), frame) @ frame)
+            return frame.T @ constraint.normal(matrix, frame) @ frame
 
-        return largest_eigenvalue(normal, program) / _LOSS_SHARE
+        return _NORM.squared_norm_of(normal, program) / _LOSS_SHARE
 
     def iterates(
         self, constraint: Constraint, start: Start, rho: float, tau: float, *, adapt: bool
@@ -135,13 +122,10 @@ class _Steps:
         program = self._program = constraint.program
         assert isinstance(program.regularizer, GroupNorm)
         self._regularizer = program.regularizer
-        self._exact, self._constraint, self._xp = form.exact, constraint, program.backend.xp
+        self._exact, self._constraint, self._xp = form.program, constraint, program.backend.xp
         self._scales, self._axes = (cast(part, program.dtype) for part in form.whitening)
         self._frame = self._axes * self._scales
         self._stretch = self._scales[:, None] * self._scales
-        self._counts = self._xp.cumulative_sum(
-            self._xp.ones_like(self._scales), include_initial=True
-        )
         self.rho, self._tau = rho, tau
         self._copy_step = tau / rho * float(self._xp.mean(self._stretch)) ** 2
 
@@ -168,7 +152,7 @@ class _Steps:
         program, step = self._program, self._tau / self.rho
         gradient = self._rotate(program.linear + program.adjoint(point.slopes))
         gradient = self._stretch * symmetrize(gradient + point.rotated_multiplier)
-        root = self._project(point.whitened - step * gradient, point.whitened)
+        root = _NORM.project(eigh(point.whitened - step * gradient), point.whitened)
         whitened, factor = root @ root.T, self._frame @ root
 
         shifted = self._axes @ point.rotated_multiplier @ self._axes.T
@@ -201,8 +185,8 @@ class _Steps:
         """Move the step sizes towards those under which the two points are closest."""
         primal, dual, copy, copy_dual = self._squared_moves(first, second)
         if adapt_rho:
-            self.rho = self._tau / _balanced(self._tau / self.rho, primal, dual)
-        self._copy_step = _balanced(self._copy_step, copy, copy_dual)
+            self.rho = self._tau / balanced(self._tau / self.rho, primal, dual)
+        self._copy_step = balanced(self._copy_step, copy, copy_dual)
         self._set_resistance()
 
     def _set_resistance(self) -> None:
@@ -215,32 +199,13 @@ class _Steps:
         whitened, copy, multiplier = (a - b for a, b in zip(first[:3], second[:3], strict=True))
         stretched = self._stretch * multiplier
         dual = inner(stretched, stretched) / (1 - _LOSS_SHARE)
-        moves = self._constraint.squared_moves(first.slopes, second.slopes)
-        dual += sum(map(operator.mul, moves, self._constraint.mean_weights)) / self._tau
-        primal = inner(whitened, whitened) + _TRACE_DAMPING * self._xp.linalg.trace(whitened) ** 2
+        dual += self._constraint.squared_multiplier_move(first.slopes, second.slopes) / self._tau
         return (
-            float(primal),
+            _NORM.squared(whitened),
             float(dual),
             float(inner(copy, copy)),
             float(inner(multiplier, multiplier)),
         )
 
-    def _project(self, target: Array, current: Array) -> Array:
-        """Factor the W >= 0 of least ``||W - target||^2 + damping (tr W - tr current)^2``."""
-        xp = self._xp
-        values, vectors = eigh(target)
-        # All eigenvalues drop by one shift. Each guess at how many stay positive bounds it.
-        traces = xp.cumulative_sum(xp.flip(values), include_initial=True)
-        shifts = (traces - xp.linalg.trace(current)) / (1 / _TRACE_DAMPING + self._counts)
-        return positive_factor(Spectrum(values - xp.max(shifts), vectors))
-
     def _rotate(self, matrix: Array) -> Array:
         return self._axes.T @ matrix @ self._axes
-
-
-def _balanced(step: float, primal: float, dual: float) -> float:
-    """Go half of the way, in ratio, to the step of least ``primal / step + dual * step``."""
-    if not (primal > 0 and dual > 0):
-        return step
-    change = math.sqrt(math.sqrt(primal / dual) / step)
-    return step * min(max(change, 1 / _LARGEST_CHANGE), _LARGEST_CHANGE)
