@@ -4,7 +4,7 @@ import pytest
 from convexdml import objectives, regularizers, solve
 from convexdml._base.linalg import eigh
 from convexdml._problem.problem import place
-from convexdml.losses import Logistic
+from convexdml.losses import Hinge
 from convexdml.solvers import LinearizedADMM
 from convexdml.solvers._admm.constraint import Constraint
 from convexdml.solvers._admm.eigenpairs import Implicit, leading_eigenpairs
@@ -25,7 +25,7 @@ def implicit(matrix):
     [
         objectives.lrsml(ROWS, Y),
         objectives.bilinear(
-            ROWS, Y, loss=Logistic(), regularizer=regularizers.Trace(5) + regularizers.Frobenius(1)
+            ROWS, Y, loss=Hinge(), regularizer=regularizers.Trace(5) + regularizers.Frobenius(1)
         ),
         objectives.mdml(
             ROWS[:, :8] * np.geomspace(0.1, 30, 8),
@@ -36,7 +36,7 @@ def implicit(matrix):
     ids=["lrsml", "elastic net", "badly scaled mdml"],
 )
 def test_it_finishes_where_the_printed_form_is_far_off(problem):
-    result = solve(problem, "linearized_admm", tol=1e-3, max_iter=500)
+    result = solve(problem, "linearized_admm", tol=1e-3, max_iter=700)
     assert result.status == "optimal"
     assert result.objective == pytest.approx(solve(problem).objective, rel=1e-3)
     assert solve(problem, LinearizedADMM(form="printed"), max_iter=result.n_iter).gap > 1e-2

@@ -133,6 +133,8 @@ class LinearizedADMM(Solver):
             )
             if watch and feedback:
                 watch.review(previous, iterate, feedback.candidate_gap)
+            if feedback and isinstance(form, WhitenedForm):
+                form.review(iterate, feedback.candidate_gap)
             previous = iterate
 
 

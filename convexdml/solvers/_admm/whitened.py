@@ -17,6 +17,7 @@ import numpy as np
 
 from convexdml._base.backend import Array, cast, namespace
 from convexdml._base.linalg import eigh, positive_part
+from convexdml._program.bound_term import BoundTerm
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml.regularizers import CSFN, ElasticNet, Frobenius, Regularizer, Trace
 from convexdml.solvers._admm.constraint import Constraint, Iterate
@@ -28,7 +29,6 @@ _RELAXATION = 1.9
 _RIDGE = 1e-12
 # The penalty is balanced after this many iterations, or after this share of the run's age.
 _BALANCE_INTERVAL, _BALANCE_SHARE = 10, 0.25
-_LEEWAY, _YOUTH = 1.5, 200
 
 
 def is_quadratic(regularizer: Regularizer) -> bool:
@@ -72,7 +72,7 @@ class WhitenedForm:
         if program.has_linear_part:
             linear += self._frame.T @ program.linear @ self._frame
         self.program = replace(program, X=program.X @ self._frame, linear=linear)
-        self._curvature = curvature
+        self._curvature, self._leeway = curvature, 1.5
         self._constraint = Constraint(self.program)
         self._norm = DampedNorm(0.0) if self._constraint.is_gram else DampedNorm()
 
@@ -106,27 +106,25 @@ class WhitenedForm:
             yield Iterate(frame @ root, arguments, copies, slopes, slopes), rho
             point = point.relax(_Point(_square(root), arguments, slopes))
             if n_iter == next_balance:
-                rho, anchor = self._rebalance(constraint, anchor, point, rho, tau, n_iter), point
+                rho, anchor = self._rebalance(anchor, point, rho, tau), point
                 next_balance += max(_BALANCE_INTERVAL, int(_BALANCE_SHARE * n_iter))
 
-    def _rebalance(
-        self,
-        constraint: Constraint,
-        anchor: _Point,
-        point: _Point,
-        rho: float,
-        tau: float,
-        age: int,
-    ) -> float:
+    def review(self, iterate: Iterate, gap: float) -> None:
+        """Give rho more leeway if most of the gap is the losses', and less if it is not."""
+        of_losses = self.program.total(_slackness, iterate.arguments, iterate.slopes)
+        share = min(max(of_losses / gap, 0.1), 0.9) if gap > 0 else 0.5
+        self._leeway = min(max(self._leeway * math.sqrt(share / (1 - share)), 1.0), 1e6)
+
+    def _rebalance(self, anchor: _Point, point: _Point, rho: float, tau: float) -> float:
         """Move rho towards the value under which V and Lambda have moved equally far."""
         primal = self._norm.squared(point.whitened - anchor.whitened)
-        dual = constraint.squared_multiplier_move(anchor.slopes, point.slopes)
+        dual = self._constraint.squared_multiplier_move(anchor.slopes, point.slopes)
         # Lambda also drifts where it is not unique, and too high a rho delays the lower bound.
-        # So in a young run, rho stays near the ratio of the sizes of the two.
+        # So rho is held within some leeway of the ratio of their sizes.
         if size := self._norm.squared(point.whitened):
-            zeros = constraint.program.zero_slopes()
-            ratio = constraint.squared_multiplier_move(zeros, point.slopes) / size
-            dual = min(dual, primal * ratio * (_LEEWAY * max(1.0, age / _YOUTH)) ** 2)
+            zeros = self.program.zero_slopes()
+            ratio = self._constraint.squared_multiplier_move(zeros, point.slopes) / size
+            dual = min(dual, primal * ratio * self._leeway**2)
         return tau / balanced(tau / rho, primal, dual / tau)
 
     def _first_root(self, start: Start) -> Array:
@@ -145,6 +143,12 @@ class WhitenedForm:
             lambda: base - step * program.adjoint(point.slopes),
             step * program.backend.xp.linalg.diagonal(program.linear),
         )
+
+
+def _slackness(term: BoundTerm, arguments: Array, guesses: Array) -> Array:
+    """Return the term's part of the gap, which is zero if the slopes are the loss's own."""
+    t, slopes = cast(arguments, "float64"), term.nearest_slopes(guesses, "float64")
+    return term.total(term.loss.value(t) + term.loss.conjugate(slopes) - slopes * t)
 
 
 def _square(root: Array) -> Array:
