@@ -1,7 +1,7 @@
 """A cold start in the data's own unit."""
 
 from convexdml._base.backend import Array
-from convexdml._base.linalg import Spectrum
+from convexdml._base.linalg import Spectrum, inner
 from convexdml._program.in_memory import InMemoryProgram
 
 
@@ -12,23 +12,29 @@ def natural_eigenvalue(program: InMemoryProgram) -> float:
 
 
 def best_identity(program: InMemoryProgram) -> Array:
-    """Return about the best multiple of the identity, from a coarse grid of positive ones."""
+    """Return about the best multiple of the identity."""
     backend = program.backend
-    identity, ones = backend.eye(program.order), backend.zeros(program.order) + 1.0
-    linear_trace = float(backend.xp.linalg.trace(program.linear))
-    at_identity = program.arguments(identity)
+    identity = Spectrum(backend.zeros(program.order) + 1.0, backend.eye(program.order))
+    return best_multiple(program, identity).values * identity.vectors
+
+
+def best_multiple(program: InMemoryProgram, shape: Spectrum) -> Spectrum:
+    """Return about the best multiple of a definite matrix, from a coarse grid of positive ones."""
+    matrix, at_shape = shape.to_dense(), program.arguments(shape.factor())
+    pull, push = (float(inner(part, matrix)) for part in (program.linear, program.scatter))
 
     def objective(p: float) -> float:
         losses = sum(
             term.total_loss(term.offset + p * (arguments - term.offset))
-            for term, arguments in zip(program.terms, at_identity, strict=True)
+            for term, arguments in zip(program.terms, at_shape, strict=True)
         )
-        penalty = program.regularizer.at_spectrum(Spectrum(p * ones, identity))
-        return losses + p * linear_trace + penalty
+        penalty = program.regularizer.at_spectrum(Spectrum(p * shape.values, shape.vectors))
+        return losses + p * pull + penalty
 
-    natural, rest = natural_eigenvalue(program), program.regularizer.rest_value
+    largest = float(program.backend.xp.max(shape.values))
+    natural = program.argument_unit * program.total_weight / push if push > 0 else 1 / largest
     grid = [natural * 2.0**exponent for exponent in range(-4, 5)]
-    if rest:
+    if rest := program.regularizer.rest_value / largest:
         # The regulariser has a unit of its own, and the optimum may be anywhere between the two.
         grid += [natural * (rest / natural) ** (eighths / 8) for eighths in range(1, 9)]
-    return min(grid, key=objective) * identity
+    return Spectrum(min(grid, key=objective) * shape.values, shape.vectors)

@@ -47,7 +47,10 @@ FAMILY = {
     "composed": composed,
 }
 SOLVERS = (solvers.Factored(), solvers.ProxSSD(), solvers.LinearizedADMM())
-PRINTED = (solvers.LinearizedADMM(form="printed"),)
+PRINTED = (
+    solvers.ProxSSD(form="printed"),
+    solvers.LinearizedADMM(form="printed"),
+)
 CASES = [
     (solver, name)
     for solver in (*SOLVERS, *PRINTED)

@@ -24,6 +24,12 @@ from tests.problems import (
 X, Y = wine_rows()
 SIMILAR, DISSIMILAR = all_pairs(Y)
 ssd = partial(solve, solver="prox_ssd", random_state=0)
+PRINTED = ProxSSD(form="printed")
+
+
+@pytest.fixture(params=[ProxSSD(), PRINTED], ids=["auto", "printed"])
+def either(request):
+    return partial(ssd, solver=request.param)
 
 
 def mdml(rows, name, weight=0.01):
@@ -41,15 +47,15 @@ def assert_same(result, expected):
 
 
 @pytest.mark.parametrize("name", SPECTRAL)
-def test_mdml_optima(name):
-    result = ssd(wine_mdml(name), tol=1e-3)
+def test_mdml_optima(either, name):
+    result = either(wine_mdml(name), tol=1e-3)
     assert result.status == "optimal"
     assert result.objective == pytest.approx(MDML_OPTIMA[name], rel=1e-3)
     assert result.lower_bound <= MDML_OPTIMA[name] * (1 + 1e-6)
 
 
-def test_lrsml():
-    result = ssd(digits_lrsml(1.0), tol=0.05)
+def test_lrsml(either):
+    result = either(digits_lrsml(1.0), tol=0.05)
     assert result.status == "optimal"
     assert result.lower_bound <= LRSML_OPTIMA[1.0] <= result.objective
 
@@ -91,29 +97,31 @@ def test_a_round_sees_every_comparison_and_returns_its_slope():
 
 
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
-def test_the_unit_of_the_data_does_not_matter(unit):
-    result = ssd(mdml(unit * X, "Trace", weight=0.01 * unit**2), max_iter=200)
-    assert_same(result, ssd(wine_mdml("Trace"), max_iter=200))
+def test_the_unit_of_the_data_does_not_matter(either, unit):
+    result = either(mdml(unit * X, "Trace", weight=0.01 * unit**2), max_iter=200)
+    assert_same(result, either(wine_mdml("Trace"), max_iter=200))
 
 
 @pytest.mark.parametrize("unit", [1e-2, 1e3])
-def test_data_and_regularizer_in_different_units(unit):
-    assert ssd(mdml(unit * X, "CVND"), tol=1e-2, max_iter=2000).status == "optimal"
+def test_data_and_regularizer_in_different_units(either, unit):
+    assert either(mdml(unit * X, "CVND"), tol=1e-2, max_iter=2000).status == "optimal"
 
 
-def test_same_seed_same_bits():
-    first, again, other = (ssd(wine_mdml("CLDD"), max_iter=80, random_state=s) for s in (1, 1, 2))
+def test_same_seed_same_bits(either):
+    first, again, other = (
+        either(wine_mdml("CLDD"), max_iter=80, random_state=s) for s in (1, 1, 2)
+    )
     np.testing.assert_array_equal(first.metric.to_dense(), again.metric.to_dense())
     assert first.lower_bound == again.lower_bound
     assert first.objective != other.objective
 
 
-def test_sparse_rows_match_dense():
-    result = ssd(mdml(scipy.sparse.csr_array(X), "CVND"), max_iter=100)
-    assert_same(result, ssd(wine_mdml("CVND"), max_iter=100))
+def test_sparse_rows_match_dense(either):
+    result = either(mdml(scipy.sparse.csr_array(X), "CVND"), max_iter=100)
+    assert_same(result, either(wine_mdml("CVND"), max_iter=100))
 
 
-def test_several_terms_with_uneven_weights():
+def test_several_terms_with_uneven_weights(either):
     weights = np.random.default_rng(0).uniform(size=len(DISSIMILAR)) / 100
     terms = [
         Term(comparisons.Distances(SIMILAR), losses.Linear(), weight=weights[: len(SIMILAR)]),
@@ -121,17 +129,17 @@ def test_several_terms_with_uneven_weights():
         Term(comparisons.Distances(SIMILAR[:7]), losses.Hinge(), weight=0.02, offset=-0.5),
     ]
     problem = Problem(X, terms, regularizer=regularizers.CSFN(0.01))
-    result = ssd(problem, tol=1e-3)
+    result = either(problem, tol=1e-3)
     assert result.status == "optimal"
     assert result.objective == pytest.approx(solve(problem, "factored").objective, rel=1e-3)
 
 
 @pytest.mark.parametrize("loss", [losses.Absolute(), losses.Logistic()], ids=str)
-def test_other_losses_on_triplets(loss):
+def test_other_losses_on_triplets(either, loss):
     triplets = np.random.default_rng(0).integers(len(X), size=(60, 3))
     term = Term(comparisons.Triplets(triplets), loss, weight=1 / 60, offset=1)
     problem = Problem(X, [term], regularizer=regularizers.CSFN(0.1))
-    result = ssd(problem, tol=1e-2)
+    result = either(problem, tol=1e-2)
     assert result.status == "optimal"
     assert result.objective == pytest.approx(solve(problem, "factored").objective, rel=1e-2)
 
@@ -141,19 +149,19 @@ def test_a_loss_that_couples_its_comparisons_is_refused():
         ssd(objectives.mmc(X, SIMILAR, DISSIMILAR))
 
 
-def test_linear_terms_alone():
+def test_linear_terms_alone(either):
     pull = Term(comparisons.Distances(SIMILAR), losses.Linear(), weight=1e-3)
-    result = ssd(Problem(X, [pull], regularizer=regularizers.LogDet(1.0)))
+    result = either(Problem(X, [pull], regularizer=regularizers.LogDet(1.0)))
     differences = X[SIMILAR[:, 0]] - X[SIMILAR[:, 1]]
     optimum = 6 + np.linalg.slogdet(np.eye(6) + 1e-3 * differences.T @ differences)[1]
     assert result.objective == pytest.approx(optimum, rel=1e-4)
 
 
-def test_warm_start():
+def test_warm_start(either):
     problem, earlier = digits_lrsml(1.0), solve(digits_lrsml(1.5), "factored")
-    cold, warm = (ssd(problem, max_iter=200, warm_start=start) for start in (None, earlier))
+    cold, warm = (either(problem, max_iter=200, warm_start=start) for start in (None, earlier))
     assert warm.gap < cold.gap / 2
-    assert ssd(wine_mdml("CSFN"), warm_start=np.zeros((6, 6)), tol=1e-2).status == "optimal"
+    assert either(wine_mdml("CSFN"), warm_start=np.zeros((6, 6)), tol=1e-2).status == "optimal"
 
 
 def test_single_precision(monkeypatch):
@@ -163,7 +171,7 @@ def test_single_precision(monkeypatch):
         "prox_spectrum",
         lambda self, matrix, step: seen.add(matrix.dtype.name) or prox(self, matrix, step),
     )
-    result = ssd(wine_mdml("CVND"), solver=ProxSSD(precision="float32"), tol=1e-3)
+    result = ssd(wine_mdml("CVND"), solver=ProxSSD(form="printed", precision="float32"), tol=1e-3)
     assert result.objective == pytest.approx(MDML_OPTIMA["CVND"], rel=1e-3)
     assert seen == {"float32"}
 
@@ -187,7 +195,13 @@ def test_norms_of_entries_are_refused(name):
 
 @pytest.mark.parametrize(
     "options",
-    [{"step_size": 0}, {"step_size": "big"}, {"batch_size": 0}, {"precision": "half"}],
+    [
+        {"step_size": 0},
+        {"step_size": "big"},
+        {"batch_size": 0},
+        {"precision": "half"},
+        {"form": "new"},
+    ],
     ids=str,
 )
 def test_bad_options(options):

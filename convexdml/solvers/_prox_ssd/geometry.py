@@ -1,0 +1,54 @@
+"""The proximal step, with distances measured as the regulariser measures them."""
+
+from typing import NamedTuple
+
+from convexdml._base.backend import Array, namespace
+from convexdml._base.linalg import Spectrum, positive_part, rough_eigh
+from convexdml.regularizers import CLDD, CVND, LogDet, SpectralRegularizer
+
+# In one step, the largest eigenvalue grows by this factor at most. That keeps a logarithm from
+# overflowing, and an inverse inside its domain.
+_GROWTH = 4.0
+_LEAST_CEILING = 1e-5
+
+
+class Point(NamedTuple):
+    """M, its eigenvalues, and its mirror image, in which gradient steps are taken."""
+
+    matrix: Array
+    values: Array
+    mirror: Array
+
+
+class Geometry:
+    """The Bregman divergence of the regulariser, or else the Euclidean one.
+
+    The mirror image is f'(M): about log M for `CVND`, and minus the inverse for `CLDD` and
+    `LogDet`. A quadratic regulariser's own geometry is Euclidean, and there it is M.
+    """
+
+    def __init__(self, regularizer: SpectralRegularizer) -> None:
+        self._regularizer = regularizer
+        self._is_curved = type(regularizer) in (CVND, CLDD, LogDet)
+
+    def mirror(self, values: Array) -> Array:
+        """Return the eigenvalues of the mirror image."""
+        return self._regularizer.slope(values) if self._is_curved else values
+
+    def point(self, spectrum: Spectrum) -> Point:
+        matrix, (values, vectors) = spectrum.to_dense(), spectrum
+        if not self._is_curved:
+            return Point(matrix, values, matrix)
+        return Point(matrix, values, Spectrum(self.mirror(values), vectors).to_dense())
+
+    def step(self, point: Point, gradient: Array, step_size: float) -> Point:
+        """Return the P >= 0 of least ``<gradient, P> + R(P) + divergence(P, M) / step_size``."""
+        regularizer, xp = self._regularizer, namespace(gradient)
+        values, vectors = rough_eigh(point.mirror - step_size * gradient)
+        t = step_size * regularizer.weight
+        if self._is_curved:
+            ceiling = _GROWTH * xp.max(point.values, keepdims=True) + _LEAST_CEILING
+            values = regularizer.inverse_slope(xp.minimum(values / (1 + t), self.mirror(ceiling)))
+        elif t > 0:
+            values = regularizer.shrink(values, t)
+        return self.point(Spectrum(positive_part(values), vectors))
