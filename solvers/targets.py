@@ -14,7 +14,7 @@ from convexdml import LMNN, Problem, Result, objectives, regularizers, solve
 from convexdml.evaluation import knn_accuracy
 from convexdml.sampling import sample_pairs
 from convexdml.solvers import LinearizedADMM
-from solvers import datasets, everyday
+from solvers import datasets, everyday, papers
 from solvers.figures import Figure, certified, timed_beside
 from solvers.measure import eigh_unit, peak_gigabytes, timed
 from solvers.peers import Peer
@@ -134,6 +134,9 @@ TARGETS: dict[str, Callable[[Path, int], Iterator[Figure]]] = {
     "lrsml-2000": everyday.lrsml_on_letter,
     "l21": everyday.l21_against_default,
     "multi-label": everyday.label_sets_against_classes,
+    "admm": papers.linearized_admm,
+    "ssd-har": partial(papers.prox_ssd, "har"),
+    "ssd-reuters": partial(papers.prox_ssd, "reuters-1000"),
 }
 
 

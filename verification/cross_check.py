@@ -11,8 +11,10 @@ from verification.instances import Instance
 SOLVERS: list[tuple[solvers.Solver, int | None]] = [
     (solvers.CVXPY(), None),
     (solvers.Factored(), 600),
-    (solvers.LinearizedADMM(record=20), 400),
+    (solvers.LinearizedADMM(), 400),
+    (solvers.LinearizedADMM(form="printed", record=20), 400),
     (solvers.ProxSSD(), 150),
+    (solvers.ProxSSD(form="printed"), 150),
 ]
 
 # As a share of the objective, two float64 evaluations differ by less than this.
@@ -39,20 +41,21 @@ def cross_check(instance: Instance, tol: float) -> list[Run]:
     for solver, max_iter in SOLVERS:
         if solver.refusal(problem) is not None:
             continue
+        name = solver.name + (" as printed" if getattr(solver, "form", "") == "printed" else "")
         try:
             result = _solve(problem, solver, tol=tol, max_iter=max_iter)
             report = verify(problem, result, tol=tol, reference=False, labels=instance.labels)
         except Exception as error:  # One crash must not hide the other instances' findings.
-            runs.append(Run(*names, solver.name, False, 0.0, (f"raised {error!r}",)))
+            runs.append(Run(*names, name, False, 0.0, (f"raised {error!r}",)))
         else:
-            results.append((result, report))
+            results.append((name, result, report))
     if not results:
         return runs
-    best = _best_objective(instance, results)
-    for result, report in results:
+    best = _best_objective(instance, [outcome[1:] for outcome in results])
+    for name, result, report in results:
         excess = _excess(problem, report.objective, best)
         mismatches = _mismatches(problem, result, report, best)
-        runs.append(Run(*names, result.solver, result.status == "optimal", excess, mismatches))
+        runs.append(Run(*names, name, result.status == "optimal", excess, mismatches))
     return runs
 
 
