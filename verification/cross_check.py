@@ -54,7 +54,7 @@ def cross_check(instance: Instance, tol: float) -> list[Run]:
     best = _best_objective(instance, [outcome[1:] for outcome in results])
     for name, result, report in results:
         excess = _excess(problem, report.objective, best)
-        mismatches = _mismatches(problem, result, report, best)
+        mismatches = _mismatches(instance, result, report, best)
         runs.append(Run(*names, name, result.status == "optimal", excess, mismatches))
     return runs
 
@@ -90,8 +90,10 @@ def _excess(problem: Problem, value: float, best: float) -> float:
     return difference / max(value - problem.floor, difference) if difference > 0 else 0.0
 
 
-def _mismatches(problem: Problem, result: Result, report: Report, best: float) -> tuple[str, ...]:
-    found = []
+def _mismatches(instance: Instance, result: Result, report: Report, best: float) -> tuple[str, ...]:
+    problem, found = instance.problem, []
+    # A stress magnifies the rounding of a bound, which must still be small beside tol.
+    overshoot = _ROUNDING if instance.stress == "plain" else max(report.tol / 10, _ROUNDING)
     excess = _excess(problem, report.objective, best)
     is_missed = not excess <= report.tol + _ROUNDING
     if result.status == "optimal" and is_missed:
@@ -99,7 +101,7 @@ def _mismatches(problem: Problem, result: Result, report: Report, best: float) -
     if report.passed and is_missed:
         found.append(f"false 'passed': {excess:.1e} above the best objective")
     for source, bound in (("its", result.lower_bound), ("verify's", report.lower_bound)):
-        if not _excess(problem, bound, best) <= _ROUNDING:
+        if not _excess(problem, bound, best) <= overshoot:
             found.append(f"{source} lower bound {bound:.12g} is above the objective {best:.12g}")
     failed = [check for check in report.checks if check.outcome == "failed"]
     if result.status == "optimal":

@@ -109,7 +109,9 @@ class _ConicDual(DualFunction):
     @cached_property
     def _interior(self) -> _Interior | None:
         program = self._program
-        gradient = self._shifted(program.regularizer.weight)
+        # A tiny weight must outweigh the rounding of C before it proves anything.
+        rounding = 4 * EPSILON * program.linear * program.backend.eye(program.order)
+        gradient = self._shifted(program.regularizer.weight) - rounding
         if (frame := self._frame(gradient)) is not None:
             return _Interior(frame)
         # With no regulariser and no linear term, the pull has to come from the other losses.

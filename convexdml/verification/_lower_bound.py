@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from convexdml._base.backend import Floats, to_host
-from convexdml._base.linalg import symmetrize, whitener
+from convexdml._base.linalg import EPSILON, symmetrize, whitener
 from convexdml._program.dual import Dual
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.verification._objective import Objective
@@ -27,13 +27,15 @@ _RETREATS = 10.0 ** -np.arange(1, 13)
 class LowerBound:
     """A bound, the feasible slopes that prove it, and ``R*(-G)`` at them.
 
-    `infeasibility` is the share of the given dual point that the repair had to remove.
+    `infeasibility` is the share of the given dual point that the repair had to remove, and
+    `rounding` how far the last digits of G's eigenvalues can move the bound.
     """
 
     value: float
     slopes: PerTerm
     conjugate: float
     infeasibility: float
+    rounding: float = 0.0
 
 
 def lower_bound(objective: Objective, slopes: PerTerm, matrix: Floats | None) -> LowerBound:
@@ -65,7 +67,8 @@ def lower_bound(objective: Objective, slopes: PerTerm, matrix: Floats | None) ->
         # No loss is negative, which is the bound of all slopes at zero.
         zeros = [np.zeros(size) for size in terms.sizes]
         return LowerBound(objective.floor, zeros, -objective.floor, infeasibility)
-    return LowerBound(value, repaired, conjugate, infeasibility)
+    rounding = _rounding(objective.spectral, base + theta * move)
+    return LowerBound(value, repaired, conjugate, infeasibility, rounding)
 
 
 def bound_of(objective: Objective, dual: Dual) -> LowerBound:
@@ -89,6 +92,7 @@ def _spectral_repair(
         if regularizer.weight == 0:
             return 0.0
         slopes = np.linalg.eigvalsh(-(base + theta * move)) / regularizer.weight
+        slopes += 2 * EPSILON * np.abs(slopes).max()  # The conjugate grows with each of them.
         # Feasibility is settled in a whitened frame, which resolves it far better than this.
         slopes = np.minimum(slopes, regularizer.max_slope)
         best = np.maximum(regularizer.inverse_slope(slopes), 0)
@@ -106,6 +110,16 @@ def _spectral_repair(
     return max(
         [(edge, value), *trials], key=lambda trial: trial[0] * objective.loss_at_zero - trial[1]
     )
+
+
+def _rounding(regularizer: SpectralRegularizer | None, gradient: Floats) -> float:
+    """Return the error of the eigenvalues times the conjugate's slope, which is the trace of M."""
+    if regularizer is None or regularizer.is_conic:
+        return 0.0
+    slopes = np.linalg.eigvalsh(-gradient) / regularizer.weight
+    trace = np.sum(np.maximum(regularizer.inverse_slope(slopes), 0))
+    error = float(64 * EPSILON * regularizer.weight * np.abs(slopes).max() * trace)
+    return error if math.isfinite(error) else 0.0
 
 
 def _norm_repair(
@@ -131,7 +145,7 @@ def _norm_repair(
 
 def _largest_step(objective: Objective, base: Floats, shift: float, move: Floats) -> float:
     """Return the largest theta <= 1 with ``base + shift * I + theta * move >= 0``."""
-    interior = base + shift * np.eye(len(base))
+    interior = base + np.diag(shift - 2 * EPSILON * np.diag(base))
     frame = whitener(interior)
     if frame.shape[1] < len(base):
         seen = whitener(interior + objective.terms.scatter(objective.coordinates))

@@ -32,7 +32,8 @@ class Standing:
 
     @cached_property
     def _rounding(self) -> tuple[float, float]:
-        sums, losses = (self.relative(part) for part in self.objective.rounding(self.point))
+        sums, losses = self.objective.rounding(self.point)
+        sums, losses = self.relative(sums), self.relative(losses + self.bound.rounding)
         least = max(self.tol / 1000, 1e-10)
         return (least + sums, losses) if math.isfinite(sums + losses) else (least, 0.0)
 

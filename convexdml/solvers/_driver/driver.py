@@ -142,10 +142,11 @@ class Driver:
             reason, self.saw_ctrl_c = "interrupted", True
         except (DivergenceError, np.linalg.LinAlgError) as error:
             reason, cause = "diverged", str(error)
-        objective, gap = incumbent.declared_objective, incumbent.declared_gap
+        objective, bound = incumbent.declared_objective, incumbent.declared_bound
+        gap = incumbent.declared_gap
         status = "optimal" if gap <= self.tol else reason
         message = _MESSAGES[status].format(gap=gap, tol=self.tol, n_iter=self.n_iter, cause=cause)
-        difference = abs(objective - incumbent.lower_bound)
+        difference = objective - bound
         if status != "optimal" and difference <= 1e-6 * self.tol * incumbent.placement.loss_at_zero:
             message += _ONLY_ABSOLUTE.format(difference)
         if status != "optimal" and not incumbent.can_certify:
@@ -154,8 +155,7 @@ class Driver:
         return Result(
             metric=incumbent.metric,
             objective=objective,
-            # At an exact optimum, rounding can put the bound an ulp above the objective.
-            lower_bound=min(incumbent.lower_bound, objective),
+            lower_bound=bound,
             gap=gap,
             status=status,
             message=message,

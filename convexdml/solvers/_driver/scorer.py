@@ -1,5 +1,6 @@
 """What the driver needs to know about the best points of a run."""
 
+import math
 from abc import ABC, abstractmethod
 
 from convexdml._problem.placement import Placement
@@ -34,12 +35,25 @@ class Scorer(ABC):
         return self.objective
 
     @property
+    def declared_bound(self) -> float:
+        """The lower bound, less the rounding that the two values of the objective reveal.
+
+        The bound comes from the solver's coordinates, and errs as the objective there does. A
+        bound that is still above the objective is taken to be as far below it.
+        """
+        objective, bound = self.declared_objective, self.lower_bound
+        if not math.isfinite(objective):
+            return bound
+        bound -= max(self.objective - objective, 0.0)
+        return min(max(objective - abs(objective - bound), self.placement.problem.floor), objective)
+
+    @property
     def gap(self) -> float:
         return self.placement.gap(self.objective, self.lower_bound)
 
     @property
     def declared_gap(self) -> float:
-        return self.placement.gap(self.declared_objective, self.lower_bound)
+        return self.placement.gap(self.declared_objective, self.declared_bound)
 
     @property
     def can_certify(self) -> bool:
