@@ -1,9 +1,14 @@
 """Squared distances of listed pairs."""
 
+import numpy as np
+
 from convexdml._base.backend import Array, Backend, Data, Indices
+from convexdml._base.linalg import symmetrize
 from convexdml.comparisons._base import Operator, RowGather
 from convexdml.comparisons._norms import SquaredNorms
 from convexdml.comparisons._pairs import ListedPairs, PairOperator
+
+_WORTH_LAPLACIAN = 2**18
 
 
 class Distances(ListedPairs):
@@ -35,6 +40,10 @@ class DistanceOperator(PairOperator):
         return self._graph.laplacian(coefficients, embedding)
 
     def adjoint(self, coefficients: Array, X: Data) -> Array:
+        if isinstance(X, np.ndarray) and len(coefficients) * X.shape[1] ** 2 <= _WORTH_LAPLACIAN:
+            # This keeps the digits of differences that are tiny beside their rows.
+            differences, _ = self.sides(X, np.arange(len(coefficients)))
+            return symmetrize(differences.T @ (coefficients[:, None] * differences))
         return self._graph.laplacian_form(coefficients, X)
 
     scatter = adjoint

@@ -21,6 +21,7 @@ from convexdml.verification._terms import PerTerm, subtract
 
 # A barrier's conjugate is infinite on the edge of its domain, so these steps back are tried.
 _RETREATS = 10.0 ** -np.arange(1, 13)
+_NEGLIGIBLE_REPAIR = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +41,19 @@ class LowerBound:
 
 def lower_bound(objective: Objective, slopes: PerTerm, matrix: Floats | None) -> LowerBound:
     """Return the bound of any slopes, and of any multiplier of a norm of entries."""
+    bound = _bound_towards(objective, objective.terms.anchors, slopes, matrix)
+    if not objective.regularizer.is_conic or bound.infeasibility <= _NEGLIGIBLE_REPAIR:
+        return bound
+    # With no weight or a tiny one, the anchors may be on the edge of the domain.
+    other = _bound_towards(objective, objective.terms.pulling_slopes(), slopes, matrix)
+    return other if other.value > bound.value else bound
+
+
+def _bound_towards(
+    objective: Objective, anchors: PerTerm, slopes: PerTerm, matrix: Floats | None
+) -> LowerBound:
     terms = objective.terms
-    anchors = terms.anchors
     base = terms.gradient(objective.coordinates, anchors)
-    if not objective.regularizer.weight and whitener(base).shape[1] < len(base):
-        anchors = terms.pulling_slopes()
-        base = terms.gradient(objective.coordinates, anchors)
     is_finite = all(np.isfinite(part).all() for part in slopes)
     clipped = terms.clip(slopes) if is_finite else anchors
     moves = subtract(clipped, anchors)
@@ -67,7 +75,12 @@ def lower_bound(objective: Objective, slopes: PerTerm, matrix: Floats | None) ->
         # No loss is negative, which is the bound of all slopes at zero.
         zeros = [np.zeros(size) for size in terms.sizes]
         return LowerBound(objective.floor, zeros, -objective.floor, infeasibility)
-    rounding = _rounding(objective.spectral, base + theta * move)
+    if objective.spectral and not objective.regularizer.is_conic:
+        rounding = _rounding(objective.spectral, base + theta * move)
+    else:
+        # The repair holds the weight against the gradient's last digits.
+        lost = 16 * EPSILON * float(np.abs(base).max())
+        rounding = value * lost / (objective.regularizer.weight or math.inf)
     return LowerBound(value, repaired, conjugate, infeasibility, rounding)
 
 
@@ -112,10 +125,8 @@ def _spectral_repair(
     )
 
 
-def _rounding(regularizer: SpectralRegularizer | None, gradient: Floats) -> float:
+def _rounding(regularizer: SpectralRegularizer, gradient: Floats) -> float:
     """Return the error of the eigenvalues times the conjugate's slope, which is the trace of M."""
-    if regularizer is None or regularizer.is_conic:
-        return 0.0
     slopes = np.linalg.eigvalsh(-gradient) / regularizer.weight
     trace = np.sum(np.maximum(regularizer.inverse_slope(slopes), 0))
     error = float(64 * EPSILON * regularizer.weight * np.abs(slopes).max() * trace)

@@ -18,6 +18,7 @@ PerTerm: TypeAlias = list[Floats]
 """For each term, one number for each comparison."""
 
 _SPOT_CHECKS = 256
+_QUICK_PRODUCTS = 2**22
 
 
 class PairLosses(NamedTuple):
@@ -234,6 +235,11 @@ class Terms:
         product = np.zeros((order, order))
         for operator, gain in zip(self._operators, gains, strict=True):
             if not gain.any():
+                continue
+            if method == "pull_back" and len(gain) * order**2 <= _QUICK_PRODUCTS:
+                # The comparisons' own vectors keep the digits of tiny differences.
+                left, right = map(to_dense, operator.sides(rows, np.arange(len(gain))))
+                product += left.T @ (gain[:, None] * right)
                 continue
             apply = getattr(operator, method)
             for columns in blocks(order, max(Backend().memory_block // n_rows, 64)):

@@ -9,7 +9,7 @@ from convexdml._base.linalg import Spectrum, eigh, factor_spectrum
 from convexdml._problem.collapse import largest_useful_weight
 from convexdml._problem.placement import Placement
 from convexdml._program.dual import Dual, from_dual, has_shape_of, to_dual
-from convexdml._program.duality import dual_function
+from convexdml._program.duality import Bound, dual_function
 from convexdml._program.metric import Metric
 from convexdml._program.program import Program
 from convexdml._program.reduction import Reduction
@@ -99,8 +99,7 @@ class Incumbent(Scorer):
                 polished = self._score(_separating(self.reduction.program, spectrum))
                 self.primal = min(primal, polished, key=lambda point: point.value)
         bound = self.dual_function.bound(candidate.slopes, candidate.matrix, largest)
-        if bound.value > self.bound.value:
-            self.bound = bound
+        self._keep(bound)
         lower = max(bound.value, self.reduction.program.floor)
         return Feedback(
             candidate, primal.value - lower, self.gap, self.placement.gap_scale(self.objective)
@@ -112,8 +111,7 @@ class Incumbent(Scorer):
     def settle(self) -> None:
         # Even multipliers of zero may prove more than the floor.
         if self.bound is self.dual_function.trivial_bound:
-            bound = self.dual_function.bound(self.bound.slopes)
-            self.bound = max(self.bound, bound, key=lambda candidate: candidate.value)
+            self._keep(self.dual_function.bound(self.bound.slopes))
 
     def dual(self) -> Dual:
         return to_dual(self.reduction.program, self.bound)
@@ -127,6 +125,12 @@ class Incumbent(Scorer):
         if self.placement.regularizer.weight or self.lower_bound > 0:
             return False
         return self.placement.resolution < self.objective < 1e-6 * self.placement.loss_at_zero
+
+    def _keep(self, bound: Bound) -> None:
+        """Keep a better bound, unless it is above the floor by rounding alone."""
+        least = self.reduction.program.floor + self.placement.resolution
+        if bound.value > max(self.bound.value, least):
+            self.bound = bound
 
     def _score(self, spectrum: Spectrum) -> _Primal:
         return _Primal(spectrum, self._value(spectrum), self.placement, self.reduction)
