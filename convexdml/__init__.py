@@ -26,6 +26,7 @@ if _TYPE_CHECKING:
     from convexdml._problem.result import Record, Result
     from convexdml._program.dual import Dual
     from convexdml._program.metric import Metric
+    from convexdml._program.softmax_term import SoftmaxTerm
     from convexdml._program.term import Term
     from convexdml.estimators import (
         GMML,
@@ -65,6 +66,7 @@ __all__ = [
     "Problem",
     "Record",
     "Result",
+    "SoftmaxTerm",
     "Term",
     "TripletClassifier",
     "closed_forms",
@@ -94,6 +96,7 @@ _HOMES = {
     "Problem": "_problem.problem",
     "Record": "_problem.result",
     "Result": "_problem.result",
+    "SoftmaxTerm": "_program.softmax_term",
     "Term": "_program.term",
     "load": "storage",
     "solve": "solvers",

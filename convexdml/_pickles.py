@@ -16,6 +16,8 @@ _Named = TypeVar("_Named", bound=Callable[..., Any])
 _HOMES = {
     "AdmmRun": "_problem.admm_run",
     "Basis": "_base.span",
+    "CandidateDistances": "comparisons._candidates",
+    "CandidateSimilarities": "comparisons._candidates",
     "ClassPairTerm": "_problem.class_pairs",
     "Declaration": "storage._declaration",
     "Impostors": "_problem.impostors",

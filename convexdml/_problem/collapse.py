@@ -3,7 +3,7 @@
 import math
 
 from convexdml._base.backend import Array
-from convexdml._base.linalg import eigvalsh
+from convexdml._base.linalg import Spectrum, eigvalsh
 from convexdml._pickles import stable_path
 from convexdml._problem.result import Status
 from convexdml._program.bound_term import BoundTerm
@@ -19,7 +19,11 @@ class CollapseWarning(UserWarning):
 
 def gradient_at_zero(program: Program) -> Array:
     """Return the gradient at M = 0 of the terms that are not linear."""
-    return program.adjoint(program.each(_slopes_at_zero, program.zero_slopes()))
+    gradient = program.adjoint(program.each(_slopes_at_zero, program.zero_slopes()))
+    if program.softmax:
+        zero = Spectrum(program.backend.zeros(1), program.backend.eye(program.order)[:, :1])
+        gradient += program.softmax.tangent(zero).gradient
+    return gradient
 
 
 def _slopes_at_zero(term: BoundTerm, zeros: Array) -> Array:

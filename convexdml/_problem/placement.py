@@ -1,7 +1,7 @@
 """A declared problem on a device: its value, its reduction and the memory that they need."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -12,15 +12,16 @@ from convexdml._base.backend import Array, Backend, Data, is_sparse, to_host
 from convexdml._base.memory import require_memory
 from convexdml._base.stored import loaded
 from convexdml._problem.resolution import ROUNDING, loss_resolution
-from convexdml._program.bound_term import BoundTerm
+from convexdml._program.bound_term import BoundTerm, slopes_of
 from convexdml._program.cvxpy_form import cvxpy_form
 from convexdml._program.dual import Dual, from_dual
 from convexdml._program.duality import dual_function
-from convexdml._program.metric import Metric, embedding_blocks, factor_of
+from convexdml._program.metric import Metric, check_metric, embedding_blocks, factor_of
 from convexdml._program.prior import Prior
 from convexdml._program.reduction import Reduction, center
 from convexdml._program.shard import Shards
 from convexdml._program.sharded import ShardedProgram, declared_loss
+from convexdml._program.softmax import Tangent, n_scores, softmax_loss
 from convexdml._program.term import Term, loss_at_zero
 from convexdml.regularizers import Regularizer, Trace
 
@@ -85,6 +86,15 @@ class Placement:
         """The number of comparisons in the terms that are not linear."""
         return sum(len(term.comparisons) for term in self.terms if not term.loss.is_linear)
 
+    @property
+    def n_listed(self) -> int:
+        """The same, with each candidate of a softmax listed too, as CVXPY needs it."""
+        return self.n_nonlinear + self.n_scores
+
+    @property
+    def n_scores(self) -> int:
+        return n_scores(self.terms)
+
     @cached_property
     def loss_at_zero(self) -> float:
         return sum(map(loss_at_zero, self.terms))
@@ -129,7 +139,9 @@ class Placement:
 
     def dual_value(self, dual: Dual) -> float:
         reduction = self.reduction()
-        bound = dual_function(reduction.program).bound(*from_dual(reduction.program, dual))
+        slopes, matrix = from_dual(reduction.program, dual)
+        tangent = self._tangent(reduction, dual)
+        bound = dual_function(reduction.program).bound(slopes, matrix, tangent=tangent)
         return max(bound.value + reduction.constant, self.problem.floor)
 
     def reduction(self, *, reduce: bool = True) -> Reduction:
@@ -137,7 +149,7 @@ class Placement:
         return self._reduction_of(self.terms, reduce)
 
     def to_cvxpy(self) -> tuple[Any, Any]:
-        n_coefficients = (self.n_nonlinear + 1) * self.n_features**2
+        n_coefficients = (self.n_listed + 1) * self.n_features**2
         require_memory(4 * n_coefficients, "The CVXPY form", "solve() needs far less.")
         form = cvxpy_form(to_host(self.rows), self.terms, self.regularizer, self.prior)
         return form.problem, form.matrix
@@ -150,7 +162,23 @@ class Placement:
         copies = 0 if is_kept_sparse else 2 * self.n_rows * self.n_features
         coordinates = self.n_rows * self.order if is_reduced else 0
         certificate = 8 * self.order**2 + 4 * self.n_nonlinear
+        # A softmax holds three arrays of rows in both precisions, and as many during a pass.
+        copies += 6 * self.n_rows * self.order if self.n_scores else 0
         self._require(copies + coordinates + certificate + solver_floats, self.backend)
+
+    def _tangent(self, reduction: Reduction, dual: Dual) -> Tangent | None:
+        """Return the largest share of the softmax terms' tangent that all multipliers allow."""
+        if reduction.program.softmax is None or dual.tangent_point is None:
+            return None
+        point = reduction.restrict(check_metric(dual.tangent_point, self.n_features))
+        tangent = reduction.program.softmax.tangent(point)
+        share = min(
+            np.min(slopes_of(term, multipliers), where=np.asarray(term.weight) > 0, initial=1.0)
+            for term, multipliers in zip(self.terms, dual.multipliers, strict=True)
+            if term.is_softmax
+        )
+        share = max(float(share), 0.0)
+        return tangent._replace(offset=share * tangent.offset, gradient=share * tangent.gradient)
 
     def _require(self, n_floats: float, backend: Backend | None = None) -> None:
         require_memory(
@@ -170,12 +198,19 @@ class Placement:
         return map(self.backend.upload, embedding_blocks(metric, self.rows))
 
     def _loss_of(self, metric: Metric, terms: Sequence[Term]) -> float:
-        bound = [BoundTerm.bind(term, self.backend, self.n_rows) for term in terms]
+        bound = [
+            BoundTerm.bind(term, self.backend, self.n_rows) for term in terms if not term.is_softmax
+        ]
         totals = [self.backend.zeros(term.size) for term in bound]
-        for embedding in self._embeddings(metric):
+        embeddings: Iterable[Array] = self._embeddings(metric)
+        smooth = 0.0
+        if self.n_scores:
+            embeddings = [self.backend.xp.concat(list(embeddings), axis=1)]
+            smooth = softmax_loss(embeddings[0], terms)
+        for embedding in embeddings:
             for term, total in zip(bound, totals, strict=True):
                 total += term.operator.measure(embedding)
-        return sum(
+        return smooth + sum(
             term.total_loss(term.offset + term.scale * total)
             for term, total in zip(bound, totals, strict=True)
         )
@@ -192,6 +227,10 @@ class ShardedPlacement(Placement):
     @property
     def n_nonlinear(self) -> int:
         return sum(term.size for term in self.shards.term_stats if not term.is_linear)
+
+    @property
+    def n_scores(self) -> int:
+        return 0
 
     def loss(self, metric: Metric) -> float:
         return declared_loss(self.shards, factor_of(metric))

@@ -25,7 +25,7 @@ from convexdml._program.metric import (
 )
 from convexdml._program.prior import check_prior
 from convexdml._program.shard import Shard
-from convexdml._program.term import Term, renumbered
+from convexdml._program.term import Term, describe, renumbered
 from convexdml.comparisons._base import Listed
 from convexdml.regularizers import Regularizer
 
@@ -67,6 +67,8 @@ class Problem:
             raise ValueError("terms must be one or more Term objects.")
         for term in terms:
             term.comparisons.check_n_rows(self.X.shape[0])
+        if isinstance(terms[-1].comparisons, Impostors) and any(t.is_softmax for t in terms):
+            raise ValueError("A SoftmaxTerm cannot join all of LMNN's impostors. Set n_impostors.")
         if self.regularizer is not None and not isinstance(self.regularizer, Regularizer):
             raise ValueError(
                 "regularizer must be None or an object from convexdml.regularizers, "
@@ -137,7 +139,7 @@ class Problem:
         return place(self, Backend(), in_parts=False).to_cvxpy()
 
     def __repr__(self) -> str:
-        terms = ", ".join(f"{term.loss} of {term.comparisons}" for term in self.terms)
+        terms = ", ".join(map(describe, self.terms))
         return f"Problem(X of shape {tuple(self.X.shape)}, {terms}, {self.regularizer})"
 
     def _place(self, backend: Backend, in_parts: bool) -> Placement:

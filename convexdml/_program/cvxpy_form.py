@@ -8,7 +8,8 @@ import numpy as np
 from convexdml._base.backend import Data
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.prior import Prior
-from convexdml._program.term import Term
+from convexdml._program.softmax_term import SoftmaxTerm, softmax_to_cvxpy
+from convexdml._program.term import Term, has_slopes
 from convexdml.regularizers import Regularizer
 
 
@@ -39,13 +40,17 @@ def cvxpy_form(
     ).linear
     objective = cp.sum(cp.multiply(linear, matrix))
     term_links = []
-    for term in (term for term in terms if not term.loss.is_linear):
+    for term in (term for term in terms if has_slopes(term)):
         size = len(term.comparisons)
         arguments = cp.Variable(size)
         comparisons = term.comparisons.to_cvxpy(X, matrix)
         term_links.append(term.offset + cp.multiply(term.scale, comparisons) - arguments == 0)
         objective += np.full(size, term.weight) @ term.loss.to_cvxpy(arguments)
     constraints = [matrix >> 0, *term_links]
+    for term in (term for term in terms if isinstance(term, SoftmaxTerm)):
+        loss, definition = softmax_to_cvxpy(term, X, matrix)
+        objective += loss
+        constraints.append(definition)
     norm_link, penalized = None, matrix
     if regularizer.is_entrywise:
         penalized = cp.Variable((order, order))

@@ -8,6 +8,7 @@ from convexdml._base.backend import Array, Floats, to_host
 from convexdml._base.validation import check_data
 from convexdml._pickles import stable_path
 from convexdml._program.duality import Bound
+from convexdml._program.metric import Metric
 from convexdml._program.program import Program, Slopes
 
 
@@ -24,15 +25,22 @@ class Dual:
         they are Dask arrays, which stay on the workers.
     matrix : ndarray of shape (d, d), or None
         For `L1` and `L21`, the multiplier of the regulariser.
+    tangent_point : Metric or None
+        For a `SoftmaxTerm`, the M whose probabilities stand in for a multiplier of each
+        candidate. The term's `multipliers` say how much of each anchor's tangent there is used.
     """
 
     multipliers: tuple[Floats, ...]
     matrix: Floats | None = None
+    tangent_point: Metric | None = None
 
 
 def to_dual(program: Program, bound: Bound) -> Dual:
     """Return the dual point of a bound, on the host."""
-    multipliers = program.to_multipliers(bound.slopes)
+    multipliers = tuple(
+        bound.share * part if term.is_softmax else part
+        for term, part in zip(program.term_stats, program.to_multipliers(bound.slopes), strict=True)
+    )
     return Dual(multipliers, None if bound.matrix is None else to_host(bound.matrix))
 
 

@@ -16,19 +16,41 @@ from typing import NamedTuple
 import numpy as np
 
 from convexdml._base.backend import Array, cast
-from convexdml._base.linalg import EPSILON, eigvalsh, equilibrated_eigh, sign, symmetrize, whitener
+from convexdml._base.linalg import (
+    EPSILON,
+    Spectrum,
+    eigvalsh,
+    equilibrated_eigh,
+    sign,
+    symmetrize,
+    whitener,
+)
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
+from convexdml._program.softmax import Tangent
 from convexdml.regularizers import Regularizer
 from convexdml.regularizers._norms import GroupNorm
 
 
 class Bound(NamedTuple):
-    """A lower bound and the feasible dual point that proves it."""
+    """A lower bound and the feasible dual point that proves it.
+
+    For softmax terms that is a `share` of their tangent at `tangent_point`.
+    """
 
     value: float
     slopes: Slopes
     matrix: Array | None = None
+    share: float = 0.0
+    tangent_point: Spectrum | None = None
+
+
+class _Guess(NamedTuple):
+    """A dual point before its repair, with the gradient in M that it gives the terms."""
+
+    slopes: Slopes
+    adjoint: Array
+    tangent: Tangent | None
 
 
 class DualFunction(ABC):
@@ -48,7 +70,11 @@ class DualFunction(ABC):
         return True
 
     def bound(
-        self, slopes: Slopes, matrix: Array | None = None, largest_eigenvalue: float = 1.0
+        self,
+        slopes: Slopes,
+        matrix: Array | None = None,
+        largest_eigenvalue: float = 1.0,
+        tangent: Tangent | None = None,
     ) -> Bound:
         """Return the bound that a dual point gives after repair.
 
@@ -57,23 +83,28 @@ class DualFunction(ABC):
         """
         slopes = self._program.each(partial(BoundTerm.nearest_slopes, dtype="float64"), slopes)
         adjoint = self._program.adjoint(slopes)
-        return self._repair(slopes, adjoint, matrix, largest_eigenvalue)
+        guess = _Guess(slopes, adjoint + tangent.gradient if tangent else adjoint, tangent)
+        return self._repair(guess, matrix, largest_eigenvalue)
 
     @abstractmethod
-    def _repair(
-        self, slopes: Slopes, adjoint: Array, matrix: Array | None, largest: float
-    ) -> Bound:
+    def _repair(self, guess: _Guess, matrix: Array | None, largest: float) -> Bound:
         """Return the best bound that scaling the slopes down gives."""
 
     def _shifted(self, shift: float) -> Array:
         return self._program.linear + shift * self._program.backend.eye(self._program.order)
 
-    def _scaled(self, slopes: Slopes, theta: float) -> Bound:
-        """Return the losses' share of the dual value at ``theta * slopes``."""
-        if theta != 1:
+    def _scaled(self, guess: _Guess, theta: float, origin: Slopes = None) -> Bound:
+        """Return the losses' share of the dual value, theta of the way from `origin` or zero."""
+        slopes, _, tangent = guess
+        if origin is not None:
+            slopes = self._program.each(partial(_mix, theta), slopes, origin)
+        elif theta != 1:
             slopes = self._program.each(partial(_times, theta), slopes)
-        value = self._program.total(_dual_share, slopes)
-        return Bound(-math.inf if math.isnan(value) else value, slopes)
+        value = self._program.total(_dual_share, slopes) + (
+            theta * tangent.offset if tangent else 0
+        )
+        bound = Bound(-math.inf if math.isnan(value) else value, slopes)
+        return bound._replace(share=theta, tangent_point=tangent.point) if tangent else bound
 
 
 def dual_function(program: Program) -> DualFunction:
@@ -131,39 +162,35 @@ class _ConicDual(DualFunction):
         null_response = program.response(directions[:, :n_null])
         return frame if null_response <= 1e-11 * program.response(directions[:, -1:]) else None
 
-    def _repair(
-        self, slopes: Slopes, adjoint: Array, matrix: Array | None, largest: float
-    ) -> Bound:
+    def _repair(self, guess: _Guess, matrix: Array | None, largest: float) -> Bound:
         # The constraint is C + adjoint + sym(Z) >= 0, for Z in the regulariser's dual ball. The
         # interior point satisfies it with Z = weight I, so any other is moved towards that one.
         program, interior = self._program, self._interior
         if interior is None:
             return self.trivial_bound
-        regularizer, frame = program.regularizer, interior.frame
+        regularizer, frame, adjoint = program.regularizer, interior.frame, guess.adjoint
         if interior.slopes is not None:
             theta = _largest_scale(frame, adjoint - interior.adjoint)
-            bound = self._scaled(program.each(partial(_mix, theta), slopes, interior.slopes), 1.0)
+            bound = self._scaled(guess, theta, interior.slopes)
             return bound if bound.value > program.floor else self.trivial_bound
         if not isinstance(regularizer, GroupNorm) or matrix is None:
-            return self._scaled(slopes, _largest_scale(frame, adjoint))
+            return self._scaled(guess, _largest_scale(frame, adjoint))
         anchor = regularizer.weight * program.backend.eye(program.order)
         move = regularizer.project(cast(matrix, "float64"), regularizer.weight) - anchor
         theta = _largest_scale(frame, adjoint + symmetrize(move))
-        return self._scaled(slopes, theta)._replace(matrix=anchor + theta * move)
+        return self._scaled(guess, theta)._replace(matrix=anchor + theta * move)
 
 
 class _SpectralDual(DualFunction):
-    def _repair(
-        self, slopes: Slopes, adjoint: Array, matrix: Array | None, largest: float
-    ) -> Bound:
-        regularizer = self._program.spectral_regularizer
+    def _repair(self, guess: _Guess, matrix: Array | None, largest: float) -> Bound:
+        regularizer, adjoint = self._program.spectral_regularizer, guess.adjoint
 
         def evaluate(theta: float) -> tuple[Bound, float, float]:
             values = eigvalsh(-(self._program.linear + theta * adjoint))
             least, greatest = float(values[0]), float(values[-1])
             # R* grows with each eigenvalue, so rounding them up keeps the bound valid.
             rounding = 4 * EPSILON * max(-least, greatest)
-            bound = self._scaled(slopes, theta)
+            bound = self._scaled(guess, theta)
             value = bound.value - regularizer.total_conjugate(values + rounding)
             return bound._replace(value=value), greatest + rounding, rounding
 

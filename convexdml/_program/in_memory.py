@@ -12,7 +12,8 @@ from convexdml._base.linalg import true_positions
 from convexdml._kernels.sandwich import STRIP, has_cheap_slices
 from convexdml._program.bound_term import BoundTerm, multipliers_of, slopes_of
 from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
-from convexdml._program.term import Term, part_of
+from convexdml._program.softmax import Softmax
+from convexdml._program.term import Term, has_slopes, part_of
 from convexdml.regularizers import Regularizer
 
 
@@ -29,13 +30,18 @@ class InMemoryProgram(Program):
         backend = Backend.of(X)
         linear = backend.zeros(X.shape[1], X.shape[1])
         kept = []
-        for term in (BoundTerm.bind(term, backend, X.shape[0]) for term in terms):
+        for term in (
+            BoundTerm.bind(term, backend, X.shape[0]) for term in terms if not term.is_softmax
+        ):
             if term.loss.is_linear:
                 gains = backend.zeros(term.size) + term.gain
                 linear += term.operator.adjoint(gains, X)
             else:
                 kept.append(term)
-        return cls(X, tuple(terms), tuple(kept), linear=linear, regularizer=regularizer)
+        softmax = Softmax.of(X, terms)
+        return cls(
+            X, tuple(terms), tuple(kept), linear=linear, regularizer=regularizer, softmax=softmax
+        )
 
     @property
     def order(self) -> int:
@@ -56,7 +62,7 @@ class InMemoryProgram(Program):
     @property
     def can_select(self) -> bool:
         is_selectable = all(term.declared.comparisons.is_selectable for term in self.terms)
-        return self.backend.is_host and is_selectable
+        return self.backend.is_host and is_selectable and self.softmax is None
 
     def select(self, is_kept: Slopes) -> Self:
         terms = []
@@ -73,7 +79,8 @@ class InMemoryProgram(Program):
             return self
         terms = tuple(term.astype(dtype) for term in self.terms)
         X, linear = cast(self.X, dtype), cast(self.linear, dtype)
-        return replace(self, X=X, terms=terms, linear=linear, dtype=dtype)
+        softmax = self.softmax.astype(dtype) if self.softmax else None
+        return replace(self, X=X, terms=terms, linear=linear, softmax=softmax, dtype=dtype)
 
     def each(self, function: Callable[..., Array], *values: Slopes) -> list[Array]:
         return [function(*parts) for parts in zip(self.terms, *values, strict=True)]
@@ -110,15 +117,13 @@ class InMemoryProgram(Program):
     def to_multipliers(self, slopes: Slopes) -> tuple[Floats, ...]:
         rest = iter(slopes)
         return tuple(
-            multipliers_of(term, None if term.loss.is_linear else next(rest))
+            multipliers_of(term, next(rest) if has_slopes(term) else None)
             for term in self.declared_terms
         )
 
     def to_slopes(self, multipliers: Sequence[Any]) -> list[Array]:
         pairs = zip(self.declared_terms, multipliers, strict=True)
-        return [
-            self.backend.upload(slopes_of(t, part)) for t, part in pairs if not t.loss.is_linear
-        ]
+        return [self.backend.upload(slopes_of(t, part)) for t, part in pairs if has_slopes(t)]
 
     def arguments(self, factor: Array, embedding: Array | None = None) -> list[Array]:
         if embedding is not None or not self._is_worth_triangle(factor):
@@ -173,15 +178,19 @@ class InMemoryProgram(Program):
     def response(self, directions: Array) -> float:
         embedding, xp = self.X @ directions, self.backend.xp
         bound = (
-            BoundTerm.bind(term, self.backend, self.X.shape[0]) for term in self.declared_terms
+            BoundTerm.bind(term, self.backend, self.X.shape[0])
+            for term in self.declared_terms
+            if not term.is_softmax
         )
-        return sum(
+        return (self.softmax.response(directions) if self.softmax else 0.0) + sum(
             float(xp.max(xp.abs(term.operator.spread(sizes + abs(term.gain), embedding))))
             for term in bound
             for sizes in [self.backend.zeros(term.size)]
         )
 
     def loss(self, factor: Array) -> float:
+        if not self.terms:
+            return 0.0
         if has_cheap_slices(self.X) and _is_multiple_of_identity(factor):
             # Every run scores the regulariser's own minimiser, which needs no product.
             unit = float(factor[0, 0]) ** 2

@@ -12,6 +12,7 @@ import numpy as np
 from convexdml._base.backend import Array, Backend
 from convexdml._base.linalg import Spectrum, inner
 from convexdml._program.bound_term import BoundTerm
+from convexdml._program.softmax import Softmax, Tangent
 from convexdml._program.term import Term
 from convexdml.regularizers import Regularizer, SpectralRegularizer
 
@@ -29,11 +30,13 @@ class TermStats(NamedTuple):
     is_linear: bool
     total_weight: float
     largest_offset: float
+    is_softmax: bool = False
 
     @classmethod
     def of(cls, term: Term) -> "TermStats":
         size, largest = len(term.comparisons), float(np.abs(term.offset).max())
-        return cls(size, term.loss.is_linear, float(np.mean(term.weight)) * size, largest)
+        total_weight = float(np.mean(term.weight)) * size
+        return cls(size, term.loss.is_linear, total_weight, largest, term.is_softmax)
 
 
 class Smoothed(NamedTuple):
@@ -57,8 +60,9 @@ class ActiveComparisons(NamedTuple):
 class Program(ABC):
     """``<C, M> + sum over the other terms of their losses + R(M)``.
 
-    The declared linear terms are folded into the matrix C, which is `linear`. Every method is a
-    sum over the comparisons or gives one number for each, so the comparisons can be shared out.
+    The declared linear terms are folded into the matrix C, which is `linear`, and the softmax
+    terms into one smooth function. Neither has slopes. Every abstract method is a sum over the
+    other comparisons or gives one number for each, so those can be shared out.
     A program that stands in for a `whole` one, with fewer comparisons, keeps that one's scales.
     """
 
@@ -66,6 +70,7 @@ class Program(ABC):
     regularizer: Regularizer
     dtype: str = "float64"
     whole: "Program | None" = None
+    softmax: Softmax | None = None
 
     @property
     @abstractmethod
@@ -176,7 +181,12 @@ class Program(ABC):
 
     @property
     def n_comparisons(self) -> int:
-        return sum(term.size for term in self._others)
+        return sum(term.size for term in self._others if not term.is_softmax)
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether the only terms that are not linear are softmax terms."""
+        return self.softmax is not None and self.n_comparisons == 0
 
     @cached_property
     def floor(self) -> float:
@@ -198,12 +208,15 @@ class Program(ABC):
         """A semidefinite matrix that says how strongly the terms see each direction."""
         if self.whole is not None:
             return self.whole.scatter
-        return self.spread(self.each(_plus_one, self.zero_slopes()))
+        scatter = self.spread(self.each(_plus_one, self.zero_slopes()))
+        return scatter + self.softmax.scatter() if self.softmax else scatter
 
-    def value(self, spectrum: Spectrum) -> float:
-        """Return the objective."""
+    def value(self, spectrum: Spectrum, tangent: Tangent | None = None) -> float:
+        """Return the objective. The softmax terms' `tangent` there spares a pass over them."""
         factor = spectrum.factor()
         total = self.regularizer.at_spectrum(spectrum)
+        if self.softmax:
+            total += tangent.value if tangent else self.softmax.value(factor)
         if self.has_linear_part:
             total += float(inner(factor, self.linear @ factor))
         total += self.loss(factor)

@@ -1,7 +1,7 @@
 """One sum of losses in an objective."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -43,6 +43,8 @@ class Term:
     scale: Any = 1.0
     offset: Any = 0.0
 
+    is_softmax: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         if not isinstance(self.comparisons, Comparisons):
             raise ValueError(
@@ -69,6 +71,9 @@ class Term:
                 "otherwise the objective may have no lower bound."
             )
 
+    def _describe(self) -> str:
+        return f"{self.loss} of {self.comparisons}"
+
     def _loss_at_zero(self) -> float:
         losses = self.loss.value(np.atleast_1d(self.offset))
         weighted = self.weight * np.where(np.isfinite(losses), losses, 1.0)
@@ -92,6 +97,16 @@ def part_of(term: Term, positions: slice | Indices, comparisons: Comparisons) ->
         for name in ("weight", "scale", "offset")
     }
     return Term(comparisons, term.loss, **coefficients)
+
+
+def has_slopes(term: Term) -> bool:
+    """Return whether a solver has to find a multiplier for each of the term's comparisons."""
+    return not (term.loss.is_linear or term.is_softmax)
+
+
+def describe(term: Term) -> str:
+    """Return the term's loss and comparisons in a few words."""
+    return term._describe()
 
 
 def loss_at_zero(term: Term) -> float:

@@ -66,7 +66,7 @@ class CVXPY(Solver):
     def _excess(self, placement: Placement, order: int) -> str | None:
         ratio = _SCS_ORDER_RATIO if self.engine == "scs" else 1
         limit = int(ratio * placement.regularizer.max_cvxpy_order)
-        n_comparisons = placement.n_nonlinear
+        n_comparisons = placement.n_listed
         if order > limit:
             regularizer = placement.problem.regularizer
             return f"M is of order {order}, and the limit for {regularizer} is {limit}"
@@ -87,7 +87,7 @@ class CVXPY(Solver):
     def peak_floats(self, placement: Placement) -> float:
         order = placement.order
         dense_cone = (order * (order + 1) / 2) ** 2 if self.engine == "clarabel" else 0
-        return 16 * placement.n_nonlinear * order**2 + 4 * dense_cone
+        return 16 * placement.n_listed * order**2 + 4 * dense_cone
 
     def steps(self, program: InMemoryProgram, start: Start) -> Steps:
         started = time.perf_counter()

@@ -31,6 +31,7 @@ class Point:
     measured: PerTerm
     loss: float
     penalty: float
+    score_rounding: float = 0.0
 
     @property
     def value(self) -> float:
@@ -112,7 +113,8 @@ class Objective:
     def rounding(self, point: Point) -> tuple[float, float]:
         """Return how far two float64 evaluations may differ: in their sums, and in their losses."""
         error = 4 * _LAST_DIGITS
-        return error * abs(point.value), self.terms.sensitivity(point.measured, error)
+        losses = self.terms.sensitivity(point.measured, error) + point.score_rounding
+        return error * abs(point.value), losses
 
     def span_error(self) -> float:
         """Return by how much the span's coordinates miss the rows' Gram matrix, along a probe."""

@@ -13,6 +13,7 @@ from convexdml._program.reduction import center
 from convexdml._program.term import Term, loss_at_zero
 from convexdml.comparisons import Distances
 from convexdml.losses import Hinge, Linear
+from convexdml.verification._linearized import Linearized
 
 PerTerm: TypeAlias = list[Floats]
 """For each term, one number for each comparison."""
@@ -91,7 +92,10 @@ class Terms:
         return self.total(a * b for a, b in zip(left, right, strict=True))
 
     def loss(self, arguments: PerTerm) -> float:
-        return self.total(term.loss.value(t) for term, t in self._each(arguments))
+        return self.total(self.losses(arguments))
+
+    def losses(self, arguments: PerTerm) -> PerTerm:
+        return [term.loss.value(t) for term, t in self._each(arguments)]
 
     def loss_at_zero(self) -> float:
         """Return the scale of the losses: their value at M = 0, with one for an infinite one."""
@@ -172,8 +176,9 @@ class Terms:
         for operator, size in zip(self._operators, self.sizes, strict=True):
             measured = operator.measure(embedding)
             positions = rng.choice(size, min(size, _SPOT_CHECKS), replace=False)
-            left, right = operator.sides(embedding, positions)
-            errors.append(np.abs(np.sum(left * right, axis=1) - measured[positions]).max())
+            if not isinstance(operator, Linearized):
+                left, right = operator.sides(embedding, positions)
+                errors.append(np.abs(np.sum(left * right, axis=1) - measured[positions]).max())
             coefficients = rng.random(size)
             pulled = np.vdot(embedding, operator.pull_back(coefficients, embedding))
             errors.append(abs(pulled - coefficients @ measured) / size)

@@ -21,6 +21,7 @@ from convexdml.verification._imbalance import check_theorem_1, read_labels
 from convexdml.verification._lower_bound import bound_of
 from convexdml.verification._objective import Objective
 from convexdml.verification._report import Check, Report, Verdict, compare, skip
+from convexdml.verification._softmax import SoftmaxObjective, linearize
 
 
 def verify(
@@ -83,6 +84,8 @@ def verify(
     with np.errstate(all="ignore"):
         if isinstance(placement, UnlistedPlacement):
             objective, answer, dual, found = list_triplets(placement, answer, dual, tol, max_time)
+        elif placement.n_scores:
+            objective, dual, found = linearize(problem, answer, dual, tol, max_time)
         else:
             objective, found = Objective(problem), None
         codes, test_terms = read_labels(objective, labels), read_held_out(objective, held_out)
@@ -93,7 +96,12 @@ def verify(
 
         point = objective.at(metric)
         structured = _optimality.structured_value(objective, point)
-        claimed = None if result is None else bound_of(objective, result.dual)
+        claimed = None
+        if result is not None:
+            # Another dual point has other tangents.
+            is_own = dual is None or not placement.n_scores
+            own = objective if is_own else SoftmaxObjective(problem, result.dual)
+            claimed = bound_of(own, result.dual)
         bound = claimed if dual is None else bound_of(objective, dual)
         rival = _reference.run_reference(problem, objective, reference, tol, max_time)
         best = min(point.value, rival.value, math.inf if structured is None else structured)

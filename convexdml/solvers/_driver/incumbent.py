@@ -1,7 +1,7 @@
 """The best primal and dual points of a run, and the gap between them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from convexdml._base.backend import cast
@@ -13,6 +13,7 @@ from convexdml._program.duality import Bound, dual_function
 from convexdml._program.metric import Metric
 from convexdml._program.program import Program
 from convexdml._program.reduction import Reduction
+from convexdml._program.softmax import Tangent
 from convexdml.solvers._driver.scorer import Scorer
 from convexdml.solvers._driver.steps import (
     Candidate,
@@ -92,13 +93,15 @@ class Incumbent(Scorer):
         largest = float(xp.max(spectrum.values)) if spectrum.values.shape[0] else 0.0
         if not math.isfinite(largest):
             raise DivergenceError("M is no longer finite")
-        primal = self._score(spectrum)
+        softmax = self.reduction.program.softmax
+        tangent = softmax.tangent(spectrum) if softmax else None
+        primal = self._score(spectrum, tangent)
         if primal.value < self.primal.value:
             self.primal = primal
             if self._may_be_separable:
                 polished = self._score(_separating(self.reduction.program, spectrum))
                 self.primal = min(primal, polished, key=lambda point: point.value)
-        bound = self.dual_function.bound(candidate.slopes, candidate.matrix, largest)
+        bound = self.dual_function.bound(candidate.slopes, candidate.matrix, largest, tangent)
         self._keep(bound)
         lower = max(bound.value, self.reduction.program.floor)
         return Feedback(
@@ -114,7 +117,11 @@ class Incumbent(Scorer):
             self._keep(self.dual_function.bound(self.bound.slopes))
 
     def dual(self) -> Dual:
-        return to_dual(self.reduction.program, self.bound)
+        dual, point = to_dual(self.reduction.program, self.bound), self.bound.tangent_point
+        if point is None:
+            return dual
+        is_best = point is self.primal.spectrum
+        return replace(dual, tangent_point=self.metric if is_best else self.reduction.lift(point))
 
     def largest_useful_weight(self) -> float:
         return largest_useful_weight(self.reduction.program)
@@ -132,11 +139,11 @@ class Incumbent(Scorer):
         if bound.value > max(self.bound.value, least):
             self.bound = bound
 
-    def _score(self, spectrum: Spectrum) -> _Primal:
-        return _Primal(spectrum, self._value(spectrum), self.placement, self.reduction)
+    def _score(self, spectrum: Spectrum, tangent: Tangent | None = None) -> _Primal:
+        return _Primal(spectrum, self._value(spectrum, tangent), self.placement, self.reduction)
 
-    def _value(self, spectrum: Spectrum) -> float:
-        return self.reduction.program.value(spectrum)
+    def _value(self, spectrum: Spectrum, tangent: Tangent | None) -> float:
+        return self.reduction.program.value(spectrum, tangent)
 
 
 def _separating(program: Program, spectrum: Spectrum) -> Spectrum:

@@ -20,6 +20,7 @@ from convexdml._program.duality import dual_function
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.metric import Metric
 from convexdml._program.reduction import Reduction
+from convexdml._program.softmax import Tangent
 from convexdml.solvers._driver.incumbent import Incumbent
 from convexdml.solvers._driver.steps import Candidate, Feedback, Iteration, Start, Steps
 
@@ -131,7 +132,7 @@ class WorkingSet(Incumbent):
         self.dual_function = dual_function(program)
         return [program.backend.upload(moved)]
 
-    def _value(self, spectrum: Spectrum) -> float:
+    def _value(self, spectrum: Spectrum, tangent: Tangent | None) -> float:
         push = self.placement.terms[-1]
         embedding = self._unlisted.X @ spectrum.factor()
         self._scan = self.placement.impostors.scan(embedding, push.offset, self._depth)

@@ -29,8 +29,10 @@ def cycle_cost(program: Program) -> float:
 
 def is_large(program: Program) -> bool:
     """Return whether arithmetic, and not the interpreter, sets the pace."""
-    return program.n_rows * program.order**2 + 50 * program.n_comparisons > _INTERPRETER
+    softmax = program.softmax.cost(1) if program.softmax else 0.0
+    return program.n_rows * program.order**2 + 50 * program.n_comparisons + softmax > _INTERPRETER
 
 
-def _comparisons_cost(program: Program, rank: int) -> int:
-    return (_COMPARISON + _COLUMN_OF_COMPARISON * rank) * program.n_comparisons
+def _comparisons_cost(program: Program, rank: int) -> float:
+    softmax = program.softmax.cost(rank) if program.softmax else 0.0
+    return softmax + (_COMPARISON + _COLUMN_OF_COMPARISON * rank) * program.n_comparisons

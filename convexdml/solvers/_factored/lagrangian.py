@@ -15,7 +15,8 @@ from convexdml.solvers._driver.steps import Candidate
 class Point(NamedTuple):
     """A factor, with the augmented Lagrangian there.
 
-    `regularization` is the regulariser's value and half gradient, which no multiplier changes.
+    `regularization` is the value and half gradient of the regulariser and of any softmax terms,
+    which no multiplier changes.
     """
 
     factor: Array
@@ -46,18 +47,29 @@ class Lagrangian:
         return self.program.spectral_regularizer
 
     def __call__(self, factor: Array) -> Point:
-        return self._evaluate(factor, self.regularizer.at_factor(factor))
+        return self._evaluate(
+            factor, self._with_softmax(factor, self.regularizer.at_factor(factor))
+        )
 
     def at(self, spectrum: Spectrum) -> Point:
         """Evaluate at known eigenpairs, which spares the regulariser a decomposition."""
         factor, values = (
             cast(part, self.program.dtype) for part in (spectrum.factor(), spectrum.values)
         )
-        return self._evaluate(factor, self.regularizer.at_orthogonal_factor(factor, values))
+        regularization = self.regularizer.at_orthogonal_factor(factor, values)
+        return self._evaluate(factor, self._with_softmax(factor, regularization))
 
     def revisit(self, point: Point) -> Point:
         """Evaluate at a point of an earlier Lagrangian, which had the same comparisons."""
         return self._evaluate(point.factor, point.regularization, point.arguments)
+
+    def _with_softmax(
+        self, factor: Array, regularization: tuple[Array, Array]
+    ) -> tuple[Array, Array]:
+        if self.program.softmax is None:
+            return regularization
+        value, half_gradient = self.program.softmax.at_factor(factor)
+        return regularization[0] + value, regularization[1] + half_gradient
 
     def _evaluate(
         self, factor: Array, regularization: tuple[Array, Array], arguments: Slopes = None
@@ -93,6 +105,8 @@ class Lagrangian:
 
     def mean_curvature(self, point: Point) -> float:
         """Return the weighted mean of `curvatures`."""
+        if self.program.is_smooth:
+            return 1.0
         function = partial(_total_curvature, self.penalty)
         total = self.program.total(function, point.arguments, point.slopes)
         # Comparisons that are off their margin now may reach it within a step.

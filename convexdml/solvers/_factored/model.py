@@ -43,6 +43,10 @@ class Model:
         mean = lagrangian.mean_curvature(point)
         shares = program.each(partial(_shares, mean), lagrangian.curvatures(point))
         scatter = cast(program.spread(shares), "float64")
+        if program.softmax:
+            gradient, root = (cast(a, "float64") for a in program.softmax.curvature(point.factor))
+            loss_gradient += gradient
+            scatter += math.sqrt(program.total_weight / mean) * root
         # These additions cover rounding, and directions that only the other terms see.
         scatter += 1e-5 * (linear + regularizer.weight * identity)
         scatter += 64 * float(xp.finfo(point.factor.dtype).eps) * scatter * identity

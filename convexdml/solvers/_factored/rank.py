@@ -32,6 +32,8 @@ def cold_start(program: Program, rough: Program) -> Spectrum:
     # A direction shrinks from its rest value as the linear terms outweigh the regulariser.
     pulls, vectors = eigh(program.linear)
     values = 1 / (1 / regularizer.rest_value + 3 * backend.xp.abs(pulls) / regularizer.weight)
+    if program.is_smooth:
+        return Spectrum(values, vectors)
     arguments = rough.arguments(cast(Spectrum(values, vectors).factor(), rough.dtype))
     total = rough.total(_total_size, arguments)
     # Comparisons tell most near their margin, so move their mean there.
