@@ -41,6 +41,7 @@ if _TYPE_CHECKING:
         MetricLearnerCV,
         OnlineReg,
         PairClassifier,
+        RetrievalAdapter,
         TripletClassifier,
     )
     from convexdml.solvers import solve
@@ -66,6 +67,7 @@ __all__ = [
     "Problem",
     "Record",
     "Result",
+    "RetrievalAdapter",
     "SoftmaxTerm",
     "Term",
     "TripletClassifier",

@@ -1,6 +1,7 @@
 """The scikit-learn estimators. Each scales the data, declares a problem and calls `solve`."""
 
 from convexdml._pickles import publish
+from convexdml.estimators._adapter.estimator import RetrievalAdapter
 from convexdml.estimators._classifiers import PairClassifier, TripletClassifier
 from convexdml.estimators._closed_forms import GMML, KISSME
 from convexdml.estimators._lrsml import LRSML
@@ -21,6 +22,7 @@ __all__ = [
     "MetricLearnerCV",
     "OnlineReg",
     "PairClassifier",
+    "RetrievalAdapter",
     "TripletClassifier",
 ]
 

@@ -40,14 +40,44 @@ def without_remote_parts(result: Result) -> Result:
     return replace(result, dual=Dual(())) if is_remote else result
 
 
-class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """A transformer whose output space has the learned metric as its Euclidean one."""
+class Model(BaseEstimator):
+    """A learned map with its problem and its certificate, which a model file can hold."""
 
-    n_components: int | None
     problem_: Problem | None
     result_: Result | None
     _mapping: Mapping
     _backend: Backend
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to a file, atomically and without pickle. `load` reads it."""
+        from convexdml import storage
+
+        storage.save(self, path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_mapping")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The problem and ADMM's iterates hold the training rows, which a pickle must not.
+        state = dict(super().__getstate__())
+        if "problem_" in state:
+            state["problem_"] = None
+        if state.get("result_") is not None:
+            state["result_"] = without_remote_parts(replace(state["result_"], admm=None))
+        return state
+
+    def _choose_backend(self, data: Any) -> Backend:
+        return Backend()
+
+    def _unscaled_rows(self, X: Data) -> Data:
+        """Return the input's rows as the problem has them, before `scale_` is applied."""
+        return X
+
+
+class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
+    """A transformer whose output space has the learned metric as its Euclidean one."""
+
+    n_components: int | None
     _learns_distances: ClassVar[bool] = True
 
     def transform(self, X: Any) -> Any:
@@ -105,15 +135,6 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         """Return minus `pair_distance`, so that similar pairs score high."""
         return -self.pair_distance(pairs, others)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model to a file, atomically and without pickle. `load` reads it."""
-        from convexdml import storage
-
-        storage.save(self, path)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_mapping")
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -121,21 +142,9 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def __getstate__(self) -> dict[str, Any]:
-        # The problem and ADMM's iterates hold the training rows, which a pickle must not.
-        state = dict(super().__getstate__())
-        if "problem_" in state:
-            state["problem_"] = None
-        if state.get("result_") is not None:
-            state["result_"] = without_remote_parts(replace(state["result_"], admm=None))
-        return state
-
     @property
     def _n_features_out(self) -> int:
         return mapping_of(self).width
-
-    def _choose_backend(self, data: Any) -> Backend:
-        return Backend()
 
     def _require_room(self, X: Data, n_comparisons: int) -> None:
         """Raise before the set-up, if at least so many comparisons on X cannot fit in memory."""
@@ -167,14 +176,14 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
 def mapping_of(estimator: Any) -> Mapping:
     """Return the learned map, or raise unless this is one of our estimators and fitted."""
-    if not isinstance(estimator, MetricEstimator):
+    if not isinstance(estimator, Model):
         raise ValueError(f"estimator must be one of convexdml's, not {type(estimator).__name__}.")
     check_is_fitted(estimator)
     return estimator._mapping
 
 
 @contextmanager
-def fitting(estimator: MetricEstimator, data: Any = None) -> Iterator[None]:
+def fitting(estimator: Model, data: Any = None) -> Iterator[None]:
     """Run a fit on the device that is asked for or that holds `data`, and start its clock.
 
     If the fit fails, the estimator is left as it was.

@@ -8,6 +8,7 @@ from convexdml.evaluation._balance import (
     imbalance_factor,
     split_by_frequency,
 )
+from convexdml.evaluation._judged import RetrievalScores, retrieval_scores
 from convexdml.evaluation._neighbors import knn_accuracy, recall_at_k
 from convexdml.evaluation._pairs import PairAUC, pair_auc
 from convexdml.evaluation._ranking import mean_average_precision
@@ -15,6 +16,7 @@ from convexdml.evaluation._ranking import mean_average_precision
 __all__ = [
     "FrequencySplit",
     "PairAUC",
+    "RetrievalScores",
     "balance_score",
     "compactness",
     "imbalance_factor",
@@ -22,6 +24,7 @@ __all__ = [
     "mean_average_precision",
     "pair_auc",
     "recall_at_k",
+    "retrieval_scores",
     "split_by_frequency",
 ]
 

@@ -24,6 +24,7 @@ from convexdml._problem.impostors import Impostors
 from convexdml._problem.result import Record, Result
 from convexdml._program.dual import Dual
 from convexdml._program.metric import Metric
+from convexdml._program.softmax_term import SoftmaxTerm
 from convexdml._program.term import Term
 from convexdml._supervision.relation import Relation
 from convexdml.estimators._mapping import Mapping
@@ -91,6 +92,12 @@ def _class_pairs(groups: Any, label_sets: Any, loss: Any, dissimilar_max: float)
     return ClassPairTerm(relation, loss, check_number(dissimilar_max, "dissimilar_max"))
 
 
+def _dual_fields(dual: Dual) -> dict[str, Any]:
+    # Only a model with a softmax term needs a version that knows tangents.
+    tangent = {} if dual.tangent_point is None else {"tangent_point": dual.tangent_point}
+    return {"multipliers": dual.multipliers, "matrix": dual.matrix} | tangent
+
+
 def _sparse(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
     matrix = scipy.sparse.csr_array((data, indices, indptr), shape=shape)
     # SciPy's compiled code trusts the indices.
@@ -127,6 +134,7 @@ _SPLITTERS = (
     "StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"
 )
 _RELATION = ("relation.groups", "relation.label_sets")
+_CANDIDATES = ("comparisons.anchors", "comparisons.candidates", "comparisons.targets")
 _RESULT_FIELDS = "metric objective lower_bound gap status message dual solver n_iter history"
 
 ESTIMATORS = {cls.__name__: cls for cls in _public_classes(estimators)}
@@ -146,9 +154,10 @@ KINDS: dict[str, Kind] = {
     "Metric": _plain(Metric, "basis", "eigenvalues", "rest_value", build=_metric),
     "Result": _plain(Result, *_RESULT_FIELDS.split()),
     "Record": _plain(Record, "n_iter", "seconds", "objective", "lower_bound", "gap"),
-    "Dual": _plain(Dual, "multipliers", "matrix"),
+    "Dual": Kind(Dual, _dual_fields, Dual),
     "Problem": _plain(Declaration, "rows", "terms", "regularizer", "prior"),
     "Term": _plain(Term, "comparisons", "loss", "weight", "scale", "offset"),
+    "SoftmaxTerm": _plain(SoftmaxTerm, *_CANDIDATES, "score", "weight", "scale"),
     "ClassPairTerm": _plain(
         ClassPairTerm, *_RELATION, "loss", "dissimilar_max", build=_class_pairs
     ),

@@ -9,7 +9,7 @@ from convexdml._cluster import ClusterProblem
 from convexdml._pickles import stable_path
 from convexdml._problem.result import Result
 from convexdml._program.metric import Metric
-from convexdml.estimators._base import MetricEstimator, mapping_of, without_remote_parts
+from convexdml.estimators._base import Model, mapping_of, without_remote_parts
 from convexdml.estimators._mapping import Mapping
 from convexdml.storage._declaration import Declaration
 
@@ -32,18 +32,18 @@ class Loaded:
     metadata: dict[str, Any]
 
 
-def loaded_with(estimator: MetricEstimator) -> Loaded | None:
+def loaded_with(estimator: Model) -> Loaded | None:
     """Return what came from the estimator's file, unless it has been fitted since."""
     loaded: Loaded | None = getattr(estimator, "_loaded", None)
     return loaded if loaded and loaded.mapping is mapping_of(estimator) else None
 
 
-def keep_metadata(estimator: MetricEstimator, metadata: dict[str, Any]) -> None:
+def keep_metadata(estimator: Model, metadata: dict[str, Any]) -> None:
     """Attach its file's metadata to an estimator that was just loaded."""
     estimator._loaded = replace(estimator._loaded, metadata=metadata)
 
 
-def declaration_of(estimator: MetricEstimator) -> Declaration | None:
+def declaration_of(estimator: Model) -> Declaration | None:
     """Return the problem that was solved, from the fit or from the file."""
     if isinstance(estimator.problem_, ClusterProblem):
         return None
@@ -53,7 +53,7 @@ def declaration_of(estimator: MetricEstimator) -> Declaration | None:
     return loaded.declaration if loaded else None
 
 
-def take_apart(estimator: MetricEstimator) -> dict[str, Any]:
+def take_apart(estimator: Model) -> dict[str, Any]:
     """Return the parameters and, of a fitted estimator, what the fit left."""
     parameters = estimator.get_params(deep=False)
     if "preprocessor" in parameters:
@@ -91,7 +91,7 @@ def _is_public_attribute(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _check_consistent(estimator: MetricEstimator, private: dict[str, Any]) -> None:
+def _check_consistent(estimator: Model, private: dict[str, Any]) -> None:
     mapping, result, n_features = private["map"], estimator.result_, estimator.n_features_in_
     names = getattr(estimator, "feature_names_in_", mapping.scales)
     declaration = estimator._loaded.declaration

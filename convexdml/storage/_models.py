@@ -10,7 +10,7 @@ from convexdml._base.backend import to_host
 from convexdml._base.validation import check_rows
 from convexdml._cluster import ClusterProblem
 from convexdml._problem.problem import Problem
-from convexdml.estimators._base import MetricEstimator, mapping_of
+from convexdml.estimators._base import Model, mapping_of
 from convexdml.estimators._inputs import read_rows
 from convexdml.estimators._mapping import scale_features
 from convexdml.storage._archive import Writer, reading
@@ -18,9 +18,7 @@ from convexdml.storage._fitted import declaration_of, keep_metadata, loaded_with
 from convexdml.storage._values import Decoder, Encoder
 
 
-def save(
-    estimator: MetricEstimator, path: FilePath, *, metadata: dict[str, Any] | None = None
-) -> None:
+def save(estimator: Model, path: FilePath, *, metadata: dict[str, Any] | None = None) -> None:
     """Write a fitted estimator to one file. An earlier file stays whole until the new one is.
 
     The file holds neither the training rows nor a `preprocessor`. Of `LRSML` it holds the
@@ -69,7 +67,7 @@ def load(path: FilePath) -> Any:
     """
     with reading(path) as reader:
         estimator = Decoder(reader).decode(reader.document["model"])
-        if not isinstance(estimator, MetricEstimator) or not estimator.__sklearn_is_fitted__():
+        if not isinstance(estimator, Model) or not estimator.__sklearn_is_fitted__():
             raise ValueError("it holds no fitted estimator")
         keep_metadata(estimator, reader.document["metadata"])
     return estimator
@@ -87,7 +85,7 @@ def read_metadata(path: FilePath) -> dict[str, Any]:
         return dict(reader.document["metadata"])
 
 
-def restore_problem(estimator: MetricEstimator, X: Any) -> Problem:
+def restore_problem(estimator: Model, X: Any) -> Problem:
     """Rebuild the problem that ``estimator.result_`` certifies, to pass both to `verify`.
 
     Parameters
@@ -122,10 +120,10 @@ def restore_problem(estimator: MetricEstimator, X: Any) -> Problem:
             f"X is not the training data: it has {rows.shape[1]} features, but the model has "
             f"{estimator.n_features_in_}."
         )
-    return declaration.on(scale_features(rows, estimator.scale_))
+    return declaration.on(scale_features(estimator._unscaled_rows(rows), estimator.scale_))
 
 
-def _why_no_problem(estimator: MetricEstimator) -> str:
+def _why_no_problem(estimator: Model) -> str:
     if estimator.result_ is None:
         return "it is the Euclidean metric, for which nothing was solved"
     if estimator.result_.status == "closed_form":

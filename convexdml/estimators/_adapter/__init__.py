@@ -1,0 +1,1 @@
+"""Adapting frozen embeddings for search: the estimator, its problem and its held-out choice."""

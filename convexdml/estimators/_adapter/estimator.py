@@ -1,0 +1,256 @@
+"""The adapter's parameters, its fit and its two maps."""
+
+import math
+import time
+import warnings
+from dataclasses import replace
+from typing import Any, Self, get_args
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import normalize
+
+from convexdml._base.backend import Backend, Data, Floats
+from convexdml._base.validation import check_choice, check_count, check_number, check_random_state
+from convexdml._problem.problem import Problem
+from convexdml._problem.result import Result
+from convexdml._program.metric import Metric
+from convexdml._supervision.judgements import Judgements, check_both_sides, check_embeddings
+from convexdml.estimators._adapter.selection import DEPTH, Choice, choose_weight, split_queries
+from convexdml.estimators._adapter.task import Side, Task, apply, prepare
+from convexdml.estimators._base import Model, fitting, mapping_of, parameters
+from convexdml.estimators._inputs import check_n_components
+from convexdml.solvers._solve import solve_silently
+
+_LEAST_QUERIES = 10
+_ROUGH_GAP = 0.1
+
+
+@parameters
+class RetrievalAdapter(Model):
+    """A linear map that makes frozen embeddings search better, learned from relevant pairs.
+
+    With a score s that is linear in M, it minimises over positive semidefinite M::
+
+        mean over queries of KL(grades || softmax of s)  +  pull(M)  +  weight * VND(M, I)
+
+    The von Neumann divergence keeps M near the frozen metric. The pull is a small mean squared
+    distance: from a query to its answer or, for ``side="query"``, between documents. The weight
+    is chosen on held-out queries, and the map is then fitted to all of them.
+
+    Parameters
+    ----------
+    side : {"both", "query"}, default="both"
+        "both" scales queries and documents to unit length and maps them, with the score
+        ``-(q - d)' M (q - d)``. "query" uses ``q' M d`` and maps only the queries, so an
+        inner-product or cosine index stays as it is. Pass the documents as that index holds them.
+    n_components : int, optional
+        The length of the output, for ``side="both"``. The leading principal components are kept.
+    normalize : bool, default=False
+        Scale what is mapped to unit length, for an index that takes only the cosine.
+    max_candidates : int or None, default=1500
+        With more judged documents than this, the queries are cut into batches, and each query
+        competes only for the documents judged in its batch. None is one batch, at a cost that
+        grows with the square of the judgements.
+    tol : float, default=1e-4
+        The relative duality gap of the last fit.
+    max_time : float, optional
+        Seconds for the whole fit, of which the choice of the weight gets half.
+    device : str, default="cpu"
+        As for `solve`. The held-out search runs on the CPU.
+    random_state : int or numpy.random.Generator, optional
+        Seeds the held-out queries and the batches.
+    verbose : bool, default=False
+        Show a progress bar for each solve, and print `message_`.
+
+    Attributes
+    ----------
+    metric_ : {"euclidean", "inner"}
+        How to compare a mapped query with a mapped document.
+    matrix_ : ndarray of shape (k, d)
+        The map of a query and, for ``side="both"``, of a document.
+    held_out_ : dict
+        nDCG@10 of held-out queries among all documents: "frozen", and "adapted" at the best
+        weight. "standard_error" is that of their difference, over "n_queries".
+    weight_ : float or None
+        The chosen weight. It is None if the frozen embeddings were kept.
+    message_ : str
+        What the held-out queries showed, in a sentence or two.
+    problem_ : Problem or None
+    result_ : Result or None
+        The last fit and its certificate, whose message says which candidates it covers.
+
+    Warns
+    -----
+    UserWarning
+        If no weight beats the frozen embeddings by 1.5 standard errors. They are then kept.
+    """
+
+    side: Side = "both"
+    n_components: int | None = None
+    normalize: bool = False
+    max_candidates: int | None = 1500
+    tol: float = 1e-4
+    max_time: float | None = None
+    device: str = "cpu"
+    random_state: Any = None
+    verbose: bool = False
+
+    def fit(self, queries: Any, documents: Any, qrels: Any) -> Self:
+        """Learn the map.
+
+        Parameters
+        ----------
+        queries : array-like of shape (n_queries, d)
+            Those that `qrels` gives no relevant document are ignored.
+        documents : array-like of shape (n_documents, d)
+            The corpus, all of which the held-out queries search.
+        qrels : array-like of shape (m, 2) or (m, 3)
+            Row numbers of (query, document), and optionally a grade. Relevant pairs are enough.
+            A grade of 0 makes the document a negative.
+
+        Returns
+        -------
+        self
+        """
+        with fitting(self, documents):
+            started = time.perf_counter()
+            queries, documents = check_both_sides(queries, documents)
+            seconds = self._check_parameters(queries.shape[1])
+            judgements = Judgements.read(qrels, len(queries), len(documents))
+            _require_enough(judgements)
+            split = split_queries(judgements, check_random_state(self.random_state))
+            task = Task(queries, documents, judgements, split.order, self.side, self.max_candidates)
+
+            def solve_roughly(problem: Problem, start: Metric | None) -> Result | None:
+                left = started + seconds / 2 - time.perf_counter()
+                return self._solve(problem, start, _ROUGH_GAP, left) if left > 0 else None
+
+            choice = choose_weight(task, split, self.n_components, solve_roughly)
+            problem = result = None
+            if choice.helps and choice.weight is not None:
+                problem, left = task.problem(choice.weight), started + seconds - time.perf_counter()
+                result = self._solve(problem, choice.start, self.tol, max(left, 0.0))
+                result = replace(result, message=f"{result.message} {task.scope}")
+            self._store(task, problem, result, choice)
+            self.message_ = _describe(choice, split.keeps_groups, self.n_components)
+            self._announce()
+        return self
+
+    def transform_queries(self, queries: Any) -> Any:
+        """Map queries of shape (n, d) to shape (n, k). Single and half precision give float32."""
+        return self._map(self._check(queries, "queries"))
+
+    def transform_documents(self, documents: Any) -> Any:
+        """Map documents as `transform_queries` does or, with ``side="query"``, return them."""
+        rows = self._check(documents, "documents")
+        return self._map(rows) if self.side == "both" else documents
+
+    def _map(self, rows: Any) -> Any:
+        mapped = apply(self.matrix_, rows, self.side)
+        return normalize(mapped, copy=False) if self.normalize else mapped
+
+    def _check(self, rows: Any, name: str) -> Any:
+        order, rows = len(mapping_of(self).scales), check_embeddings(rows, name)
+        if rows.shape[1] != order:
+            raise ValueError(
+                f"The {name} have {rows.shape[1]} columns, but the adapter was fitted to {order}."
+            )
+        return rows
+
+    def _choose_backend(self, data: Any) -> Backend:
+        return Backend.choose(self.device, data)
+
+    def _unscaled_rows(self, X: Data) -> Data:
+        return prepare(X, self.side)
+
+    def _check_parameters(self, n_features: int) -> float:
+        """Raise on an invalid parameter, and return the seconds that the fit may take."""
+        check_choice(self.side, "side", get_args(Side))
+        check_choice(self.normalize, "normalize", (True, False))
+        check_number(self.tol, "tol", minimum=0)
+        check_n_components(self.n_components, n_features)
+        if self.max_candidates is not None:
+            check_count(self.max_candidates, "max_candidates", minimum=2)
+        if self.side == "query" and self.n_components is not None:
+            raise ValueError("n_components needs side='both': shorter queries fit no old index.")
+        return (
+            math.inf
+            if self.max_time is None
+            else check_number(self.max_time, "max_time", minimum=0)
+        )
+
+    def _solve(self, problem: Problem, start: Metric | None, tol: float, seconds: float) -> Result:
+        result, _ = solve_silently(
+            problem,
+            "factored",
+            tol=tol,
+            max_time=seconds if seconds < math.inf else None,
+            device=self._backend,
+            warm_start=start,
+            progress=bool(self.verbose),
+        )
+        if result.status == "interrupted":
+            raise KeyboardInterrupt
+        return result
+
+    def _store(
+        self, task: Task, problem: Problem | None, result: Result | None, choice: Choice
+    ) -> None:
+        self.problem_, self.result_ = problem, result
+        self._mapping = task.mapping(result.metric if result else None, self.n_components)
+        self.scale_, self.n_features_in_ = self._mapping.scales, len(self._mapping.scales)
+        is_identity = result is None and self.n_components is None
+        self.matrix_: Floats = (
+            np.eye(len(self.scale_)) if is_identity else task.matrix(self._mapping)
+        )
+        self.metric_ = "inner" if self.side == "query" or self.normalize else "euclidean"
+        self.weight_ = choice.weight if result else None
+        self.held_out_ = {
+            "frozen": float(choice.frozen.mean()),
+            "adapted": float(choice.adapted.mean()),
+            "standard_error": choice.standard_error,
+            "n_queries": len(choice.frozen),
+        }
+
+    def _announce(self) -> None:
+        if self.result_ is None:
+            warnings.warn(self.message_, UserWarning, stacklevel=3)
+            return
+        if self.verbose:
+            print(self.message_)
+        if self.result_.status != "optimal":
+            message = f"RetrievalAdapter did not converge. {self.result_.message}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def _require_enough(judgements: Judgements) -> None:
+    relevant = judgements.relevant
+    n_queries, n_documents = (
+        len(np.unique(ends)) for ends in (relevant.queries, relevant.documents)
+    )
+    if n_queries < _LEAST_QUERIES or n_documents < 2:
+        raise ValueError(
+            f"Too few judgements: {n_queries} queries have a relevant document, among "
+            f"{n_documents} different ones. Holding some out takes at least {_LEAST_QUERIES} "
+            "queries and 2 documents, and a gain usually a few hundred."
+        )
+
+
+def _describe(choice: Choice, keeps_groups: bool, n_components: int | None) -> str:
+    kept = "the frozen embeddings are kept" + (
+        ", on their leading components" if n_components else ""
+    )
+    if choice.weight is None:
+        return f"The time ran out before a weight was tried, so {kept}. Raise max_time."
+    scores = (
+        f"nDCG@{DEPTH} of {len(choice.frozen):,} held-out queries is {choice.frozen.mean():.3f} "
+        f"frozen and {choice.adapted.mean():.3f} adapted (standard error of the difference "
+        f"{choice.standard_error:.3f})"
+    )
+    sentence = (
+        f"Adapting helps: {scores}." if choice.helps else f"No clear gain, so {kept}: {scores}."
+    )
+    if keeps_groups:
+        return sentence
+    return f"{sentence} Most queries are linked, so held-out ones share documents with the rest."

@@ -1,0 +1,159 @@
+"""The convex problem that an adapter solves on some judgements."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import scipy.sparse
+from sklearn.preprocessing import normalize
+
+from convexdml._base.backend import Floats, Indices, blocks
+from convexdml._problem.problem import Problem
+from convexdml._program.metric import Metric
+from convexdml._program.softmax_term import SoftmaxTerm
+from convexdml._program.term import Term
+from convexdml._supervision.judgements import Judgements
+from convexdml.comparisons import Distances
+from convexdml.estimators._mapping import Mapping
+from convexdml.losses import Linear
+from convexdml.regularizers import CVND
+
+Side = Literal["both", "query"]
+
+_REST = CVND(1.0).rest_value
+# On rows that are this much longer, CVND rests at the frozen metric.
+ROW_SCALE = _REST**-0.5
+# These are for queries and documents of unit variance, and were chosen on training queries.
+_INVERSE_TEMPERATURE = {"both": 12.0, "query": 32.0}
+_PULL = {"both": 1.5e-3, "query": 1e-3}
+_ROWS_AT_A_TIME = 2**13
+
+
+def prepare(rows: Any, side: Side) -> Floats:
+    """Return float64 rows as the map takes them: of unit length, unless the index is kept."""
+    rows = np.asarray(rows, dtype=np.float64)
+    return np.asarray(normalize(rows)) if side == "both" else rows
+
+
+def apply(matrix: Floats, rows: Any, side: Side) -> Any:
+    """Return ``prepare(rows) @ matrix.T`` in the rows' own precision, a block at a time."""
+    matrix, mapped = matrix.astype(rows.dtype), np.empty((len(rows), len(matrix)), rows.dtype)
+    for block in blocks(len(rows), _ROWS_AT_A_TIME):
+        mapped[block] = (normalize(rows[block]) if side == "both" else rows[block]) @ matrix.T
+    return mapped
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Some judgements, with the embeddings of all queries and documents.
+
+    `order` lists the judged queries at random, but with those that share a document together.
+    """
+
+    queries: Any
+    documents: Any
+    judgements: Judgements
+    order: Indices
+    side: Side
+    max_candidates: int | None
+
+    @cached_property
+    def rows(self) -> Floats:
+        """The rows of the problem: the judged queries, then the judged documents."""
+        sides = self.queries[self._query_numbers], self.documents[self._document_numbers]
+        return ROW_SCALE * np.vstack([prepare(rows, self.side) for rows in sides])
+
+    @cached_property
+    def softmax_terms(self) -> list[SoftmaxTerm]:
+        """One term for each batch of queries, whose candidates are the documents judged in it.
+
+        Documents that nobody judged are no candidates: the map would learn to rank them low.
+        """
+        n_batches = math.ceil(len(self._document_numbers) / (self.max_candidates or math.inf))
+        batches = np.array_split(self.order, np.clip(n_batches, 1, len(self.order)))
+        terms = []
+        for judged in map(self.judgements.of_queries, batches):
+            (anchors, rows), (candidates, columns) = (
+                np.unique(ends, return_inverse=True) for ends in self._pairs(judged).T
+            )
+            term = SoftmaxTerm(
+                anchors,
+                candidates,
+                scipy.sparse.csr_array((judged.grades, (rows, columns))),
+                score="distance" if self.side == "both" else "similarity",
+                weight=1 / len(self.order),
+                scale=_INVERSE_TEMPERATURE[self.side] / self._variance,
+            )
+            terms.append(term)
+        return terms
+
+    @cached_property
+    def pull(self) -> Term | None:
+        """A linear term that shrinks the directions in which a score varies for no reason.
+
+        A distance varies with the difference of a query and its answer. A similarity varies with
+        the document alone, which the differences of documents measure.
+        """
+        pairs = self._pairs(self.judgements.relevant)
+        if self.side == "query":
+            shuffled = np.random.default_rng(0).permutation(np.unique(pairs[:, 1]))
+            pairs = np.concatenate([np.c_[shuffled, np.roll(shuffled, k)] for k in (1, 2, 3, 4)])
+        total = sum(
+            np.sum(np.subtract(*self.rows[pairs[block].T]) ** 2)
+            for block in blocks(len(pairs), _ROWS_AT_A_TIME)
+        )
+        if total == 0:
+            return None
+        # In the mean direction, the term's slope is then the constant. Few pairs span few
+        # directions, and must not weigh more in each of those.
+        n_directions = min(len(self.order), self.rows.shape[1])
+        weight = _PULL[self.side] * n_directions / (_REST * total)
+        return Term(Distances(pairs), Linear(), weight=weight)
+
+    @property
+    def scope(self) -> str:
+        """Which candidates a certificate covers, as a sentence."""
+        most = max(term.comparisons.shape[1] for term in self.softmax_terms)
+        covers = f"The problem covers {len(self.order):,} queries, each against"
+        judged = f"the {len(self._document_numbers):,} judged documents"
+        if len(self.softmax_terms) == 1:
+            return f"{covers} {judged}."
+        return f"{covers} those of its batch: at most {most:,} of {judged} (see max_candidates)."
+
+    def problem(self, weight: float) -> Problem:
+        terms = [*filter(None, [self.pull]), *self.softmax_terms]
+        return Problem(self.rows, terms, regularizer=CVND(weight / _REST))
+
+    def mapping(self, metric: Metric | None, n_components: int | None) -> Mapping:
+        """Return the map of a solution, or the frozen one, on its leading components."""
+        order = self.rows.shape[1]
+        frozen = Metric(np.zeros((order, 0)), [], _REST)
+        mapping = Mapping.of(np.full(order, ROW_SCALE), metric or frozen)
+        if n_components is None:
+            return Mapping(mapping.scales, mapping.metric, order)
+        return mapping.truncate(self.rows, n_components, center=True)
+
+    def matrix(self, mapping: Mapping) -> Floats:
+        """Return what multiplies a query."""
+        return mapping.components() if self.side == "both" else mapping.matrix()
+
+    @cached_property
+    def _query_numbers(self) -> Indices:
+        return np.sort(self.order)
+
+    @cached_property
+    def _document_numbers(self) -> Indices:
+        return np.unique(self.judgements.documents)
+
+    @cached_property
+    def _variance(self) -> float:
+        """The geometric mean of the two sides' variances, which sets the size of a score."""
+        sides = np.split(self.rows, [len(self.order)])
+        return _REST * math.sqrt(math.prod(side.var(axis=0).sum() for side in sides)) or 1.0
+
+    def _pairs(self, judged: Judgements) -> Indices:
+        """Return the judged pairs as rows of the problem."""
+        documents = len(self.order) + np.searchsorted(self._document_numbers, judged.documents)
+        return np.column_stack([np.searchsorted(self._query_numbers, judged.queries), documents])
