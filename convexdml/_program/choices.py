@@ -33,10 +33,10 @@ _COST_OF_SCORE = 200
 
 
 class Sweep(NamedTuple):
-    """What one pass over the scores gives. With probabilities P and the anchors' weights W:
+    """What one pass over the scores gives, with probabilities P and the anchors' weights w.
 
-    `averages` is P times the candidates, `masses` is ``P' W 1``, and `doubts` is one minus each
-    anchor's largest probability, squared. `size` is that of the numbers that cancel in `loss`.
+    `averages` is P times the candidates, `masses` is ``P' w``, and `doubts` is one minus the square
+    of each anchor's largest probability. `size` is that of the numbers that cancel in `loss`.
     `half_gradient` is the gradient in the factor, after a sweep that averages the embedding.
     """
 

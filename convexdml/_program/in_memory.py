@@ -94,6 +94,8 @@ class InMemoryProgram(Program):
     def smoothed(
         self, factor: Array, anchors: Slopes, penalty: float, arguments: Slopes = None
     ) -> Smoothed:
+        if not self.terms:
+            return Smoothed([], self.backend.xp.zeros_like(factor), [], [])
         is_worth_adjoint = self._is_worth_adjoint(factor)
         embedding = None if is_worth_adjoint else self.X @ factor
         arguments, totals, slopes = arguments or self.arguments(factor, embedding), [], []
@@ -126,6 +128,8 @@ class InMemoryProgram(Program):
         return [self.backend.upload(slopes_of(t, part)) for t, part in pairs if has_slopes(t)]
 
     def arguments(self, factor: Array, embedding: Array | None = None) -> list[Array]:
+        if not self.terms:
+            return []
         if embedding is not None or not self._is_worth_triangle(factor):
             embedding = self.X @ factor if embedding is None else embedding
             return [term.arguments(embedding) for term in self.terms]
@@ -189,8 +193,6 @@ class InMemoryProgram(Program):
         )
 
     def loss(self, factor: Array) -> float:
-        if not self.terms:
-            return 0.0
         if has_cheap_slices(self.X) and _is_multiple_of_identity(factor):
             # Every run scores the regulariser's own minimiser, which needs no product.
             unit = float(factor[0, 0]) ** 2

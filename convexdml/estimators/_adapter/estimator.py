@@ -23,7 +23,8 @@ from convexdml.estimators._inputs import check_n_components
 from convexdml.solvers._solve import solve_silently
 
 _LEAST_QUERIES = 10
-_ROUGH_GAP = 0.1
+# A few steps from the last weight's answer come close enough to compare weights.
+_ROUGH = {"tol": 1e-2, "max_iter": 5}
 
 
 @parameters
@@ -124,13 +125,13 @@ class RetrievalAdapter(Model):
 
             def solve_roughly(problem: Problem, start: Metric | None) -> Result | None:
                 left = started + seconds / 2 - time.perf_counter()
-                return self._solve(problem, start, _ROUGH_GAP, left) if left > 0 else None
+                return self._solve(problem, start, left, **_ROUGH) if left > 0 else None
 
             choice = choose_weight(task, split, self.n_components, solve_roughly)
             problem = result = None
             if choice.helps and choice.weight is not None:
                 problem, left = task.problem(choice.weight), started + seconds - time.perf_counter()
-                result = self._solve(problem, choice.start, self.tol, max(left, 0.0))
+                result = self._solve(problem, choice.start, max(left, 0.0), tol=self.tol)
                 result = replace(result, message=f"{result.message} {task.scope}")
             self._store(task, problem, result, choice)
             self.message_ = _describe(choice, split.keeps_groups, self.n_components)
@@ -180,15 +181,17 @@ class RetrievalAdapter(Model):
             else check_number(self.max_time, "max_time", minimum=0)
         )
 
-    def _solve(self, problem: Problem, start: Metric | None, tol: float, seconds: float) -> Result:
+    def _solve(
+        self, problem: Problem, start: Metric | None, seconds: float, **limits: Any
+    ) -> Result:
         result, _ = solve_silently(
             problem,
             "factored",
-            tol=tol,
             max_time=seconds if seconds < math.inf else None,
             device=self._backend,
             warm_start=start,
             progress=bool(self.verbose),
+            **limits,
         )
         if result.status == "interrupted":
             raise KeyboardInterrupt

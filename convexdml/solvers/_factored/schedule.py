@@ -14,6 +14,8 @@ _GROWTH = 3.0
 _PENALTY_RANGE = (1e-12, 1e14)
 _FORCING_RANGE = (1e-3, 0.5)
 _STEPS_RANGE = (12.0, 100.0)
+# With no multipliers to update, a round ends only to refresh the model, which goes stale at first.
+_FIRST_SMOOTH_STEPS = 5.0
 
 
 class Schedule:
@@ -27,7 +29,8 @@ class Schedule:
         self._gap_scale = 0.0
         self.converged = self._grew = True
         self.penalty = (30.0 if is_warm else 3.0) / self._unit
-        self.max_steps = _STEPS_RANGE[0]
+        self._is_smooth = program.is_smooth
+        self.max_steps = _FIRST_SMOOTH_STEPS if program.is_smooth else _STEPS_RANGE[0]
         self.complementarity = math.inf
         self.relative_gap = 1.0
         self.keeps_model = False
@@ -50,6 +53,8 @@ class Schedule:
     @property
     def accuracy(self) -> float:
         """The dual residual at which a round may end."""
+        if self._is_smooth:
+            return self._forcing * max(1e-3 * self.absolute_gap, self.wanted_gap, 1e-30)
         error = min(self.complementarity, self.absolute_gap or math.inf)
         # Smooth losses have no complementarity, so the gap itself sets the pace.
         least = max(0.02 * self.absolute_gap, self.wanted_gap / 4, 1e-30)
@@ -65,12 +70,16 @@ class Schedule:
 
     def after_check(self, feedback: Feedback) -> None:
         excess = feedback.candidate_gap / max(self.complementarity, self.wanted_gap, 1e-300)
+        is_missed = self.converged and feedback.candidate_gap > self.accuracy / self._forcing
         self.relative_gap = min(max(feedback.relative_gap, 1e-16), 1.0)
         self._gap_scale = feedback.gap_scale
         # After a near miss, one more cycle on the same model is usually enough.
         is_near = self.converged and self.relative_gap < 10 * self._tol
         self.keeps_model = is_near and not self.keeps_model
-        if excess < 1.5:
+        if self._is_smooth:
+            self.max_steps = min(2 * self.max_steps, _STEPS_RANGE[1])
+            self._forcing = max(self._forcing / (4 if is_missed else 1), _FORCING_RANGE[0])
+        elif excess < 1.5:
             self._forcing = min(4 * self._forcing, _FORCING_RANGE[1])
             self._scale_penalty(1.0 if self._grew else 4.0)
         elif excess > 3:
