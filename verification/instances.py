@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexdml import Problem, losses, objectives, regularizers
+from convexdml import Problem, SoftmaxTerm, losses, objectives, regularizers
 from verification.datasets import DATASETS, Labels
 from verification.stresses import STRESSES
 
@@ -54,6 +54,17 @@ def _lrsml(name: str, X: Any, y: Labels, weight: float) -> Problem:
     return Problem(X, terms, regularizer=_regularizer(name, len(y) * weight))
 
 
+def _softmax(score: Any, name: str, X: Any, y: Labels, weight: float) -> Problem:
+    """Return MCML over all rows, or under a similarity over a list for each anchor."""
+    anchors = np.flatnonzero(np.sum(y[:, None] == y, axis=1) > 1)
+    candidates = np.arange(len(y))
+    if score == "similarity":
+        candidates = (anchors[:, None] + candidates) % len(y)
+    targets = (y[anchors, None] == y[candidates]) & (anchors[:, None] != candidates)
+    term = SoftmaxTerm(anchors, candidates, targets, score=score, weight=1 / len(anchors))
+    return Problem(X, [term], regularizer=_regularizer(name, weight))
+
+
 # Each takes the rows, their labels and a weight between 0.001 and 0.3.
 OBJECTIVES: dict[str, Callable[[Any, Labels, float], Problem]] = {
     **{f"mdml {name}": partial(_mdml, name) for name in _REGULARIZERS},
@@ -73,6 +84,10 @@ OBJECTIVES: dict[str, Callable[[Any, Labels, float], Problem]] = {
     ),
     "mlr": lambda X, y, w: objectives.mlr(X, y, C=1 / w, n_triplets=200, random_state=0),
     "online_reg": lambda X, y, w: objectives.online_reg(X, *_pairs(y), C=1 / w),
+    **{
+        f"softmax of {score}, {name}": partial(_softmax, score, name)
+        for score, name in (("distance", "CVND"), ("distance", "Trace"), ("similarity", "CVND"))
+    },
 }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from numpy.random import Generator
 
-from convexdml import Problem, Term, comparisons, losses
+from convexdml import Problem, SoftmaxTerm, Term, comparisons, losses
 from verification.datasets import Labels
 
 Declare: TypeAlias = Callable[[Any], Problem]
@@ -40,9 +40,12 @@ def _uneven_weights(declare: Declare, X: Any, y: Labels, factor: float, rng: Gen
 def _reweighted(problem: Problem, position: Any, factors: Any) -> Problem:
     terms = list(problem.terms)
     old = terms[position]
-    terms[position] = Term(
-        old.comparisons, old.loss, weight=old.weight * factors, scale=old.scale, offset=old.offset
-    )
+    options = {"weight": old.weight * factors, "scale": old.scale}
+    if isinstance(old, SoftmaxTerm):
+        declared = old.comparisons.anchors, old.comparisons.candidates, old.comparisons.targets
+        terms[position] = SoftmaxTerm(*declared, score=old.score, **options)
+    else:
+        terms[position] = Term(old.comparisons, old.loss, offset=old.offset, **options)
     return replace(problem, terms=terms)
 
 

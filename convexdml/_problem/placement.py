@@ -172,12 +172,12 @@ class Placement:
             return None
         point = reduction.restrict(check_metric(dual.tangent_point, self.n_features))
         tangent = reduction.program.softmax.tangent(point)
-        share = min(
+        least = min(
             np.min(slopes_of(term, multipliers), where=np.asarray(term.weight) > 0, initial=1.0)
             for term, multipliers in zip(self.terms, dual.multipliers, strict=True)
             if term.is_softmax
         )
-        share = max(float(share), 0.0)
+        share = max(float(least), 0.0)
         return tangent._replace(offset=share * tangent.offset, gradient=share * tangent.gradient)
 
     def _require(self, n_floats: float, backend: Backend | None = None) -> None:

@@ -71,8 +71,8 @@ class SoftmaxTerm(Term):
         )
 
     @property
-    def score(self) -> str:
-        return next(name for name, kind in _KINDS.items() if type(self.comparisons) is kind)
+    def score(self) -> Literal["distance", "similarity"]:
+        return "distance" if isinstance(self.comparisons, CandidateDistances) else "similarity"
 
     def __repr__(self) -> str:
         return f"SoftmaxTerm({self.comparisons}, scale={self.scale:g})"

@@ -57,7 +57,7 @@ class Candidates(Comparisons):
     def n_own(self) -> Indices:
         """How often each anchor is among its candidates."""
         if self.candidates.ndim == 2:
-            return np.sum(self.candidates == self.anchors[:, None], axis=1)
+            return np.asarray(np.sum(self.candidates == self.anchors[:, None], axis=1))
         return np.bincount(self.candidates, minlength=self.anchors.max() + 1)[self.anchors]
 
     @cached_property

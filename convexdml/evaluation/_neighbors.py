@@ -70,8 +70,9 @@ def recall_at_k(
 ) -> float:
     """Return the share of queries with at least one relevant row among their k nearest.
 
-    This is Recall@K as metric learning uses it, also called the hit rate. Where rows tie for
-    the last places, a query scores its chance of a hit under a random order of the tie.
+    This is a hit rate, which metric learning calls Recall@K. `retrieval_scores` gives the recall
+    of information retrieval. Where rows tie for the last places, a query scores its chance of a
+    hit under a random order of the tie.
 
     Parameters
     ----------

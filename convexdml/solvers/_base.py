@@ -37,9 +37,12 @@ class Solver(ABC):
     name: ClassVar[str]
     default_max_iter: ClassVar[int] = 100_000
     runs_on_gpu: ClassVar[bool] = True
+    takes_softmax: ClassVar[bool] = False
 
     def refusal(self, problem: Problem) -> str | None:
         """Return why this solver cannot take `problem`, or None if it can."""
+        if not self.takes_softmax and any(term.is_softmax for term in problem.terms):
+            return "it holds a number for each comparison, and a softmax has too many; use factored"
         return None
 
     @abstractmethod

@@ -46,4 +46,5 @@ def second_solver(placement: Placement) -> Solver | None:
     if is_small and placement.backend.is_host and find_spec("cvxpy") is not None:
         # An interior-point method is not slowed by bad conditioning.
         return CVXPY()
-    return LinearizedADMM() if placement.regularizer.is_entrywise else None
+    is_suited = placement.regularizer.is_entrywise and not placement.n_scores
+    return LinearizedADMM() if is_suited else None

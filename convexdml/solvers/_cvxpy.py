@@ -51,6 +51,7 @@ class CVXPY(Solver):
     name = "cvxpy"
     default_max_iter = 100
     runs_on_gpu = False
+    takes_softmax = True
 
     def __post_init__(self) -> None:
         check_choice(self.engine, "engine", ("clarabel", "scs"))

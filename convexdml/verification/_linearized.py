@@ -22,12 +22,17 @@ class Divergences(NamedTuple):
 def divergences(term: SoftmaxTerm, embedding: Floats) -> Divergences:
     """Return ``KL(targets || softmax)`` of each anchor, where ``E E' = X M X'``."""
     values, sizes = [], []
+    if term.comparisons.is_translation_invariant:
+        embedding = embedding - embedding[term.comparisons.anchors].mean(axis=0)
     for strip in _strips(term, embedding):
         scores, targets = _scores(term, embedding, strip), term.comparisons.targets[strip].toarray()
         logs = _log_probabilities(term, scores, strip)
         values.append(np.sum(xlogy(targets, targets) - targets * np.where(targets, logs, 0), 1))
         sizes.append(1 + np.sum((targets + np.exp(logs)) * np.abs(scores), axis=1))
-    return Divergences(np.maximum(np.concatenate(values), 0), np.concatenate(sizes))
+    # The expansion of a distance has the anchor's squared length, however short the distance is.
+    lengths = term.scale * np.vecdot(embedding, embedding)[term.comparisons.anchors]
+    lengths *= term.comparisons.is_translation_invariant
+    return Divergences(np.maximum(np.concatenate(values), 0), np.concatenate(sizes) + lengths)
 
 
 class Linearized(Comparisons, Operator):
@@ -80,7 +85,7 @@ class Linearized(Comparisons, Operator):
         choices = self._term.comparisons
         is_seen = np.isin(np.arange(len(embedding)), np.append(choices.anchors, choices.candidates))
         origin = embedding[is_seen].mean(axis=0) * choices.is_translation_invariant
-        return np.mean(coefficients) * is_seen[:, None] * (embedding - origin)
+        return np.asarray(np.mean(coefficients) * is_seen[:, None] * (embedding - origin))
 
     def sides(self, rows: Any, positions: Any) -> tuple[Any, Any]:
         raise NotImplementedError("A tangent is not one product of two vectors.")
@@ -107,7 +112,7 @@ def _scores(term: SoftmaxTerm, embedding: Floats, strip: slice) -> Floats:
     scores: Floats = left @ right.T if is_shared else np.einsum("ir,ilr->il", left, right)
     if choices.is_translation_invariant:
         scores = 2 * scores - np.vecdot(left, left)[:, None] - np.vecdot(right, right)
-    return term.scale * scores
+    return np.asarray(term.scale * scores)
 
 
 def _log_probabilities(term: SoftmaxTerm, scores: Floats, strip: slice) -> Floats:

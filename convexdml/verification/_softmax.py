@@ -58,7 +58,7 @@ class SoftmaxObjective(Objective):
 def linearize(
     problem: Problem, answer: Any, dual: Dual | None, tol: float, max_time: float | None
 ) -> tuple[Objective, Dual | None, Metric | None]:
-    """Return the objective at a dual point's tangents. Without one, solve to get it and a metric."""
+    """Return the objective at a dual point's tangents, solving for one if none is given."""
     if dual is None and not isinstance(answer, Result):
         rival = quiet_solve(problem, "auto", tol=tol / 100, max_time=max_time)
         return SoftmaxObjective(problem, rival.dual), rival.dual, rival.metric

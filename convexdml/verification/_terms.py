@@ -241,7 +241,8 @@ class Terms:
         for operator, gain in zip(self._operators, gains, strict=True):
             if not gain.any():
                 continue
-            if method == "pull_back" and len(gain) * order**2 <= _QUICK_PRODUCTS:
+            is_quick = method == "pull_back" and len(gain) * order**2 <= _QUICK_PRODUCTS
+            if is_quick and not isinstance(operator, Linearized):
                 # The comparisons' own vectors keep the digits of tiny differences.
                 left, right = map(to_dense, operator.sides(rows, np.arange(len(gain))))
                 product += left.T @ (gain[:, None] * right)

@@ -4,7 +4,16 @@ from functools import partial
 
 import numpy as np
 
-from convexdml import Problem, Term, comparisons, losses, objectives, regularizers, solvers
+from convexdml import (
+    Problem,
+    SoftmaxTerm,
+    Term,
+    comparisons,
+    losses,
+    objectives,
+    regularizers,
+    solvers,
+)
 from tests.problems import MDML_OPTIMA, all_pairs, regularizer, wine_rows
 
 X, Y = (part[::2] for part in wine_rows())
@@ -21,6 +30,14 @@ def composed(rows):
         Term(repeated, losses.Squared(), weight=0.1, offset=-1),
     ]
     return Problem(rows, terms, regularizer=regularizers.CSFN(0.5))
+
+
+def softmax(rows, score, is_listed, regularizer):
+    anchors = np.arange(len(Y))
+    candidates = (anchors[:, None] + anchors[:8]) % len(Y) if is_listed else anchors
+    targets = (0.01 + (Y[:, None] == Y[candidates])) * (anchors[:, None] != candidates)
+    term = SoftmaxTerm(anchors, candidates, targets, score=score)
+    return Problem(rows, [term], regularizer=regularizer)
 
 
 FAMILY = {
@@ -45,6 +62,15 @@ FAMILY = {
     "mmc": partial(objectives.mmc, **PAIRS, regularizer=regularizers.CSFN(1), spread=50),
     "online_reg": partial(objectives.online_reg, **PAIRS, C=10),
     "composed": composed,
+    "softmax-all": partial(
+        softmax, score="distance", is_listed=False, regularizer=regularizers.CVND(3)
+    ),
+    "softmax-listed": partial(
+        softmax, score="distance", is_listed=True, regularizer=regularizers.CVND(1)
+    ),
+    "softmax-similarity": partial(
+        softmax, score="similarity", is_listed=False, regularizer=regularizers.CVND(1)
+    ),
 }
 SOLVERS = (solvers.Factored(), solvers.ProxSSD(), solvers.LinearizedADMM())
 PRINTED = (

@@ -31,7 +31,9 @@ def through(path, model):
 
 
 def test_every_estimator_is_covered():
-    assert {type(model).__name__ for model in ESTIMATORS.values()} == set(estimators.__all__)
+    # The adapter is no transformer, and has the same tests in test_adapter.py.
+    covered = {type(model).__name__ for model in ESTIMATORS.values()} | {"RetrievalAdapter"}
+    assert covered == set(estimators.__all__)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

@@ -1,7 +1,5 @@
 """The adapter's parameters, its fit and its two maps."""
 
-import math
-import time
 import warnings
 from dataclasses import replace
 from typing import Any, Self, get_args
@@ -11,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import normalize
 
 from convexdml._base.backend import Backend, Data, Floats
+from convexdml._base.deadline import current_deadline
 from convexdml._base.validation import check_choice, check_count, check_number, check_random_state
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
@@ -115,23 +114,25 @@ class RetrievalAdapter(Model):
         self
         """
         with fitting(self, documents):
-            started = time.perf_counter()
+            deadline = current_deadline()
             queries, documents = check_both_sides(queries, documents)
-            seconds = self._check_parameters(queries.shape[1])
+            self._check_parameters(queries.shape[1])
             judgements = Judgements.read(qrels, len(queries), len(documents))
             _require_enough(judgements)
             split = split_queries(judgements, check_random_state(self.random_state))
             task = Task(queries, documents, judgements, split.order, self.side, self.max_candidates)
 
             def solve_roughly(problem: Problem, start: Metric | None) -> Result | None:
-                left = started + seconds / 2 - time.perf_counter()
-                return self._solve(problem, start, left, **_ROUGH) if left > 0 else None
+                left = deadline.time_left
+                share = None if left is None else left - (deadline.seconds or 0.0) / 2
+                is_over = share is not None and share <= 0
+                return None if is_over else self._solve(problem, start, max_time=share, **_ROUGH)
 
             choice = choose_weight(task, split, self.n_components, solve_roughly)
             problem = result = None
             if choice.helps and choice.weight is not None:
-                problem, left = task.problem(choice.weight), started + seconds - time.perf_counter()
-                result = self._solve(problem, choice.start, max(left, 0.0), tol=self.tol)
+                problem, left = task.problem(choice.weight), deadline.time_left
+                result = self._solve(problem, choice.start, max_time=left, tol=self.tol)
                 result = replace(result, message=f"{result.message} {task.scope}")
             self._store(task, problem, result, choice)
             self.message_ = _describe(choice, split.keeps_groups, self.n_components)
@@ -165,8 +166,7 @@ class RetrievalAdapter(Model):
     def _unscaled_rows(self, X: Data) -> Data:
         return prepare(X, self.side)
 
-    def _check_parameters(self, n_features: int) -> float:
-        """Raise on an invalid parameter, and return the seconds that the fit may take."""
+    def _check_parameters(self, n_features: int) -> None:
         check_choice(self.side, "side", get_args(Side))
         check_choice(self.normalize, "normalize", (True, False))
         check_number(self.tol, "tol", minimum=0)
@@ -175,26 +175,16 @@ class RetrievalAdapter(Model):
             check_count(self.max_candidates, "max_candidates", minimum=2)
         if self.side == "query" and self.n_components is not None:
             raise ValueError("n_components needs side='both': shorter queries fit no old index.")
-        return (
-            math.inf
-            if self.max_time is None
-            else check_number(self.max_time, "max_time", minimum=0)
-        )
 
-    def _solve(
-        self, problem: Problem, start: Metric | None, seconds: float, **limits: Any
-    ) -> Result:
+    def _solve(self, problem: Problem, start: Metric | None, **limits: Any) -> Result:
         result, _ = solve_silently(
             problem,
             "factored",
-            max_time=seconds if seconds < math.inf else None,
             device=self._backend,
             warm_start=start,
             progress=bool(self.verbose),
             **limits,
         )
-        if result.status == "interrupted":
-            raise KeyboardInterrupt
         return result
 
     def _store(

@@ -47,7 +47,7 @@ def split_queries(judgements: Judgements, rng: np.random.Generator) -> Split:
     size = min(len(queries) / _N_FOLDS, _MOST_HELD_OUT)
     folds, start = [], 0
     while start < min(_ENOUGH_HELD_OUT, len(queries)):
-        stop = int(ends[min(np.searchsorted(ends, start + size), len(ends) - 1)])
+        stop = int(ends[min(int(np.searchsorted(ends, start + size)), len(ends) - 1)])
         folds.append(slice(start, stop))
         start = stop
     return Split(queries[places], folds, keeps_groups)

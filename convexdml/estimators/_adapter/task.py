@@ -63,7 +63,7 @@ class Task:
     def rows(self) -> Floats:
         """The rows of the problem: the judged queries, then the judged documents."""
         sides = self.queries[self._query_numbers], self.documents[self._document_numbers]
-        return ROW_SCALE * np.vstack([prepare(rows, self.side) for rows in sides])
+        return np.vstack([ROW_SCALE * prepare(rows, self.side) for rows in sides])
 
     @cached_property
     def softmax_terms(self) -> list[SoftmaxTerm]:

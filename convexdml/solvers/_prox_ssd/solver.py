@@ -77,7 +77,7 @@ class ProxSSD(Solver):
         for term in problem.terms:
             if not term.loss.is_separable:
                 return f"{term.loss} couples its comparisons, so a minibatch gives no subgradient"
-        return None
+        return super().refusal(problem)
 
     def peak_floats(self, placement: Placement) -> float:
         order, sizes = placement.order, [len(term.comparisons) for term in placement.terms]

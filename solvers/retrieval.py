@@ -1,0 +1,162 @@
+"""Measure `RetrievalAdapter` beside an Adam adapter: ``python -m solvers.retrieval``."""
+
+import multiprocessing
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import numpy as np
+from sklearn.model_selection import GroupShuffleSplit
+from sklearn.preprocessing import normalize
+
+from convexdml import RetrievalAdapter, verify
+from convexdml.evaluation import retrieval_scores
+from solvers.adam_adapter import adam_ndcg, fit_adam
+from solvers.measure import peak_gigabytes, timed
+
+FORMS: dict[str, dict[str, Any]] = {
+    "both sides": {"side": "both", "n_components": None},
+    "queries alone": {"side": "query", "n_components": None},
+    "64 columns": {"side": "both", "n_components": 64},
+}
+_data_option = click.option(
+    "--data",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    required=True,
+    help="A folder of .npz files with Q, D, qrels, query_is_test and query_group.",
+)
+
+
+class Collection(NamedTuple):
+    """Embeddings, the judgements of the training and the test queries, and each query's group."""
+
+    queries: Any
+    documents: Any
+    training: Any
+    test: Any
+    groups: Any
+
+    def ndcg(self, adapter: RetrievalAdapter | None = None) -> float:
+        if adapter is None:
+            return retrieval_scores(self.queries, self.documents, self.test).ndcg
+        mapped = (
+            adapter.transform_queries(self.queries),
+            adapter.transform_documents(self.documents),
+        )
+        metric: Any = adapter.metric_
+        return retrieval_scores(*mapped, self.test, metric=metric).ndcg
+
+
+def collections(folder: Path) -> dict[str, Collection]:
+    """Return each set in the folder that has judgements."""
+    found = {}
+    for path in sorted(folder.glob("*.npz")):
+        with np.load(path) as file:
+            if "qrels" in file:
+                qrels, is_test = file["qrels"], file["query_is_test"][file["qrels"][:, 0]]
+                rows = normalize(np.float32(file["Q"])), normalize(np.float32(file["D"]))
+                found[path.stem] = Collection(
+                    *rows, qrels[~is_test], qrels[is_test], file["query_group"]
+                )
+    if not found:
+        raise click.UsageError(f"{folder} has no .npz file with qrels.")
+    return found
+
+
+@click.group()
+def main() -> None:
+    """Measure the adapter's quality, its harm on poor judgements, or how it scales."""
+    warnings.filterwarnings("ignore", "No clear gain")
+
+
+@main.command()
+@_data_option
+def quality(data: Path) -> None:
+    """Print nDCG@10 of the test queries, and the time of the whole fit."""
+    sets = collections(data)
+    frozen = [collection.ndcg() for collection in sets.values()]
+    _row("", *sets, "Mean")
+    _row("---", *["---"] * (len(sets) + 1))
+    _row("Frozen", *(f"{score:.3f}" for score in (*frozen, np.mean(frozen))))
+    for form, options in FORMS.items():
+        ours, peers = zip(*(_compare(c, options) for c in sets.values()), strict=True)
+        for name, runs in (("Ours", ours), ("Adam", peers)):
+            mean = np.mean([score for score, _ in runs])
+            _row(f"{name}, {form}", *(f"{s:.3f} ({note})" for s, note in runs), f"{mean:.3f}")
+
+
+def _compare(collection: Collection, options: dict[str, Any]) -> list[tuple[float, str]]:
+    queries, documents, training, test, groups = collection
+    splitter = GroupShuffleSplit(1, test_size=0.2, random_state=0)
+    fit, held = (training[p] for p in next(splitter.split(training, groups=groups[training[:, 0]])))
+    peer = partial(
+        fit_adam, queries, documents, fit, held, options["side"], options["n_components"]
+    )
+    peer_seconds, matrix = timed(peer)
+    adapter = RetrievalAdapter(random_state=0, **options)
+    seconds, _ = timed(lambda: adapter.fit(queries, documents, training))
+    problem, result = adapter.problem_, adapter.result_
+    is_proven = problem and result and result.status == "optimal" and verify(problem, result).passed
+    note = f"{seconds:.1f} s" + ("" if is_proven else ", NOT PROVEN")
+    peer_score = adam_ndcg(matrix, queries, documents, test, options["side"])
+    return [(collection.ndcg(adapter), note), (peer_score, f"{peer_seconds:.1f} s")]
+
+
+@main.command()
+@_data_option
+@click.option("--seeds", type=click.IntRange(1), default=3, help="How many draws of each kind.")
+def harm(data: Path, seeds: int) -> None:
+    """Print the least gain over frozen with 30 judgements, and with shuffled ones."""
+    for name, collection in collections(data).items():
+        queries, documents, training = collection[:3]
+        for side in ("both", "query"):
+            gains: dict[str, list[float]] = {"30 judgements": [], "shuffled": []}
+            for rng in map(np.random.default_rng, range(seeds)):
+                shuffled = np.c_[training[:, 0], rng.permutation(training[:, 1])]
+                for kind, qrels in zip(
+                    gains, (rng.permutation(training)[:30], shuffled), strict=True
+                ):
+                    adapter = RetrievalAdapter(side=side, random_state=rng)
+                    adapter.fit(queries, documents, qrels)
+                    gains[kind].append(collection.ndcg(adapter) - collection.ndcg())
+            _row(name, side, *(f"{kind}: {min(found):+.3f}" for kind, found in gains.items()))
+
+
+@main.command()
+@click.option("--queries", type=click.IntRange(100), default=20_000)
+@click.option("--documents", type=click.IntRange(100), default=200_000)
+def scale(queries: int, documents: int) -> None:
+    """Fit to generated embeddings of 384 columns, with a tenth of the queries and with all."""
+    if queries > documents:
+        raise click.UsageError("Each query needs a document of its own.")
+    seconds = []
+    for count in (queries // 10, queries):
+        # A process of its own, so that the peak of memory is this fit's.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            seconds.append(pool.submit(_fit_generated, count, documents).result())
+    click.echo(f"Ten times the queries take {seconds[1] / seconds[0]:.1f} times as long.")
+
+
+def _fit_generated(n_queries: int, n_documents: int) -> float:
+    """Fit to queries that are their documents under noise, which is loud in a few directions."""
+    rng, columns = np.random.default_rng(0), np.arange(384)
+    documents = rng.standard_normal((n_documents, 384), np.float32)
+    documents /= np.sqrt(1 + columns / 16, dtype=np.float32)
+    noise = np.where(columns % 8 == 0, 2.0, 0.5) * rng.standard_normal((n_queries, 384))
+    queries = np.float32(documents[:n_queries] + noise)
+    adapter, qrels = RetrievalAdapter(random_state=0, verbose=True), np.c_[:n_queries, :n_queries]
+    seconds, _ = timed(lambda: adapter.fit(queries, documents, qrels))
+    outcome = adapter.result_.message if adapter.result_ else "Nothing was solved."
+    click.echo(f"{n_queries:,} queries: {seconds:.0f} s, {peak_gigabytes():.2f} GB. {outcome}")
+    return seconds
+
+
+def _row(*cells: str) -> None:
+    click.echo(f"| {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import pytrec_eval
+from scipy.spatial.distance import cdist
+
+from convexdml.evaluation import _judged, retrieval_scores
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean", "inner"])
+@pytest.mark.parametrize(("seed", "k"), [(0, 1), (1, 3), (2, 10), (3, 100)])
+def test_the_scores_are_those_of_trec_eval(monkeypatch, metric, seed, k):
+    monkeypatch.setattr(_judged, "_SCORES_AT_A_TIME", 300)
+    rng = np.random.default_rng(seed)
+    queries, documents = rng.normal(size=(20, 3)), rng.normal(size=(40, 3))
+    if metric != "cosine":
+        # Whole numbers tie exactly.
+        queries, documents = queries.round(), documents.round()
+    cells = rng.choice(18 * 40, 150, replace=False)
+    qrels = np.column_stack([*np.divmod(cells, 40), rng.integers(4, size=150)])
+    scores = queries @ documents.T if metric == "inner" else -cdist(queries, documents, metric)
+    judged = {f"{q}": {} for q, _, grade in qrels if grade}
+    for query, document, grade in qrels:
+        judged.get(f"{query}", {})[f"{document:02}"] = int(grade)
+    run = {q: {f"{d:02}": float(s) for d, s in enumerate(scores[int(q)])} for q in judged}
+    names = f"ndcg_cut_{k}", "recip_rank", f"recall_{k}"
+    each = pytrec_eval.RelevanceEvaluator(judged, set(names)).evaluate(run).values()
+    expected = [np.mean([query[name] for query in each]) for name in names]
+    assert retrieval_scores(queries, documents, qrels, k=k, metric=metric) == pytest.approx(
+        expected
+    )
+
+
+def test_repeats_an_offset_and_half_precision_change_nothing():
+    rng = np.random.default_rng(0)
+    queries, documents = rng.normal(size=(2, 30, 4)).astype(np.float16)
+    qrels = np.column_stack([np.arange(30), np.arange(30), np.full(30, 2)])
+    plain = retrieval_scores(queries, documents, qrels[:, :2], metric="euclidean")
+    far = (np.float64(rows) + 1e9 for rows in (queries, documents))
+    assert (
+        retrieval_scores(*far, np.r_[qrels * [1, 1, 0], qrels, qrels], metric="euclidean") == plain
+    )
+
+
+@pytest.mark.parametrize(
+    ("width", "qrels", "message"),
+    [
+        (3, [[0, 0]], "queries have 2 columns, but the documents have 3"),
+        (2, [0, 1], "rows of"),
+        (2, [["q1", "d1"]], "row numbers, not ids"),
+        (2, [[0, 0], [4, 0]], r"qrels\[1, 0\] = 4 is not a row of the 4 queries"),
+        (2, [[0, -1]], "not a row of the 5 documents"),
+        (2, [[0, 0.5]], "not a row of the 5 documents"),
+        (2, [[0, 0, 0]], "No query has a relevant document"),
+        (2, [[0, 0, np.nan]], "NaN"),
+    ],
+)
+def test_bad_judgements_name_their_fault(width, qrels, message):
+    with pytest.raises(ValueError, match=message):
+        retrieval_scores(np.ones((4, 2)), np.ones((5, width)), qrels)
