@@ -109,7 +109,9 @@ def _has_numbers_as_names(rows: list[list[str]], numeric: list[int]) -> bool:
         return has_name and len(numbers) > 5
     if len(numbers) == 2:
         # Any two measurements are evenly spaced, so they must also be unlike those below them.
-        return has_name and (steps == {1} or all(_is_apart(rows, j) for j in numeric[-2:]))
+        places = [j for j in numeric if looks_numeric(first[j])]
+        is_count = steps == {1} and all(first[j].strip().isdecimal() for j in places)
+        return has_name and (is_count or all(_is_apart(rows, j) for j in places))
     counts_from_zero = steps == {1} and numbers[0] == 0
     return has_name or len(numbers) > 5 or counts_from_zero
 
