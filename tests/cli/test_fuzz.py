@@ -11,7 +11,7 @@ import xlsxwriter
 from convexdml.cli.readers import InputError, ReadOptions, read_table, training_dataset
 
 # These once found a fault.
-SEEDS = [268, 1482, 1616, 5131, 12860, 18697]
+SEEDS = [268, 1482, 1616, 5131, 12860, 18697, 20738]
 N_CASES = int(os.environ.get("CONVEXDML_FUZZ_CASES", "240"))
 NAMES = ["length", "width", "Na", "mass (kg)", "pH", "depth", "x1", "x2", "area"]
 CLASSES = [["alba", "rosa", "viola"], ["0", "1", "2"], ["a", "b"], ["Na", "K", "Cl"], ["-1", "1"]]

@@ -55,7 +55,11 @@ class Body:
         cells = {cell.strip() for row in data for cell in _ends(row)}
         # Ids such as #17 do not open a comment.
         mark = "# " if sum(is_comment(row) for row in data) > len(data) / 2 else "#"
-        return cls(width, numeric, frozenset(filter(is_word, cells)), mark)
+        # Na and None are gaps among numbers, but they may also be classes.
+        words = frozenset(
+            cell for cell in cells if is_word(cell) or (cell.isalpha() and cell.istitle())
+        )
+        return cls(width, numeric, words, mark)
 
     def is_data(self, cells: list[str]) -> bool:
         """Tell whether a row has the full width, and values in most columns of numbers."""
@@ -120,10 +124,9 @@ class Body:
 
     def _tally(self, cells: list[str]) -> Tally:
         filled = [cell for cell in map(str.strip, _ends(cells)) if cell]
-        words = list(filter(is_word, filled))
-        n_known = sum(word in self.words for word in words)
+        new = [cell for cell in filled if cell not in self.words]
         numbers = [cell for cell in filled if looks_numeric(_BOUND.sub("", cell))]
-        return Tally(numbers, n_known, len(words) - n_known)
+        return Tally(numbers, len(filled) - len(new), sum(map(is_word, new)))
 
 
 def take_head(records: Iterator[Record], n_extra: int = 0) -> list[Record]:
