@@ -16,7 +16,7 @@ from sklearn.preprocessing import normalize
 from convexdml._base.backend import Data, Floats, cast, is_sparse, to_dense, to_host
 from convexdml._problem.result import Result
 from convexdml._supervision.labels import check_indicator, is_missing, is_multilabel
-from convexdml.estimators._base import MetricEstimator, mapping_of
+from convexdml.estimators._base import MetricEstimator, Model, mapping_of, require_transformer
 from convexdml.estimators._inputs import read_rows
 
 __all__ = ["before_after", "convergence", "spectrum", "weight_path"]
@@ -31,7 +31,7 @@ _MOST_MAPPED_NUMBERS = 2**25
 _LONGEST_LABEL = 30
 
 
-def convergence(fit: Result | MetricEstimator, *, figure: Any = None) -> Any:
+def convergence(fit: Result | Model, *, figure: Any = None) -> Any:
     """Draw the objective and its lower bound closing in, and the duality gap between them.
 
     Parameters
@@ -65,7 +65,7 @@ def convergence(fit: Result | MetricEstimator, *, figure: Any = None) -> Any:
     return figure
 
 
-def spectrum(fit: Result | MetricEstimator, *, figure: Any = None) -> Any:
+def spectrum(fit: Result | Model, *, figure: Any = None) -> Any:
     """Draw the eigenvalues of the learned matrix, in the scaled units that it was learned in.
 
     Parameters
@@ -118,6 +118,7 @@ def before_after(estimator: MetricEstimator, X: Any, y: Any = None, *, figure: A
     -------
     figure
     """
+    require_transformer(estimator, "before_after")
     mapping = mapping_of(estimator)
     rows = read_rows(estimator, X)
     n_points = min(_MOST_POINTS, max(_MOST_MAPPED_NUMBERS // mapping.width, 50))

@@ -10,16 +10,22 @@ from typing import Any
 
 import click
 
+from convexdml.cli._dispatch import run_on_model
 from convexdml.cli._exits import GuardedGroup
 from convexdml.cli._options import (
     EXISTING_FILE,
     METHODS,
     NEW_FILE,
+    device_option,
+    id_options,
+    ids_option,
     json_option,
     keep_label_option,
     label_option,
     reading_options,
     report_option,
+    seed_option,
+    text_options,
     tuple_options,
 )
 from convexdml.cli._terminal import Printer
@@ -38,6 +44,7 @@ def main() -> None:
       convexdml transform wine.cdml new.csv -o mapped.csv
       convexdml evaluate wine.cdml test.csv
       convexdml verify wine.cdml wine.csv
+      convexdml adapt queries.npy documents.npy qrels.tsv -o search.cdml
 
     \b
     Exit codes:
@@ -79,10 +86,8 @@ def demo() -> None:
     multiple=True,
     help="A parameter of the estimator, such as scoring=map, n_components=2 or tol=1e-6.",
 )
-@click.option(
-    "--seed", type=click.IntRange(min=0), metavar="N", default=0, help="Seeds the fit; 0 if absent."
-)
-@click.option("--device", metavar="NAME", default="cpu", help="cpu, cuda or such as cuda:1.")
+@seed_option("seed")
+@device_option
 @report_option
 @click.option("--dry-run", is_flag=True, help="Print what is read, and stop.")
 @click.option("--ignore", metavar="COLUMN", multiple=True, help="Set this column aside.")
@@ -109,6 +114,53 @@ def fit(**options: Any) -> None:
 
 
 @main.command()
+@click.argument("queries", type=EXISTING_FILE)
+@click.argument("documents", type=EXISTING_FILE)
+@click.argument("qrels", type=EXISTING_FILE)
+@click.option(
+    "-o", "--output", type=NEW_FILE, metavar="MODEL", required=True, help="Where to save the model."
+)
+@click.option(
+    "--side",
+    type=click.Choice(["both", "query"]),
+    default="both",
+    help="What is mapped; both if absent. With query, an index stays as it is.",
+)
+@click.option(
+    "--components",
+    "n_components",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Give shorter vectors, of N columns.",
+)
+@click.option("--normalize", is_flag=True, help="Give unit vectors, for a cosine index.")
+@click.option(
+    "--max-time", type=click.FloatRange(min=0), metavar="SECONDS", help="A budget for the fit."
+)
+@seed_option("random_state")
+@device_option
+@id_options
+@text_options
+@json_option
+def adapt(**options: Any) -> None:
+    """Adapt embeddings for search, from queries and their relevant documents.
+
+    QUERIES and DOCUMENTS are .npy or Parquet. Ids are a column such as id, or else row numbers
+    from 0. QRELS is TREC qrels, BEIR's TSV, or a CSV of query, document and optionally grade;
+    the reading options are for that file.
+
+    \b
+    Examples:
+      convexdml adapt queries.parquet corpus.parquet train.tsv -o search.cdml
+      convexdml adapt q.npy d.npy train.qrels --query-ids q.txt --document-ids d.txt -o search.cdml
+      convexdml adapt q.npy d.npy pairs.csv --side query -o search.cdml
+    """
+    from convexdml.cli._adapt import run_adapt
+
+    _run(run_adapt, **options)
+
+
+@main.command()
 @click.argument("model", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
 @click.option(
@@ -119,6 +171,13 @@ def fit(**options: Any) -> None:
     help="Where to write: .csv, .tsv, .xlsx, .parquet or .npy.",
 )
 @label_option(_NOT_A_FEATURE)
+@click.option(
+    "--as",
+    "role",
+    type=click.Choice(["queries", "documents"]),
+    help="What DATA is to an adapter. One that maps only queries requires it.",
+)
+@ids_option("--ids", "an adapter's DATA")
 @reading_options
 @json_option
 def transform(model: Path, **options: Any) -> None:
@@ -130,15 +189,15 @@ def transform(model: Path, **options: Any) -> None:
     Examples:
       convexdml transform wine.cdml new.csv -o mapped.csv
       convexdml transform shop.cdml shop.xlsx -o vectors.npy
+      convexdml transform search.cdml queries.parquet --as queries -o mapped.parquet
     """
-    from convexdml.cli._transform import run_transform
-
-    _run(run_transform, model_path=model, **options)
+    _run(run_on_model, name="transform", model_path=model, **options)
 
 
 @main.command()
 @click.argument("model", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
+@click.argument("more", type=EXISTING_FILE, nargs=-1, metavar="[DOCUMENTS QRELS]")
 @label_option("The classes.  [default: the column of the fit]")
 @keep_label_option
 @tuple_options
@@ -147,27 +206,29 @@ def transform(model: Path, **options: Any) -> None:
     type=EXISTING_FILE,
     help="The labelled rows to search.  [default: the other rows of DATA]",
 )
+@id_options
 @reading_options
 @json_option
 def evaluate(model: Path, **options: Any) -> None:
-    """Score a model beside the Euclidean metric.
+    """Score a model beside the Euclidean metric, or an adapter beside the frozen embeddings.
 
     \b
     Examples:
       convexdml evaluate wine.cdml test.csv
       convexdml evaluate wine.cdml test.csv --gallery wine.csv
       convexdml evaluate faces.cdml faces.parquet --pairs test-pairs.csv
+      convexdml evaluate search.cdml queries.parquet corpus.parquet test.tsv
     """
-    from convexdml.cli._evaluate import run_evaluate
-
-    _run(run_evaluate, model_path=model, **options)
+    _run(run_on_model, name="evaluate", model_path=model, **options)
 
 
 @main.command()
 @click.argument("model", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
+@click.argument("more", type=EXISTING_FILE, nargs=-1, metavar="[DOCUMENTS [QRELS]]")
 @label_option(_NOT_A_FEATURE)
 @report_option
+@id_options
 @reading_options
 @json_option
 def verify(model: Path, **options: Any) -> None:
@@ -180,10 +241,9 @@ def verify(model: Path, **options: Any) -> None:
     Examples:
       convexdml verify wine.cdml wine.csv
       convexdml verify wine.cdml wine.csv --report wine.html
+      convexdml verify search.cdml queries.parquet corpus.parquet
     """
-    from convexdml.cli._verify import run_verify
-
-    _run(run_verify, model_path=model, **options)
+    _run(run_on_model, name="verify", model_path=model, **options)
 
 
 def _run(command: Callable[..., int], as_json: bool, **options: Any) -> None:

@@ -100,6 +100,8 @@ def open_model(path: Path) -> Model:
     from convexdml import storage
 
     estimator = storage.load(path)
+    if not hasattr(estimator, "transform"):
+        raise InputError(f"{path} is an adapter, which only transform, evaluate and verify take.")
     stored = storage.read_metadata(path).get(_METADATA_KEY)
     names = getattr(estimator, "feature_names_in_", None)
     features = None if names is None else list(names)

@@ -42,6 +42,20 @@ def label_option(meaning: str) -> Callable[[_Command], _Command]:
     return click.option("--label", metavar="COLUMN", help=meaning)
 
 
+def ids_option(flag: str, rows: str) -> Callable[[_Command], _Command]:
+    """Return an option that gives the ids of some embeddings."""
+    meaning = f"The ids of {rows}: a column, or a file with one id a line."
+    return click.option(flag, metavar="COLUMN|FILE", help=meaning)
+
+
+def seed_option(name: str) -> Callable[[_Command], _Command]:
+    """Return --seed, which fills the parameter `name`."""
+    meaning = "Seeds the fit; 0 if absent."
+    return click.option(
+        "--seed", name, type=click.IntRange(0), metavar="N", default=0, help=meaning
+    )
+
+
 tuple_options = _together(
     click.option(
         "--pairs",
@@ -57,23 +71,12 @@ tuple_options = _together(
         help="The ids that pairs or triplets refer to; row0 or row1 counts rows from 0 or 1.",
     ),
 )
-reading_options = _together(
-    click.option(
-        "--missing",
-        type=click.Choice(["drop", "impute"]),
-        help="Leave out rows with gaps, or fill in the training medians.",
-    ),
+text_options = _together(
     click.option(
         "--separator",
         metavar="CHAR",
         callback=_separator,
         help="A character, 'tab' or 'space'.  [default: detected]",
-    ),
-    click.option(
-        "--decimal",
-        metavar="[point|comma]",
-        callback=_decimal,
-        help="The decimal mark.  [default: detected]",
     ),
     click.option("--encoding", metavar="NAME", help="Such as cp1252.  [default: detected]"),
     click.option(
@@ -83,6 +86,26 @@ reading_options = _together(
         help="The row of column names, or 0 for none.  [default: detected]",
     ),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+)
+reading_options = _together(
+    click.option(
+        "--missing",
+        type=click.Choice(["drop", "impute"]),
+        help="Leave out rows with gaps, or fill in the training medians.",
+    ),
+    click.option(
+        "--decimal",
+        metavar="[point|comma]",
+        callback=_decimal,
+        help="The decimal mark.  [default: detected]",
+    ),
+    text_options,
+)
+id_options = _together(
+    ids_option("--query-ids", "the queries"), ids_option("--document-ids", "the documents")
+)
+device_option = click.option(
+    "--device", metavar="NAME", default="cpu", help="cpu, cuda or such as cuda:1."
 )
 keep_label_option = click.option(
     "--keep-label",

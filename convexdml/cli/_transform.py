@@ -29,18 +29,23 @@ def run_transform(printer: Printer, model_path: Path, output: Path, **options: A
         if is_array:
             write_array(output, parts, X.shape[0])
         else:
-            write_table(output, _beside(carried, parts))
-    kept = [] if is_array else list(carried.columns)
-    width = len(model.estimator.get_feature_names_out())
-    printer.record(output=str(output), n_components=width, carried=kept)
-    printer.say(f"Wrote {output}: {X.shape[0]:,} rows of {width:,} component(s)")
-    if len(carried.columns):
-        fate = "A .npy file has no room for" if is_array else "Carried along:"
-        printer.say(f"  {fate} {listing(list(carried.columns), 20)}")
+            write_table(output, beside(carried, parts))
+    describe_output(printer, output, carried, len(model.estimator.get_feature_names_out()))
     return Exit.OK
 
 
-def _beside(carried: pd.DataFrame, parts: Iterable[Any]) -> Iterator[pd.DataFrame]:
+def describe_output(printer: Printer, output: Path, carried: pd.DataFrame, width: int) -> None:
+    """Say what was written, and what became of the other columns."""
+    is_array = output.suffix.lower() == ".npy"
+    kept = [] if is_array else list(carried.columns)
+    printer.record(output=str(output), n_components=width, carried=kept)
+    printer.say(f"Wrote {output}: {len(carried):,} rows of {width:,} component(s)")
+    if len(carried.columns):
+        fate = "A .npy file has no room for" if is_array else "Carried along:"
+        printer.say(f"  {fate} {listing(list(carried.columns), 20)}")
+
+
+def beside(carried: pd.DataFrame, parts: Iterable[Any]) -> Iterator[pd.DataFrame]:
     """Yield each block of mapped rows, after the carried columns of the same rows."""
     prefix = "component_"
     while any(name.startswith(prefix) for name in carried.columns):

@@ -14,6 +14,7 @@ from convexdml.cli._methods import tolerance_of
 from convexdml.cli._outputs import check_destination
 from convexdml.cli._terminal import Printer, show_activity
 from convexdml.cli.readers import Dataset, InputError
+from convexdml.estimators import RetrievalAdapter
 from convexdml.verification import Report, verify
 
 
@@ -26,7 +27,16 @@ def run_verify(printer: Printer, model_path: Path, **options: Any) -> Exit:
     model = open_model(model_path)
     dataset = _read(model, source, with_labels=page is not None)
     describe(printer, dataset)
-    estimator, report = model.estimator, None
+    report = check_certificate(printer, model.estimator, dataset.X, model_path, str(source.data))
+    if page:
+        write_page(printer, page, model.estimator, model.rows(dataset.X), dataset, report)
+    return Exit.OK if report else Exit.NOT_VERIFIED
+
+
+def check_certificate(
+    printer: Printer, estimator: Any, X: Any, model_path: Path, data: str
+) -> Report | None:
+    """Verify on the rows X of the files `data`, and print the verdict."""
     if estimator.result_ is None or estimator.result_.status == "closed_form":
         reason = _why_uncertified(estimator)
         printer.record(
@@ -37,18 +47,16 @@ def run_verify(printer: Printer, model_path: Path, **options: Any) -> Exit:
             "That is no fault of the model, but only a proof gives exit code 0. "
             "`convexdml evaluate` scores it.",
         )
-    else:
-        with show_activity("Verifying"):
-            try:
-                problem = storage.restore_problem(estimator, dataset.X)
-            except ValueError as error:
-                raise InputError(f"{source.data} cannot verify {model_path}. {error}") from None
-            report = verify(problem, estimator.result_, tol=tolerance_of(estimator))
-        printer.record(verification=json.loads(report.to_json()))
-        printer.say("", str(report))
-    if page:
-        write_page(printer, page, estimator, model.rows(dataset.X), dataset, report)
-    return Exit.OK if report else Exit.NOT_VERIFIED
+        return None
+    with show_activity("Verifying"):
+        try:
+            problem = storage.restore_problem(estimator, X)
+        except ValueError as error:
+            raise InputError(f"{data} cannot verify {model_path}. {error}") from None
+        report = verify(problem, estimator.result_, tol=tolerance_of(estimator))
+    printer.record(verification=json.loads(report.to_json()))
+    printer.say("", str(report))
+    return report
 
 
 def check_report(page: Path, taken: Iterable[Path]) -> None:
@@ -74,6 +82,8 @@ def write_page(
 def _why_uncertified(estimator: Any) -> str:
     if estimator.result_ is not None:
         return "This metric is a formula, so nothing was solved."
+    if isinstance(estimator, RetrievalAdapter):
+        return "The adapter kept the frozen embeddings, so it solves no problem."
     is_standardised = getattr(estimator, "best_params_", {}).get("scale") == "features"
     rows = " on standardised features" if is_standardised else ""
     return f"The search kept the Euclidean metric{rows}, so the model solves no problem."

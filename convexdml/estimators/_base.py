@@ -182,6 +182,16 @@ def mapping_of(estimator: Any) -> Mapping:
     return estimator._mapping
 
 
+def require_transformer(estimator: Any, wanted: str) -> None:
+    """Raise for an adapter, which has no single space of labelled rows to draw."""
+    mapping_of(estimator)
+    if not isinstance(estimator, MetricEstimator):
+        raise ValueError(
+            f"{wanted} shows labelled rows, which a {type(estimator).__name__} does not have. "
+            "Use its message_, evaluation.retrieval_scores, plots.convergence or plots.spectrum."
+        )
+
+
 @contextmanager
 def fitting(estimator: Model, data: Any = None) -> Iterator[None]:
     """Run a fit on the device that is asked for or that holds `data`, and start its clock.

@@ -10,7 +10,7 @@ from convexdml import plots
 from convexdml._base.atomic import FilePath, replacing
 from convexdml._base.backend import Data
 from convexdml._base.html import outcome, report_table, result_table, table, text
-from convexdml.estimators._base import MetricEstimator, mapping_of
+from convexdml.estimators._base import MetricEstimator, mapping_of, require_transformer
 from convexdml.estimators._inputs import read_rows
 from convexdml.report._features import feature_table
 from convexdml.report._pictures import picture
@@ -56,7 +56,7 @@ def write_report(
         raise ValueError(
             f"verification must be a Report from verify, not {type(verification).__name__}."
         )
-    mapping_of(estimator)
+    require_transformer(estimator, "The report")
     rows = read_rows(estimator, X)
     page = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',

@@ -1,0 +1,99 @@
+"""Opening queries, documents and judgements, and telling the user what was read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from convexdml.cli._terminal import Printer, complain, show_activity
+from convexdml.cli.readers import (
+    Embeddings,
+    InputError,
+    Qrels,
+    ReadOptions,
+    listing,
+    read_embeddings,
+    read_qrels,
+)
+
+# `adapt` keeps the digests of its files under this key of a model's metadata.
+METADATA_KEY = "convexdml.adapt"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Collection(ReadOptions):
+    """The files of a search task. The reading options are for the judgements."""
+
+    queries: Path
+    documents: Path
+    qrels: Path | None
+    query_ids: str | None
+    document_ids: str | None
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file that is read."""
+        paths = (self.queries, self.documents, self.qrels, self.query_ids, self.document_ids)
+        return [Path(path) for path in paths if path and Path(path).exists()]
+
+    def read_sides(self, printer: Printer, width: int | None) -> tuple[Embeddings, Embeddings]:
+        """Read the queries and the documents, which must have one width."""
+        queries = read_side(printer, "queries", self.queries, self.query_ids, "--query-ids", width)
+        documents = read_side(
+            printer, "documents", self.documents, self.document_ids, "--document-ids", width
+        )
+        if queries.X.shape[1] != documents.X.shape[1]:
+            raise InputError(
+                f"The queries of {queries.path} have {queries.X.shape[1]:,} columns, but the "
+                f"documents of {documents.path} have {documents.X.shape[1]:,}. "
+                "Embed both with the same model."
+            )
+        return queries, documents
+
+    def read_qrels(self, printer: Printer, queries: Embeddings, documents: Embeddings) -> Qrels:
+        """Read the judgements, and name the queries that they leave without an answer."""
+        assert self.qrels is not None
+        with show_activity(f"Reading {self.qrels}"):
+            qrels = read_qrels(self.qrels, self, queries, documents)
+        table, n_answered = qrels.table, len(qrels.answered)
+        n_relevant = int((qrels.rows[:, 2] > 0).sum())
+        printer.say(
+            f"Read {table.path}: {', '.join(table.form)}",
+            f"  Judgements {len(qrels.rows):,}, "
+            + (
+                f"of which {n_relevant:,} have a grade above 0" if qrels.has_grades else "no grades"
+            ),
+            f"  Queries    {n_answered:,} of {len(queries.X):,} have a relevant document, "
+            "and are used",
+            *(f"  Note       {note}" for note in table.notes),
+        )
+        counts = {"count": len(qrels.rows), "n_relevant": n_relevant, "n_queries": n_answered}
+        facts = {"file": str(table.path), "form": table.form, **counts, "notes": table.notes}
+        printer.record(qrels=facts | {"unanswered": qrels.unanswered})
+        if qrels.unanswered:
+            complain(
+                f"Warning: {len(qrels.unanswered):,} of the queries in {table.path} have no "
+                f"relevant document, and are left out: {listing(qrels.unanswered)}."
+            )
+        return qrels
+
+
+def read_side(
+    printer: Printer, role: str, path: Path, ids: str | None, option: str, width: int | None
+) -> Embeddings:
+    """Read one file of embeddings, for a model of this width if there is one."""
+    with show_activity(f"Reading {path}"):
+        side = read_embeddings(path, ids, option)
+    n_rows, n_features = side.X.shape
+    others = [name for name in side.carried.columns if name != side.key]
+    printer.say(
+        f"Read {path}: {n_rows:,} embeddings of {n_features:,} columns",
+        f"  Ids        {side.origin}",
+        *([f"  Set aside  {listing(others)}"] if others else []),
+    )
+    facts = {"file": str(path), "rows_read": n_rows, "n_features": n_features}
+    printer.record(**{role: facts | {"ids": side.origin, "set_aside": others}})
+    if width not in (None, n_features):
+        raise InputError(
+            f"The embeddings of {path} have {n_features:,} columns, but the adapter was fitted "
+            f"to {width:,}. Give it those of the same embedding model, not yet mapped."
+        )
+    return side

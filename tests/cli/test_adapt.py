@@ -1,0 +1,197 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from convexdml import RetrievalAdapter, load, plots
+from convexdml.cli.readers import ReadOptions, read_embeddings, read_qrels
+from convexdml.evaluation import retrieval_scores
+from convexdml.report import write_report
+
+RNG = np.random.default_rng(0)
+DOCUMENTS = RNG.normal(size=(200, 8)).astype(np.float32)
+DOCUMENTS /= np.linalg.norm(DOCUMENTS, axis=1, keepdims=True)
+NOISE = RNG.normal(size=(150, 8)) * [1, 1, *[0.05] * 6]
+QUERIES = (DOCUMENTS[:49:-1] + NOISE).astype(np.float32)
+TRAIN, TEST = np.split(np.c_[:150, 199:49:-1], [100])
+QUERY_IDS, DOCUMENT_IDS = [f"q{i}" for i in range(150)], [f"{i:04}" for i in range(200)]
+FILES = "q.parquet d.parquet"
+
+
+@pytest.fixture(autouse=True)
+def _files(_own_folder):
+    pd.DataFrame({"_id": QUERY_IDS, "text": "why", "emb": list(QUERIES)}).to_parquet("q.parquet")
+    wide = pd.DataFrame(DOCUMENTS).add_prefix("x").assign(year=2020, doc_id=DOCUMENT_IDS)
+    wide.to_parquet("d.parquet")
+    np.save("q.npy", QUERIES)
+    np.save("d.npy", DOCUMENTS)
+    write("q.txt", QUERY_IDS)
+    write("d.txt", ["id", *DOCUMENT_IDS])
+    write("train.tsv", ["query-id\tcorpus-id\tscore", *(f"q{q}\t{d:04}\t1" for q, d in TRAIN)])
+    write("test.qrels", [f"q{q} 0 {d:04} 1" for q, d in TEST])
+
+
+def write(name, lines):
+    Path(name).write_text("".join(f"{line}\n" for line in lines))
+
+
+def judgements(text, queries="q.parquet", documents="d.parquet"):
+    Path("qrels").write_text(text)
+    sides = (read_embeddings(Path(name), None, "--ids") for name in (queries, documents))
+    return read_qrels(Path("qrels"), ReadOptions(), *sides).rows.tolist()
+
+
+@pytest.mark.parametrize(
+    ("options", "parameters", "metric"),
+    [
+        ("", {}, "cosine"),
+        ("--side query", {"side": "query"}, "inner"),
+        (
+            "--components 7 --normalize --seed 3",
+            {"n_components": 7, "normalize": True, "random_state": 3},
+            "cosine",
+        ),
+    ],
+)
+def test_the_commands_give_what_python_gives(run, options, parameters, metric):
+    expected = RetrievalAdapter(**{"random_state": 0, **parameters}).fit(QUERIES, DOCUMENTS, TRAIN)
+    facts = run(f"adapt {FILES} train.tsv {options} -o m --json")
+    assert facts["fit"]["status"] == "optimal"
+    assert facts["held_out"] == expected.held_out_
+    assert facts["documents"]["set_aside"] == ["year"]
+    np.testing.assert_allclose(load("m").matrix_, expected.matrix_)
+
+    facts = run(f"evaluate m {FILES} test.qrels --json")
+    mapped = expected.transform_queries(QUERIES), expected.transform_documents(DOCUMENTS)
+    frozen, adapted = ([s[key] for s in facts["scores"].values()] for key in ("frozen", "adapted"))
+    assert frozen == pytest.approx(retrieval_scores(QUERIES, DOCUMENTS, TEST, metric=metric))
+    assert adapted == pytest.approx(retrieval_scores(*mapped, TEST, metric=expected.metric_))
+    assert adapted[0] > frozen[0]
+    assert not facts["is_training_data"]
+    assert "too hopeful" in run(f"evaluate m {FILES} train.tsv")
+
+    run("transform m q.parquet --as queries -o out.parquet")
+    written = pd.read_parquet("out.parquet")
+    assert list(written.columns) == ["_id", "text", "emb"]
+    assert list(written["_id"]) == QUERY_IDS
+    np.testing.assert_allclose(np.stack(written["emb"]), mapped[0], atol=1e-6)
+
+    for files in (FILES, f"{FILES} train.tsv", "q.npy d.npy"):
+        assert run(f"verify m {files} --json")["verification"]["passed"]
+    assert "cannot verify" in run(f"verify m {FILES} test.qrels", 2)
+
+
+def test_ids_from_files_stay_text_and_are_carried_along(run):
+    output = run("adapt q.npy d.npy train.tsv --query-ids q.txt --document-ids d.txt -o m")
+    for part in ("the file d.txt", "100 of 150", "Adapting helps", "(optimal)", "Euclidean"):
+        assert part in output
+    for data in ("d.npy --ids d.txt", "d.parquet"):
+        run(f"transform m {data} -o out.csv")
+        written = pd.read_csv("out.csv", dtype={"id": str, "doc_id": str})
+        assert list(written.iloc[:, -9]) == DOCUMENT_IDS
+        expected = load("m").transform_documents(DOCUMENTS)
+        np.testing.assert_allclose(written.iloc[:, -8:], expected, atol=1e-6)
+
+
+def test_an_adapter_of_queries_maps_no_documents(run):
+    run(f"adapt {FILES} train.tsv --side query -o m")
+    assert "add --as queries" in run("transform m d.npy -o out.npy", 2)
+    assert "Index them unmapped" in run("transform m d.npy --as documents -o out.npy", 2)
+    assert "the documents of its fit" in run("transform m d.npy --as queries -o out.npy", 2)
+    assert not Path("out.npy").exists()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "q1 0 0007 2\nq2 0 0010 0\nq2 0 0003 1\n",
+        "q1\tQ0\t0007\t2\nq2\tQ0\t0010\t0\nq2\tQ0\t0003\t1\n",
+        "q1 0\t0007  2\r\nq2 0\t0010  0\r\nq2 0\t0003  1",
+        "query-id\tcorpus-id\tscore\nq1\t0007\t2\nq2\t0010\t0\nq2\t0003\t1\n",
+        "q1,0007,2\nq2,0010,0\nq2,0003,1\n",
+        "Frage;Antwort;Note\nq1;0007;2,0\nq2;0010;0,0\nq2;0003;1,0\n",
+        ",grade,doc_id,query_id\n0,2,0007,q1\n1,0,0010,q2\n2,1,0003,q2\n",
+        "qid,iteration,docno,rel\nq1,0,0007,2\nq2,0,0010,0\nq2,0,0003,1\n",
+    ],
+)
+def test_each_form_of_judgements_is_read(text):
+    assert judgements(text) == [[1, 7, 2], [2, 10, 0], [2, 3, 1]]
+
+
+@pytest.mark.parametrize("header", ["", "a,b\n"])
+def test_judgements_need_no_grades_and_no_ids(header):
+    expected = [[1, 7, 1], [0, 3, 1]]
+    assert judgements(f"{header}q1,0007\nq0,0003\n") == expected
+    assert judgements(f"{header}1,7\n0,3\n", "q.npy", "d.npy") == expected
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (["q1,0007", "q2,7"], "row 2: the document '7' is not in d.parquet"),
+        (["q999,0007", "q2,0007"], "row 1: the query 'q999' is not in q.parquet"),
+        (["q1,0007,high", "q2,0008,1"], "row 1, column '3': the grade 'high'"),
+        (["q1,0007,0", "q2,0008,0"], "No query of bad has a relevant document"),
+        (["q1,0007", "q2,0008"], "Too few judgements: 2 queries"),
+        (["q1 Q0 0007 1 0.9 run", "q1 Q0 0008 2 0.8 run"], "TREC's four"),
+        (["query,document"], "no rows"),
+    ],
+)
+def test_bad_judgements_name_their_fault(run, lines, cause):
+    write("bad", lines)
+    assert cause in run(f"adapt {FILES} bad -o m", 2)
+    assert not Path("m").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("q.npy d.parquet train.tsv", "numbered from 0 to 149"),
+        (
+            "q.npy d.parquet train.tsv --query-ids twice.txt",
+            "rows 2 and 150 have the same id, 'q1'",
+        ),
+        ("q.npy d.parquet train.tsv --query-ids d.txt", "one id for each of the 150 rows"),
+        (f"{FILES} train.tsv --query-ids name", "Its columns are '_id', 'text'"),
+        ("q.parquet narrow.npy train.tsv", "8 columns, but the documents of narrow.npy have 5"),
+        ("q.parquet gap.npy train.tsv", "gap.npy, row 4: the embedding"),
+        (f"train.tsv {FILES}", "The order of the files"),
+        (f"{FILES} train.tsv --side query --components 4", "--components needs --side both"),
+    ],
+)
+def test_bad_embeddings_name_their_fault(run, arguments, cause):
+    write("twice.txt", [*QUERY_IDS[:-1], "q1"])
+    np.save("narrow.npy", DOCUMENTS[:, :5])
+    np.save("gap.npy", np.where(np.arange(200)[:, None] == 3, np.nan, DOCUMENTS))
+    assert cause in run(f"adapt {arguments} -o m", 2)
+
+
+def test_a_useless_adapter_and_its_unanswered_queries_are_named(run):
+    write("random.csv", [*(f"{q},{d},1" for q, d in enumerate(range(40))), "77,3,0"])
+    output = run("adapt q.npy d.npy random.csv -o m")
+    assert "no relevant document, and are left out: '77'" in output
+    assert output.count("No clear gain") == 1
+    assert "kept the frozen embeddings" in run("verify m q.npy d.npy", 1)
+
+
+def test_progress_leaves_the_json_whole(run, monkeypatch):
+    monkeypatch.setattr("convexdml.cli._adapt.shows_progress", lambda: True)
+    assert run(f"adapt {FILES} train.tsv -o m --json")["fit"]["status"] == "optimal"
+    assert "gap=" in run(f"adapt {FILES} train.tsv -o m")
+    assert not load("m").verbose
+
+
+def test_each_kind_of_model_refuses_what_is_for_the_other(run, fitted):
+    assert "takes no --as" in run("transform m plants.csv --as queries -o out.csv", 2)
+    assert "no file after DATA" in run("evaluate m plants.csv plants.csv", 2)
+    adapter = RetrievalAdapter(random_state=0).fit(QUERIES, DOCUMENTS, TRAIN)
+    adapter.save("a")
+    assert "takes no --report" in run(f"verify a {FILES} --report page.html", 2)
+    assert "QUERIES DOCUMENTS QRELS" in run("evaluate a q.parquet", 2)
+    np.save("narrow.npy", DOCUMENTS[:, :5])
+    assert "was fitted to 8" in run("transform a narrow.npy -o out.npy", 2)
+    with pytest.raises(ValueError, match="RetrievalAdapter does not have"):
+        write_report("page.html", adapter, QUERIES, None)
+    with pytest.raises(ValueError, match="RetrievalAdapter does not have"):
+        plots.before_after(adapter, QUERIES)
