@@ -75,7 +75,7 @@ def read_embeddings(path: Path, ids: str | None, option: str) -> Embeddings:
         key = "id"
         while key in carried.columns:
             key = f"new_{key}"
-        carried.insert(0, key, _read_ids(Path(str(ids)), table).array)
+        carried.insert(0, key, _read_ids(Path(str(ids)), table).set_axis(carried.index))
         return Embeddings(path, X, carried, key, f"the file {ids}", list_name)
     key = key or _usual_key(list(carried.columns))
     origin = "row numbers from 0" if key is None else f"column {key!r}"

@@ -122,7 +122,7 @@ def _row_numbers(
             f"{side.path}: {known}. {len(unknown):,} of {len(cells):,} judgements have an unknown "
             f"{kind}. --{kind}-ids takes a column or a file of other ids."
         )
-    return places
+    return np.asarray(places)
 
 
 def _grades(path: Path, column: Column) -> NDArray[np.float64]:
