@@ -207,7 +207,7 @@ class Choices:
     def response(self, directions: Array) -> float:
         xp = namespace(directions)
         extent = sum(xp.max(xp.abs(rows @ directions)) for rows in (self.anchors, self.candidates))
-        return self.scale * float(xp.max(self.weights) * extent)
+        return float(extent) if float(xp.max(self.weights)) > 0 else 0.0
 
     def cost(self, rank: int) -> float:
         (n_anchors, order), n_candidates = self.anchors.shape, self.candidates.shape[0]

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from convexdml._base.backend import Array, Backend, Data, Floats, blocks, cast, to_dense
-from convexdml._base.linalg import true_positions
+from convexdml._base.linalg import sign, true_positions
 from convexdml._kernels.sandwich import STRIP, has_cheap_slices
 from convexdml._program.bound_term import BoundTerm, multipliers_of, slopes_of
 from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
@@ -186,10 +186,11 @@ class InMemoryProgram(Program):
             for term in self.declared_terms
             if not term.is_softmax
         )
+        # A light term sees a direction as surely as a heavy one.
         return (self.softmax.response(directions) if self.softmax else 0.0) + sum(
-            float(xp.max(xp.abs(term.operator.spread(sizes + abs(term.gain), embedding))))
+            float(xp.max(xp.abs(term.operator.spread(abs(sign(gains)), embedding))))
             for term in bound
-            for sizes in [self.backend.zeros(term.size)]
+            for gains in [self.backend.zeros(term.size) + term.gain]
         )
 
     def loss(self, factor: Array) -> float:

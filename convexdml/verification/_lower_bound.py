@@ -78,8 +78,9 @@ def _bound_towards(
     if objective.spectral and not objective.regularizer.is_conic:
         rounding = _rounding(objective.spectral, base + theta * move)
     else:
-        # The repair holds the weight against the gradient's last digits.
-        lost = 16 * EPSILON * float(np.abs(base).max())
+        # The repair holds the weight against the last digits of the gradient, and of its summands.
+        summands = terms.total(map(np.abs, moves)) * float(abs(objective.coordinates).max()) ** 2
+        lost = EPSILON * max(16 * float(np.abs(base).max()), summands)
         rounding = value * lost / (objective.regularizer.weight or math.inf)
     return LowerBound(value, repaired, conjugate, infeasibility, rounding)
 
@@ -159,7 +160,8 @@ def _largest_step(objective: Objective, base: Floats, shift: float, move: Floats
     interior = base + np.diag(shift - 2 * EPSILON * np.diag(base))
     frame = whitener(interior)
     if frame.shape[1] < len(base):
-        seen = whitener(interior + objective.terms.scatter(objective.coordinates))
+        scatter = objective.terms.scatter(objective.coordinates)
+        seen = whitener(interior + scatter * (np.trace(interior) / (np.trace(scatter) or 1) or 1))
         if seen.shape[1] > frame.shape[1]:
             # The anchors are on the edge of the cone, so moving towards them repairs nothing.
             return float(_least_eigenvalue(seen.T @ (interior + move) @ seen) >= 0)

@@ -43,10 +43,14 @@ class Standing:
         return sum(self._rounding)
 
     @property
+    def largest_gap(self) -> float:
+        """The gap that passes. The large rounding of a heavy term on its kink excuses nothing."""
+        return self.tol + self._rounding[0]
+
+    @property
     def threshold(self) -> float:
-        sums, losses = self._rounding
-        # A heavy term on its kink has a large rounding, which must not excuse a poor answer.
-        return self.tol + sums + min(losses, self.tol)
+        """The share above which a check fails. Rounding alone must not refute an answer."""
+        return self.largest_gap + min(self._rounding[1], self.tol)
 
     @property
     def gap(self) -> float:
@@ -58,7 +62,7 @@ class Standing:
 
     @property
     def is_certified(self) -> bool:
-        return self.gap <= self.threshold
+        return self.gap <= self.largest_gap
 
     @property
     def is_refuted(self) -> bool:
@@ -82,7 +86,7 @@ def check_gap(standing: Standing) -> Check:
         reason = f"a point with the objective {standing.best:.8g} is known"
     else:
         reason = "the bound is too loose to decide, and no better point is known"
-    return compare(GAP, standing.gap, standing.threshold, reason, outcome)
+    return compare(GAP, standing.gap, standing.largest_gap, reason, outcome)
 
 
 def check_kkt(standing: Standing) -> list[Check]:

@@ -165,7 +165,8 @@ class Terms:
 
     def scatter(self, rows: Data) -> Floats:
         """Return a semidefinite matrix whose null space no comparison sees."""
-        gains = self._fill(abs(term.weight * term.scale) for term in self._terms)
+        # A light term sees a direction as surely as a heavy one.
+        gains = self._fill(1.0 * (term.weight * term.scale != 0) for term in self._terms)
         return self._sandwich(rows, gains, "spread")
 
     def operator_error(self) -> float:

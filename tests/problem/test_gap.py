@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_iris, load_wine
 
-from convexdml import Problem, Term, objectives, sampling, solve, verify
+from convexdml import Dual, Problem, Term, objectives, sampling, solve, verify
 from convexdml.comparisons import Distances
-from convexdml.losses import Absolute, Hinge, Squared
+from convexdml.losses import Absolute, Hinge, Linear, Squared
 from convexdml.regularizers import CSFN
 from tests.problems import all_pairs
 
@@ -120,3 +120,21 @@ def test_itml_takes_conflicting_pairs_and_uneven_columns(load, n_conflicts, unit
     result = solve(problem, "factored", max_iter=500)
     assert result.status == "optimal"
     assert verify(problem, result, reference=False).passed
+
+
+@pytest.mark.parametrize("lightness", [1e-6, 1e-13, 1e-20])
+def test_a_direction_that_only_a_light_term_sees_is_not_overlooked(lightness):
+    rows = np.random.default_rng(0).normal(size=(3, 2))
+    pull = Term(Distances([[0, 1]]), Linear())
+    push = Term(Distances([[0, 2]]), Hinge(), weight=lightness, scale=-1, offset=1)
+    # The optimum is zero, and M = 0 misses it by all of the light term.
+    problem, slopes = Problem(rows, [pull, push]), Dual((np.ones(1), np.full(1, lightness)))
+    assert problem.dual_value(slopes) <= 1e-4 * lightness
+    assert not verify(problem, np.zeros((2, 2)), dual=slopes, reference=False).passed
+
+
+def test_the_rounding_of_a_heavy_term_does_not_widen_what_passes():
+    problem = constrained(wine(CSFN(0.01)), "weight", 1e12)
+    result = solve(wine(CSFN(0.01)), tol=1e-7)
+    on_kink = result.metric.to_dense() / result.metric.distance(*problem.X[[[0], [177]]]) ** 2
+    assert verify(problem, on_kink * (1 + 1e-15), max_time=0)["duality gap"].threshold < 1.01e-4
