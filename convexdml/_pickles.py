@@ -21,6 +21,8 @@ _HOMES = {
     "ClassPairTerm": "_problem.class_pairs",
     "Declaration": "storage._declaration",
     "Impostors": "_problem.impostors",
+    "Kernel": "estimators._kernel",
+    "KernelMapping": "estimators._kernel",
     "Loaded": "storage._fitted",
     "Mapping": "estimators._mapping",
     "MeanRootShortfall": "losses._mean_root",

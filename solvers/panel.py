@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_digits, load_wine
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -20,6 +21,7 @@ from sklearn.preprocessing import StandardScaler
 
 from convexdml.estimators import MetricLearnerCV
 from convexdml.evaluation import knn_accuracy, mean_average_precision
+from solvers.classifiers import boosting, tuned_svm
 from solvers.datasets import Split, _read_npz
 from solvers.measure import timed
 from solvers.peers import PEERS, Peer, PeerError
@@ -35,11 +37,15 @@ _MOST_FEATURES = 100
 
 
 class Fit(NamedTuple):
-    """A fitted map, the seconds that it took, and what the method chose."""
+    """A fitted map, the seconds that it took, and what the method chose.
+
+    A `classifier` is scored by its own accuracy, and its class probabilities are its map.
+    """
 
     transform: Callable[[Any], Any]
     seconds: float
     choice: str = ""
+    classifier: Any = None
 
 
 def prepare(name: str, folder: Path) -> Split:
@@ -82,10 +88,22 @@ def _lda(split: Split) -> Fit:
     return Fit(model.transform, seconds)
 
 
-def _cross_validated(scoring: str, split: Split) -> Fit:
-    model = MetricLearnerCV(scoring=scoring, random_state=0)
+def _cross_validated(scoring: str, kernel: str, split: Split) -> Fit:
+    model = MetricLearnerCV(scoring=scoring, kernel=kernel, random_state=0)
     seconds, _ = timed(lambda: model.fit(split.train, split.train_labels))
     return Fit(model.transform, seconds, ", ".join(map(str, model.best_params_.values())))
+
+
+def _svm(split: Split) -> Fit:
+    seconds, model = timed(lambda: tuned_svm(split.train, split.train_labels))
+    calibrated = CalibratedClassifierCV(model, cv=2, ensemble=False)
+    calibrated.fit(split.train, split.train_labels)
+    return Fit(calibrated.predict_proba, seconds, classifier=model)
+
+
+def _boosting(split: Split) -> Fit:
+    seconds, model = timed(lambda: boosting(split.train, split.train_labels))
+    return Fit(model.predict_proba, seconds, classifier=model)
 
 
 def _peer(peer: Peer, split: Split) -> Fit:
@@ -96,8 +114,12 @@ def _peer(peer: Peer, split: Split) -> Fit:
 METHODS: dict[str, Callable[[Split], Fit]] = {
     "euclidean": _euclidean,
     "lda": _lda,
-    "cv-knn": partial(_cross_validated, "knn"),
-    "cv-map": partial(_cross_validated, "map"),
+    "cv-knn": partial(_cross_validated, "knn", "linear"),
+    "cv-map": partial(_cross_validated, "map", "linear"),
+    "kernel-knn": partial(_cross_validated, "knn", "auto"),
+    "kernel-map": partial(_cross_validated, "map", "auto"),
+    "svm": _svm,
+    "boosting": _boosting,
     **{name: partial(_peer, peer) for name, peer in PEERS.items()},
 }
 
@@ -105,7 +127,10 @@ METHODS: dict[str, Callable[[Split], Fit]] = {
 def _score(split: Split, fit: Fit) -> tuple[float, float, float]:
     queries = fit.transform(split.test), split.test_labels
     gallery = fit.transform(split.train), split.train_labels
-    return knn_accuracy(*queries, *gallery), mean_average_precision(*queries, *gallery), fit.seconds
+    accuracy = knn_accuracy(*queries, *gallery)
+    if fit.classifier is not None:
+        accuracy = fit.classifier.score(split.test, split.test_labels)
+    return accuracy, mean_average_precision(*queries, *gallery), fit.seconds
 
 
 def _print_row(name: str, method: str, figures: tuple[float, ...], note: str) -> None:

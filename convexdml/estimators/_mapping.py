@@ -60,6 +60,15 @@ class Mapping:
         square = max(float(square + metric.rest_value * (difference @ difference)), 0.0)
         return square if squared else square**0.5
 
+    @property
+    def n_coordinates(self) -> int:
+        """The order of the metric."""
+        return len(self.scales)
+
+    def coordinates(self, scaled_rows: Data) -> Data:
+        """Return what the metric is applied to."""
+        return scaled_rows
+
     def transform(self, X: Data) -> Any:
         require_memory(X.shape[0] * self.width, "The transformed data", "Set n_components.")
         mapped = np.zeros((X.shape[0], self.width), dtype=X.dtype)

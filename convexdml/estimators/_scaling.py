@@ -44,6 +44,11 @@ def standardizing_scales(means: Floats, variances: Floats) -> Floats:
     return scales
 
 
+def total_variance(X: Data) -> float:
+    """Return the sum of the variances of float64 features."""
+    return float(np.sum(mean_variance_axis(X, axis=0)[1] if is_sparse(X) else X.var(axis=0)))
+
+
 def root_mean_square(X: Data) -> float:
     """Return the root mean square of the rows' norms."""
     squares = np.concatenate([row_norms(part, squared=True) for part in parts_of(X)])

@@ -47,6 +47,26 @@ def labeled_rows(
     return np.flatnonzero(kept), labels[kept]
 
 
+def numbered_rows(X: Data, y: Any, unlabeled: Any) -> tuple[Indices, Floats]:
+    """Return the positions of the rows that have a number to predict, and those numbers."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    given = np.asarray(fetch(y))
+    if given.shape not in ((X.shape[0],), (X.shape[0], 1)):
+        raise ValueError(f"y must be one number for each of {X.shape[0]} rows, not {given.shape}.")
+    kept = np.flatnonzero(~marks_unlabeled(given.ravel(), unlabeled))
+    try:
+        numbers = given.ravel()[kept].astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"scoring='r2' predicts a number, but y holds others: {error}.") from error
+    if not np.isfinite(numbers).all():
+        row = kept[np.argmin(np.isfinite(numbers))]
+        raise ValueError(f"y is NaN or infinite at row {row}. unlabeled=np.nan leaves NaN out.")
+    if len(np.unique(numbers)) < 2 or len(numbers) < 4:
+        raise ValueError(f"y must vary, over at least 4 rows. It has {len(numbers)} sample(s).")
+    return kept, numbers
+
+
 def is_balanced(class_weight: Any) -> bool:
     """Return whether classes are to count equally."""
     check_choice(class_weight, "class_weight", (None, "balanced"))

@@ -36,10 +36,11 @@ def mean_average_precision(
         Between 0 and 1.
     """
     task = Retrieval(queries, query_labels, gallery, gallery_labels, metric)
-    return float(np.concatenate([_average_precisions(block) for block in task.blocks()]).mean())
+    return float(np.concatenate([average_precisions(block) for block in task.blocks()]).mean())
 
 
-def _average_precisions(block: QueryBlock) -> NDArray[np.float64]:
+def average_precisions(block: QueryBlock) -> NDArray[np.float64]:
+    """Return the average precision of each query of a block."""
     # Sorting values and searching them is faster than an argsort, and counts ties as it goes.
     ranked = np.sort(block.distances, axis=1)
     precisions = np.empty(len(ranked))

@@ -27,6 +27,7 @@ from convexdml._program.metric import Metric
 from convexdml._program.softmax_term import SoftmaxTerm
 from convexdml._program.term import Term
 from convexdml._supervision.relation import Relation
+from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import Mapping
 from convexdml.losses._mean_root import MeanRootShortfall
 from convexdml.storage._declaration import Declaration
@@ -151,6 +152,8 @@ KINDS: dict[str, Kind] = {
     "comparisons.Quadruplets": _plain(comparisons.Quadruplets, "indices"),
     "comparisons.Impostors": _plain(Impostors, "targets", "shares", *_RELATION, build=_impostors),
     "Map": _plain(Mapping, "scales", "metric", "width"),
+    "KernelMap": _plain(KernelMapping, "scales", "metric", "width", "kernel"),
+    "Kernel": _options(Kernel),
     "Metric": _plain(Metric, "basis", "eigenvalues", "rest_value", build=_metric),
     "Result": _plain(Result, *_RESULT_FIELDS.split()),
     "Record": _plain(Record, "n_iter", "seconds", "objective", "lower_bound", "gap"),

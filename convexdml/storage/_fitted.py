@@ -48,7 +48,10 @@ def declaration_of(estimator: Model) -> Declaration | None:
     if isinstance(estimator.problem_, ClusterProblem):
         return None
     if estimator.problem_ is not None:
-        return Declaration.of(estimator.problem_)
+        # A kernel's coordinates round differently from run to run, so its input is hashed.
+        rows = getattr(estimator, "_source_rows", None)
+        problem = estimator.problem_
+        return Declaration.of(problem if rows is None else replace(problem, X=rows))
     loaded = loaded_with(estimator)
     return loaded.declaration if loaded else None
 
@@ -98,15 +101,17 @@ def _check_consistent(estimator: Model, private: dict[str, Any]) -> None:
     is_consistent = (
         isinstance(mapping, Mapping)
         and isinstance(mapping.metric, Metric)
-        and mapping.metric.n_features == n_features
+        and mapping.metric.n_features == mapping.n_coordinates
         and mapping.scales.shape == estimator.scale_.shape == names.shape == (n_features,)
         and mapping.scales.dtype == np.float64
         and np.isfinite(mapping.scales).all()
         and type(mapping.width) is int
-        and Mapping.of(mapping.scales, mapping.metric).width <= mapping.width <= n_features
+        and Mapping.of(mapping.scales, mapping.metric).width
+        <= mapping.width
+        <= max(n_features, mapping.n_coordinates)
         and (
             result is None
-            or (isinstance(result, Result) and result.metric.n_features == n_features)
+            or (isinstance(result, Result) and result.metric.n_features == mapping.n_coordinates)
         )
         and (declaration is None or (isinstance(declaration, Declaration) and result is not None))
     )

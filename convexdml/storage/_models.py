@@ -1,6 +1,7 @@
 """Saving and loading an estimator, and rebuilding the problem that it solved."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -127,7 +128,9 @@ def restore_problem(estimator: Model, X: Any) -> Problem:
             f"X is not the training data: it has {rows.shape[1]} features, but the model has "
             f"{estimator.n_features_in_}."
         )
-    return declaration.on(scale_features(estimator._unscaled_rows(rows), estimator.scale_))
+    problem = declaration.on(scale_features(estimator._unscaled_rows(rows), estimator.scale_))
+    coordinates = mapping_of(estimator).coordinates(problem.X)
+    return problem if coordinates is problem.X else replace(problem, X=coordinates)
 
 
 def _why_no_problem(estimator: Model) -> str:

@@ -16,8 +16,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from convexdml import MetricLearnerCV, verify
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import Reach, draw_near_triplets
-from convexdml.estimators._search import candidates as _cv_candidates
 from convexdml.estimators._search import estimator as _cv
+from convexdml.estimators._search import paths as _cv_paths
 from convexdml.estimators._search import search as _cv_search
 from convexdml.estimators._search.folds import deal, usable_folds
 from convexdml.evaluation import knn_accuracy, mean_average_precision
@@ -49,7 +49,7 @@ def assert_learned(model, rows):
 def short_search(monkeypatch):
     """One objective at one weight, for the tests that are not about the choice."""
     for scoring, plan in _cv_search.PLANS.items():
-        short = plan._replace(objectives=plan.objectives[:1], weights=(1e-2,))
+        short = plan._replace(objectives=plan.objectives[:1], weights=(1e-2,), usual_weight=1e-2)
         monkeypatch.setitem(_cv_search.PLANS, scoring, short)
 
 
@@ -61,7 +61,7 @@ def fitted():
 @parametrize_with_checks([make(tol=0.05)])
 def test_scikit_learn_check(estimator, check, short_search, monkeypatch):
     # The checks fit some sixty times, mostly on labels that are noise.
-    monkeypatch.setattr(_cv_candidates, "_ROUGH_MAX_ITER", 2)
+    monkeypatch.setattr(_cv_paths, "_ROUGH_MAX_ITER", 2)
     check(estimator)
 
 
@@ -235,7 +235,7 @@ class TestAwkwardData:
         assert model.euclidean_score_ == pytest.approx(expected)
 
     def test_only_the_last_fit_can_warn(self, monkeypatch):
-        monkeypatch.setattr(_cv_candidates, "_ROUGH_MAX_ITER", 5)
+        monkeypatch.setattr(_cv_paths, "_ROUGH_MAX_ITER", 5)
         monkeypatch.setattr(_cv, "solve_silently", partial(_cv.solve_silently, max_iter=1))
         with pytest.warns(ConvergenceWarning, match="gap") as caught:
             make(tol=1e-8).fit(X, Y)

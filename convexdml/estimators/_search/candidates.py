@@ -1,12 +1,10 @@
-"""The convex problems that `MetricLearnerCV` chooses among.
+"""The linear candidates of `MetricLearnerCV` for classes.
 
 All are `objectives.triplet_hinge` with CVND. They differ in how near to its anchor the rows of a
 triplet are.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -18,14 +16,12 @@ from convexdml._base.linalg import eigh
 from convexdml._base.span import find_span
 from convexdml._base.stored import parts_of
 from convexdml._problem.problem import Problem
-from convexdml._problem.result import Result
 from convexdml._program.metric import Metric
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import Reach, draw_near_triplets, draw_triplets
 from convexdml.estimators._mapping import Mapping, scale_features
 from convexdml.estimators._scaling import feature_scales, mean_square, unit_factor
 from convexdml.regularizers import CVND
-from convexdml.solvers._solve import solve_silently
 
 
 class Objective(NamedTuple):
@@ -47,67 +43,36 @@ _PAIRS_FOR_SCALE = 4096
 _WANTED_TRIPLETS = 10_000
 _TRIPLETS_PER_ANCHOR = (40, 200)
 _MOST_ANCHORS = 8000
-_ROUGH_TOL = 3e-2
-_ROUGH_MAX_ITER = 300
 
 
-@dataclass(frozen=True)
-class Declarer:
-    """Declares an objective on labelled rows, the same way in a fold and in the final fit."""
-
-    balanced: bool
-    device: Any
-    seed: int
-
-    def declare(self, rows: Data, relation: Relation, name: str) -> tuple[Problem, float]:
-        """Return the problem, to be given a weight, and the factor that its rows were given."""
-        objective, regularizer = OBJECTIVES[name], CVND(1.0)
-        rng = np.random.default_rng(self.seed)
-        shares = relation.is_anchor.astype(np.float64)
-        far_pairs = draw_triplets(relation, shares / shares.sum(), _PAIRS_FOR_SCALE, rng)[:, [0, 2]]
-        factor = _DISSIMILAR_DISTANCE * unit_factor(
-            mean_square(rows, far_pairs), regularizer.rest_value
-        )
-        rows = rows * factor
-        if self.balanced:
-            shares *= relation.balancing_weights()
-        triplets, weights = _draw(rows, relation, shares, objective.reach, rng)
-        if objective.reach is not None:
-            # Euclidean neighbours are often near by accident, so they are sought a second time.
-            whitened = _whiten(rows, triplets[:, :2], weights)
-            triplets, weights = _draw(whitened, relation, shares, objective.reach, rng)
-        problem = objectives.triplet_hinge(
-            rows,
-            triplets,
-            pull_weight=objective.pull_weight,
-            weights=weights,
-            regularizer=regularizer,
-        )
-        return problem, factor
-
-    def path(self, problem: Problem, weights: Sequence[float]) -> Iterator[Result]:
-        """Yield a rough answer for each weight, each started from the one before."""
-        result = None
-        for weight in weights:
-            result, _ = solve_silently(
-                with_weight(problem, weight),
-                tol=_ROUGH_TOL,
-                max_iter=_ROUGH_MAX_ITER,
-                device=self.device,
-                warm_start=result,
-            )
-            yield result
-
-
-def with_weight(problem: Problem, weight: float) -> Problem:
-    """Return the problem with another weight on its regulariser."""
-    return replace(problem, regularizer=CVND(weight))
+def declare_triplets(
+    rows: Data, relation: Relation, name: str, balanced: bool, rng: np.random.Generator
+) -> tuple[Problem, float]:
+    """Return the problem, to be given a regulariser, and the factor that its rows were given."""
+    objective = OBJECTIVES[name]
+    shares = relation.is_anchor.astype(np.float64)
+    far_pairs = draw_triplets(relation, shares / shares.sum(), _PAIRS_FOR_SCALE, rng)[:, [0, 2]]
+    factor = _DISSIMILAR_DISTANCE * unit_factor(mean_square(rows, far_pairs), CVND(1.0).rest_value)
+    rows = rows * factor
+    if balanced:
+        shares *= relation.balancing_weights()
+    triplets, weights = _draw(rows, relation, shares, objective.reach, rng)
+    if objective.reach is not None:
+        # Euclidean neighbours are often near by accident, so they are sought a second time.
+        whitened = _whiten(rows, triplets[:, :2], weights)
+        triplets, weights = _draw(whitened, relation, shares, objective.reach, rng)
+    pull_weight = objective.pull_weight
+    return objectives.triplet_hinge(
+        rows, triplets, pull_weight=pull_weight, weights=weights
+    ), factor
 
 
 def useful_scalings(X: Data) -> tuple[str, ...]:
     """Return the scalings that are worth a path."""
     scales = feature_scales(X, "features")
-    is_standardized = np.ptp(scales) < 0.01 * scales.max()
+    # Standardising changes little where no feature is far larger than most, nor most than others.
+    largest, middle, small = np.quantile(1 / scales, [1, 0.5, 0.02])
+    is_standardized = largest < 1.6 * middle and middle < 1.6 * small
     # In counts of terms, standardising would let the rarest ones dominate.
     most_nonzero = 0.05 * X.shape[0] * X.shape[1]
     is_like_text = X.shape[1] > 1000 and sum((p != 0).sum() for p in parts_of(X)) < most_nonzero

@@ -1,37 +1,49 @@
 """The estimator that chooses its own objective, scaling and weight."""
 
 import warnings
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from joblib import Parallel
 from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
 
 from convexdml._base.backend import Backend, Data, Floats, Indices, fetch, is_on_host, to_host
+from convexdml._base.deadline import current_deadline
 from convexdml._base.stored import sample_size, select_rows
 from convexdml._base.validation import check_choice, check_number, check_random_state
+from convexdml._problem.problem import Problem
+from convexdml._program.metric import Metric
 from convexdml._supervision.labels import encode_labels
 from convexdml._supervision.relation import Relation
 from convexdml.estimators._base import MetricEstimator, fitting, parameters
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._inputs import check_n_components, read_rows
+from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._room import require_room
 from convexdml.estimators._scaling import feature_scales
-from convexdml.estimators._search.candidates import Declarer, euclidean_mapping, with_weight
+from convexdml.estimators._search.candidates import euclidean_mapping, useful_scalings
 from convexdml.estimators._search.folds import (
     dealt_folds,
     given_splits,
-    subset,
     thin,
     usable_folds,
     without_copies,
 )
-from convexdml.estimators._search.search import EUCLIDEAN, PLANS, Candidate, Search
-from convexdml.estimators._targets import is_balanced, labeled_rows
+from convexdml.estimators._search.paths import Candidate, Declarer, with_weight
+from convexdml.estimators._search.scoring import Labels, Part
+from convexdml.estimators._search.search import EUCLIDEAN, PLANS, Search
+from convexdml.estimators._search.softmax import ridge_metric
+from convexdml.estimators._targets import is_balanced, labeled_rows, numbered_rows
 from convexdml.regularizers import CVND
 from convexdml.solvers._solve import solve_silently
 
+_LANDMARKS = 1000
+_MOST_SOFTMAX_ROWS = 12_000
+_CUT_SHORT = "The time ran out before all candidates were tried. Raise max_time."
 _NO_FOLD = (
     "No fold has both rows to learn from and held-out rows to score, so the Euclidean metric is "
     "kept. Check cv and groups, or fit LMNN or MDML, which need no folds."
@@ -43,16 +55,21 @@ _NO_FOLD = (
 class MetricLearnerCV(MetricEstimator):
     """Learn a metric, choosing the objective, the scaling and the weight on held-out folds.
 
-    Each candidate is a convex problem: a hinge on triplets drawn from the labels, a pull on their
-    similar pairs, and `CVND`. The best one is solved again on all rows, with a certificate. If
-    none beats the Euclidean metric, that one is kept. Copies of a row with the same label count
-    once, and on large data the folds are thinned to at most 3,000 training rows. From a large
-    memory map, the last fit takes a sample too.
+    Each candidate is a convex problem. A linear one for classes is a hinge on triplets with
+    `CVND`. One for numbers or on a kernel is a `SoftmaxTerm` with an elastic net. The best is
+    solved again on all rows, with a certificate. If none clearly beats the Euclidean metric, that
+    one is kept. Copies of a row with the same label count once, and on large data the folds are
+    thinned to at most 3,000 training rows. A last softmax fit takes at most 12,000 rows, and any
+    last fit takes a sample of a large memory map.
 
     Parameters
     ----------
-    scoring : {"knn", "map"}, default="knn"
-        What to be good at: 3-NN accuracy, or retrieval by mean average precision.
+    scoring : {"knn", "map", "r2"}, default="knn"
+        What to be good at: 3-NN accuracy, retrieval by mean average precision, or predicting a
+        number as the mean of 10 neighbours.
+    kernel : {"linear", "rbf", "auto"}, default="linear"
+        "rbf" learns on the coordinates of a Gaussian kernel, and "auto" does so if that wins. Such
+        a model holds up to 1,000 training rows as landmarks, and has no `components_`.
     cv : int, splitter or iterable of (train, test) indices, default=3
         A number gives shuffled folds that are stratified by class, or that keep the `groups` of
         `fit` whole. Held-out rows search the training rows, or each other if none of their
@@ -62,10 +79,12 @@ class MetricLearnerCV(MetricEstimator):
         Euclidean one becomes PCA.
     tol : float, default=1e-4
         The relative duality gap that the last fit reaches. The folds are solved roughly.
+    max_time : float, optional
+        Seconds for the whole fit. No candidate is started after half of them.
     device : str, default="cpu"
         Where to solve. The fitted model holds NumPy arrays in any case.
     n_jobs : int, optional
-        How many paths to follow at once, through joblib. -1 uses all cores.
+        How many folds to solve at once, on threads. -1 uses all cores.
     random_state : int or numpy.random.Generator, optional
         Seeds the folds and the triplets.
     verbose : bool, default=False
@@ -74,20 +93,22 @@ class MetricLearnerCV(MetricEstimator):
     Attributes
     ----------
     best_params_ : dict
-        The chosen "objective" ("nearest", "neighborhood", "ranking" or "euclidean"), "scale"
-        ("global", "features" or None) and "weight". Where the objective is "euclidean", nothing
-        was solved, and `problem_` and `result_` are None.
+        The chosen "objective" ("nearest", "neighborhood", "ranking", "softmax" or "euclidean"),
+        "scale" ("global", "features" or None) and "weight". Unless `kernel` is "linear" there is
+        also "gamma", for rows of total variance one, which is None for a linear metric. Where the
+        objective is "euclidean", nothing was solved, and `problem_` and `result_` are None.
     best_score_, euclidean_score_ : float
         The mean held-out scores of that candidate, and of the Euclidean metric on X as given.
         With too few rows for any fold they are NaN, and the Euclidean metric is kept.
     gain_ : float
         Their difference. It is a little optimistic, since the same folds made the choice.
     cv_results_ : dict
-        One entry for each candidate under "params", "param_objective", "param_scale",
+        One entry for each tried candidate under "params", "param_objective", "param_scale",
         "param_weight", "split0_test_score" and so on, "mean_test_score", "std_test_score" and
         "rank_test_score". `pandas.DataFrame` takes it. The Euclidean metric comes first.
     best_index_ : int
-        The chosen candidate's position in `cv_results_`.
+        The chosen candidate's position in `cv_results_`. It need not rank first, since a simpler
+        one is preferred within the noise.
     n_splits_ : int
         The number of folds that could be used.
 
@@ -100,11 +121,13 @@ class MetricLearnerCV(MetricEstimator):
     """
 
     scoring: str = "knn"
+    kernel: str = "linear"
     cv: Any = 3
     n_components: int | None = None
     class_weight: str | None = None
     unlabeled: Any = None
     tol: float = 1e-4
+    max_time: float | None = None
     device: str = "cpu"
     n_jobs: int | None = None
     random_state: Any = None
@@ -118,7 +141,8 @@ class MetricLearnerCV(MetricEstimator):
         X : array-like, DataFrame or sparse matrix of shape (n, d)
             The rows.
         y : array-like of shape (n,), or 0/1 matrix of shape (n, n_labels)
-            The class of each row. With several labels a row, rows that share one are similar.
+            The class of each row, or for "r2" its number. With several labels a row, rows that
+            share one are similar.
         groups : array-like of shape (n,), optional
             Rows of one group, such as a patient or a speaker, are held out together. To choose
             a metric for classes that training has not seen, pass y.
@@ -133,76 +157,137 @@ class MetricLearnerCV(MetricEstimator):
         # Rows that come on a device are solved there. Otherwise a worker process gets the name.
         device = self.device if is_on_host(X) else backend
         declarer = Declarer(is_balanced(self.class_weight), device, int(rng.integers(2**31)))
-        search = Search(self.scoring, declarer, self.n_components)
         with fitting(self):
             X = read_rows(self, X, reset=True)
-            labeled, labels = labeled_rows(X, y, self.unlabeled)
+            labeled, labels = self._read_labels(X, y)
             check_n_components(self.n_components, X.shape[1])
-            relation = Relation.from_labels(labels)
+            relation, balanced = labels.relation, declarer.balanced
             groups = None if groups is None else _group_codes(groups, X.shape[0])
             splits = given_splits(self.cv, X, fetch(y), groups, labeled)
             X = X if len(labeled) == X.shape[0] else select_rows(X, labeled)
             distinct = without_copies(X, relation)
-            # The folds are small, so the last fit is what may not fit.
-            require_room(
-                X, 0, CVND(1.0), "auto", backend, n_rows=min(len(distinct), sample_size(X))
-            )
+            if self.kernel != "rbf":
+                # The folds are small, so the last fit is what may not fit.
+                n_rows = min(len(distinct), sample_size(X))
+                require_room(X, 0, CVND(1.0), "auto", backend, n_rows=n_rows)
             if splits is None:
                 groups = None if groups is None else groups[labeled]
-                folds = dealt_folds(X, relation, distinct, groups, self.cv, declarer.balanced, rng)
+                folds = dealt_folds(X, relation, distinct, groups, self.cv, balanced, rng)
             else:
-                folds = list(usable_folds(X, relation, splits, declarer.balanced, rng))
-            scores, best = {EUCLIDEAN: np.zeros(0)}, EUCLIDEAN
-            if folds:
-                scores = search.run(X, relation, folds, self.n_jobs, bool(self.verbose))
-                best = search.choose(scores)
-            elif splits is not None or groups is not None:
+                folds = list(usable_folds(X, relation, splits, balanced, rng))
+            if not folds and (splits is not None or groups is not None):
                 warnings.warn(_NO_FOLD, UserWarning, stacklevel=2)
-            self._report(scores, best)
-            used = thin(distinct, relation, sample_size(X), declarer.balanced, rng)
-            self._refit(X[used], subset(relation, used), best, declarer)
+            best = self._choose(X, [Part.of(X, labels, fold) for fold in folds], declarer)
+            most = min(
+                sample_size(X), _MOST_SOFTMAX_ROWS if best.objective == "softmax" else len(relation)
+            )
+            used = thin(distinct, relation, most, balanced, rng)
+            self._refit(X[used], labels[used], best, declarer)
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_source_rows": None}
 
     def _check_options(self) -> None:
         check_choice(self.scoring, "scoring", tuple(PLANS))
+        check_choice(self.kernel, "kernel", ("linear", "rbf", "auto"))
         check_number(self.tol, "tol", minimum=0)
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
             raise ValueError(f"n_jobs must be None or a nonzero integer, not {self.n_jobs!r}.")
+        if self.scoring == "r2" and self.class_weight is not None:
+            raise ValueError("class_weight is for classes, and scoring='r2' predicts a number.")
 
-    def _report(self, scores: dict[Candidate, Floats], best: Candidate) -> None:
+    def _read_labels(self, X: Data, y: Any) -> tuple[Indices, Labels]:
+        if self.scoring != "r2":
+            labeled, classes = labeled_rows(X, y, self.unlabeled)
+            return labeled, Labels(Relation.from_labels(classes))
+        labeled, numbers = numbered_rows(X, y, self.unlabeled)
+        # Ranges of equal size stand in for classes, so that every fold has all sizes of number.
+        ranks = np.searchsorted(np.sort(numbers), numbers)
+        ranges = np.round(ranks / ranks.max() * np.clip(len(ranks) // 20, 1, 9))
+        return labeled, Labels(Relation(np.unique(ranges, return_inverse=True)[1]), numbers)
+
+    def _choose(self, X: Data, parts: list[Part], declarer: Declarer) -> Candidate:
+        """Search the folds, record the scores, and return the winner."""
+        deadline = current_deadline()
+        # The folds' searches for neighbours are short, and the search itself heeds the time.
+        deadline.end_set_up()
+
+        def time_left() -> float | None:
+            left = deadline.time_left
+            return None if left is None else max(left - (deadline.seconds or 0.0) / 2, 0.0)
+
+        with (
+            Parallel(self.n_jobs, require="sharedmem") as parallel,
+            tqdm(desc="Choosing", unit=" candidates", disable=not self.verbose) as progress,
+        ):
+            search = Search(
+                self.scoring, parts, declarer, self.n_components, parallel, progress, time_left
+            )
+            best = search.run(useful_scalings(X), self.kernel) if parts else EUCLIDEAN
+        if search.was_cut_short:
+            warnings.warn(_CUT_SHORT, ConvergenceWarning, stacklevel=3)
+        scores = {key: [score.value for score in row] for key, row in search.scores.items()}
+        self._report(scores or {EUCLIDEAN: []}, best)
+        return best
+
+    def _report(self, scores: dict[Candidate, list[float]], best: Candidate) -> None:
         table = np.array(list(scores.values()))
         self.n_splits_ = table.shape[1]
         filled = table if self.n_splits_ else np.full((len(table), 1), np.nan)
         means = filled.mean(axis=1).round(12)
+        names = [name for name in Candidate._fields if name != "gamma" or self.kernel != "linear"]
         self.cv_results_: dict[str, Any] = {
-            "params": [candidate._asdict() for candidate in scores],
-            **{f"param_{name}": [getattr(c, name) for c in scores] for name in Candidate._fields},
+            "params": [{name: getattr(c, name) for name in names} for c in scores],
+            **{f"param_{name}": [getattr(c, name) for c in scores] for name in names},
             **{f"split{fold}_test_score": column for fold, column in enumerate(table.T.copy())},
             "mean_test_score": means,
             "std_test_score": filled.std(axis=1),
             "rank_test_score": 1 + (means > means[:, None]).sum(axis=1),
         }
-        self.best_index_, self.best_params_ = list(scores).index(best), best._asdict()
+        self.best_index_ = list(scores).index(best)
+        self.best_params_ = dict(self.cv_results_["params"][self.best_index_])
         self.best_score_, self.euclidean_score_ = float(means[self.best_index_]), float(means[0])
         self.gain_ = self.best_score_ - self.euclidean_score_
 
-    def _refit(self, X: Data, relation: Relation, best: Candidate, declarer: Declarer) -> None:
+    def _refit(self, X: Data, labels: Labels, best: Candidate, declarer: Declarer) -> None:
         scales = feature_scales(X, best.scale)
+        self._source_rows = None
         if best.weight is None:
             self._mapping = euclidean_mapping(X, scales, self.n_components)
             self.problem_ = self.result_ = None
             self.scale_, self.n_iter_ = scales, 0
             self.truncation_cost_ = 0.0 if self.n_components in (None, X.shape[1]) else np.nan
             return
-        problem, factor = declarer.declare(scale_features(X, scales), relation, best.objective)
-        problem = with_weight(problem, best.weight)
+        rows = scale_features(X, scales)
+        if best.gamma is None:
+            problem, factor = declarer.declare(rows, labels, best.objective)
+            self._solve(with_weight(problem, best), scales * factor, None, declarer)
+            return
+        kernel = Kernel.fit(rows, best.gamma, _LANDMARKS, declarer.seed)
+        coordinates = kernel.coordinates(rows)
+        # These coordinates have unit variance already, and must stay as the kernel gives them.
+        problem = replace(declarer.declare(coordinates, labels, best.objective)[0], X=coordinates)
+        start = ridge_metric(coordinates, labels)
+        self._solve(with_weight(problem, best), np.ones(coordinates.shape[1]), start, declarer)
+        self._mapping = KernelMapping(scales, self._mapping.metric, self._mapping.width, kernel)
+        self.scale_, self._source_rows = scales, rows
+
+    def _solve(
+        self, problem: Problem, scales: Floats, start: Metric | None, declarer: Declarer
+    ) -> None:
         result, _ = solve_silently(
-            problem, tol=self.tol, device=declarer.device, progress=bool(self.verbose)
+            problem,
+            tol=self.tol,
+            max_time=current_deadline().time_left,
+            device=declarer.device,
+            warm_start=start,
+            progress=bool(self.verbose),
         )
         if result.status != "optimal":
             message = f"{type(self).__name__} did not converge. {result.message}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
-        self._store(problem.X, scales * factor, problem, result)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        self._store(problem.X, scales, problem, result)
 
 
 def _group_codes(groups: Any, n_rows: int) -> Indices:

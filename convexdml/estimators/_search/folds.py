@@ -144,11 +144,16 @@ def thin(
     rows: Indices, relation: Relation, most: int, balanced: bool, rng: np.random.Generator
 ) -> Indices:
     """Keep up to `most` rows, a few of a class at a time so that small classes keep their pairs."""
-    if len(rows) > most:
-        rows = _shuffled_by_class(rows, relation, rng)
-        bundles = np.arange(len(rows)) // _CLASSMATES_KEPT_TOGETHER
-        keys = rng.exponential(size=bundles[-1] + 1)[bundles]
-        if balanced:
-            keys /= subset(relation, rows).balancing_weights()
-        rows = rows[np.argsort(keys, kind="stable")[:most]]
-    return np.sort(rows)
+    return np.sort(in_bundles(rows, relation, balanced, rng)[:most] if len(rows) > most else rows)
+
+
+def in_bundles(
+    rows: Indices, relation: Relation, balanced: bool, rng: np.random.Generator
+) -> Indices:
+    """Shuffle the rows, a few classmates together. With `balanced`, small classes come sooner."""
+    rows = _shuffled_by_class(rows, relation, rng)
+    bundles = np.arange(len(rows)) // _CLASSMATES_KEPT_TOGETHER
+    keys = rng.exponential(size=bundles[-1] + 1)[bundles]
+    if balanced:
+        keys /= subset(relation, rows).balancing_weights()
+    return rows[np.argsort(keys, kind="stable")]

@@ -1,196 +1,159 @@
-"""Scoring the candidates of `MetricLearnerCV` on folds, and choosing one."""
+"""Walking through the candidates of `MetricLearnerCV`, from the simple to the flexible.
+
+A candidate replaces a simpler one only if the same held-out rows favour it by more than a share
+of their noise. The first of any list here is the one that is preferred.
+"""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 # scikit-learn's wrappers of these reset the process's warning filters around each job.
 from joblib import Parallel, delayed
 from tqdm.auto import tqdm
 
-from convexdml._base.backend import Data, Floats, is_sparse
-from convexdml._base.span import find_span
-from convexdml._supervision.relation import Relation
-from convexdml.estimators._mapping import Mapping, scale_features
-from convexdml.estimators._scaling import feature_scales
-from convexdml.estimators._search.candidates import Declarer, euclidean_mapping, useful_scalings
-from convexdml.estimators._search.folds import Fold, subset
-from convexdml.evaluation import knn_accuracy, mean_average_precision
+from convexdml._base.backend import Data
+from convexdml.estimators._search.candidates import euclidean_mapping
+from convexdml.estimators._search.paths import Candidate, Declarer, Path
+from convexdml.estimators._search.scoring import Part, Score
 
 
 class Plan(NamedTuple):
-    """What to try for a scoring. Ties go to the first objective, and towards the usual weight."""
+    """The linear objectives for a scoring, their weights in falling order, and where to start."""
 
     objectives: tuple[str, ...]
     weights: tuple[float, ...]
     usual_weight: float
 
 
+_TRIPLET_WEIGHTS = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5)
+_SOFTMAX_WEIGHTS = (3e-2, 7e-3, 2e-3, 4e-4, 1e-4, 2e-5, 5e-6)
 PLANS = {
-    "knn": Plan(("nearest", "neighborhood"), (3e-2, 1e-2, 3e-3, 1e-3, 3e-4), usual_weight=7e-3),
-    "map": Plan(("ranking", "neighborhood"), (1e-2, 3e-3, 1e-3, 3e-4, 1e-4), usual_weight=1e-3),
+    "knn": Plan(("nearest", "neighborhood"), _TRIPLET_WEIGHTS, usual_weight=1e-2),
+    "map": Plan(("ranking", "neighborhood"), _TRIPLET_WEIGHTS, usual_weight=1e-3),
+    "r2": Plan(("softmax",), _SOFTMAX_WEIGHTS, usual_weight=2e-3),
 }
-
-
-class Candidate(NamedTuple):
-    """A metric to try. The objective "euclidean" learns nothing, and has no weight."""
-
-    objective: str
-    scale: str | None
-    weight: float | None
-
-
+KERNEL_PLAN = Plan(("softmax",), _SOFTMAX_WEIGHTS, usual_weight=1e-4)
+GAMMAS, _USUAL_GAMMA = (3.0, 1.0, 0.3, 0.1), 0.3
 EUCLIDEAN = Candidate("euclidean", None, None)
-_STANDARDIZED = Candidate("euclidean", "features", None)
+
+# In standard errors of the paired difference.
+_CLEAR_GAIN = 0.5
 
 
-@dataclass(frozen=True)
+@dataclass
 class Search:
-    """Finds the held-out scores of the candidates."""
+    """Scores candidates on the folds as they are asked for, and keeps the scores in order."""
 
     scoring: str
+    parts: Sequence[Part]
     declarer: Declarer
     n_components: int | None
+    parallel: Parallel
+    progress: tqdm
+    time_left: Callable[[], float | None]
+    scores: dict[Candidate, list[Score]] = field(default_factory=dict)
+    was_cut_short: bool = False
+    _ridge_scores: dict[Candidate, list[Score]] = field(default_factory=dict)
+    _paths: dict[Candidate, list[Path]] = field(default_factory=dict)
 
-    def run(
-        self, X: Data, relation: Relation, folds: Sequence[Fold], n_jobs: int | None, verbose: bool
-    ) -> dict[Candidate, Floats]:
-        """Return each candidate's score on each fold, the Euclidean first.
+    def run(self, scalings: Sequence[str], kernel: str) -> Candidate:
+        """Return the chosen candidate."""
+        baselines = [EUCLIDEAN, *(Candidate("euclidean", s, None) for s in scalings[1:])]
+        plain = self._best(baselines)
+        if kernel == "rbf":
+            # A kernel was asked for, so it is the Euclidean metric that has to be clearly better.
+            return self._best([self._best_kernel(scalings), plain])
+        if self._mean(plain) == 1:
+            return plain
+        best = self._best([plain, self._best_linear(scalings)])
+        if kernel == "linear" or self._mean(best) == 1:
+            return best
+        return self._best([best, self._best_kernel(scalings)])
 
-        The first objective is tried under each scaling, and the others under the better one.
-        """
-        plan, scalings = PLANS[self.scoring], useful_scalings(X)
-        parts = [_Part.of(X, relation, fold) for fold in folds]
-        baselines = [EUCLIDEAN, _STANDARDIZED][: len(scalings)]
-        scores = {
-            baseline: np.array([self._score_euclidean(part, baseline.scale) for part in parts])
-            for baseline in baselines
-        }
-        if scores[EUCLIDEAN].min() == 1:
-            return scores
-        n_paths = len(scalings) + len(plan.objectives) - 1
-        with (
-            Parallel(n_jobs, return_as="generator") as parallel,
-            tqdm(total=n_paths * len(parts), unit="path", disable=not verbose) as progress,
-        ):
-
-            def score_paths(paths: list[tuple[str, str]]) -> dict[Candidate, Floats]:
-                jobs = (delayed(self._score_path)(part, *path) for path in paths for part in parts)
-                rows = []
-                for row in parallel(jobs):
-                    rows.append(row)
-                    progress.update()
-                table = np.reshape(rows, (len(paths), len(parts), len(plan.weights)))
-                return {
-                    Candidate(*path, weight): table[i, :, j]
-                    for i, path in enumerate(paths)
-                    for j, weight in enumerate(plan.weights)
-                }
-
-            first = score_paths([(plan.objectives[0], scale) for scale in scalings])
-            scale = str(self.choose(first).scale)
-            return scores | first | score_paths([(name, scale) for name in plan.objectives[1:]])
-
-    def choose(self, scores: dict[Candidate, Floats]) -> Candidate:
-        """Return the candidate of the best mean score. A learned one has to beat the Euclidean."""
+    def _best_linear(self, scalings: Sequence[str]) -> Candidate:
         plan = PLANS[self.scoring]
+        first = self._best([Candidate(plan.objectives[0], s, plan.usual_weight) for s in scalings])
+        best = self._walk(first, "weight", plan.weights)
+        for objective in plan.objectives[1:]:
+            if (rival := self._best([best, best._replace(objective=objective)])) != best:
+                best = self._walk(rival, "weight", plan.weights)
+        return best
 
-        def sort_key(candidate: Candidate) -> tuple[float, ...]:
-            # Equal counts of hits must tie, in whatever order they were added.
-            score = round(float(scores[candidate].mean()), 12)
-            if candidate.weight is None:
-                return -score, -1
-            distance = abs(math.log(candidate.weight / plan.usual_weight))
-            return -score, plan.objectives.index(candidate.objective), distance
+    def _best_kernel(self, scalings: Sequence[str]) -> Candidate:
+        """Choose the scaling and the width by a ridge regression, and then the weight."""
+        family = self._best([Candidate("softmax", s, None, _USUAL_GAMMA) for s in scalings])
+        family = self._walk(family, "gamma", GAMMAS)
+        self._paths = {key: paths for key, paths in self._paths.items() if key == family}
+        start = family._replace(weight=KERNEL_PLAN.usual_weight)
+        return self._walk(start, "weight", KERNEL_PLAN.weights)
 
-        return min(scores, key=sort_key)
+    def _walk(self, best: Candidate, name: str, values: Sequence[float]) -> Candidate:
+        """Step to larger values for as long as that gains or, if it does not, to smaller ones."""
+        start = values.index(getattr(best, name))
+        for steps in (values[:start][::-1], values[start + 1 :]):
+            for value in steps:
+                if self._best([best, step := best._replace(**{name: value})]) != step:  # type: ignore[arg-type]
+                    break
+                best = step
+            if getattr(best, name) != values[start]:
+                break
+        return best
 
-    def _score_euclidean(self, part: "_Part", scale: str | None) -> float:
-        train, queries = part.scaled(scale)
-        if self.n_components is not None:
-            mapping = euclidean_mapping(train, np.ones(train.shape[1]), self.n_components)
-            train, queries = mapping.transform(train), mapping.transform(queries)
-        return self._score(part, train, queries)
+    def _best(self, candidates: Sequence[Candidate]) -> Candidate:
+        """Return the best of those that there is time to score, or else the first."""
+        best, *rivals = [c for c in candidates if self._scores_of(c) is not None] or candidates[:1]
+        for rival in rivals:
+            best = rival if self._is_clearly_better(rival, best) else best
+        return best
 
-    def _score_path(self, part: "_Part", objective: str, scale: str) -> list[float]:
-        train, queries = part.scaled(scale)
-        if train.shape[0] < train.shape[1]:
-            train, queries = part.narrowed(train, queries)
-        problem, factor = self.declarer.declare(train, part.train_relation, objective)
-        scores = []
-        for result in self.declarer.path(problem, PLANS[self.scoring].weights):
-            mapping = Mapping.of(np.full(train.shape[1], factor), result.metric)
-            if self.n_components is not None:
-                n_components = min(self.n_components, train.shape[1])
-                mapping = mapping.truncate(problem.X, n_components, center=True)
-            scores.append(self._score(part, mapping.transform(train), mapping.transform(queries)))
-        return scores
+    def _is_clearly_better(self, rival: Candidate, best: Candidate) -> bool:
+        pairs = zip(self._scores_of(rival) or [], self._scores_of(best) or [], strict=True)
+        gains = np.concatenate([new.evidence - old.evidence for new, old in pairs])
+        error = gains.std() / math.sqrt(len(gains))
+        is_reported_better = self._mean(rival) > self._mean(best) or best.objective != "euclidean"
+        return bool(gains.mean() > _CLEAR_GAIN * error + 1e-12) and is_reported_better
 
-    def _score(self, part: "_Part", train: Data, queries: Data) -> float:
-        if part.has_unseen_classes:
-            # The held-out rows search each other, so they cannot be scored in portions.
-            return self._measure(part.query_relation, queries, part.query_labels)
-        weights = np.ones(queries.shape[0])
-        if self.declarer.balanced:
-            weights = part.query_relation.balancing_weights()
-        total = 0.0
-        for weight in np.unique(weights):
-            some = np.flatnonzero(weights == weight)
-            task = queries[some], part.query_labels[some], train, part.train_labels
-            total += weight * len(some) * self._measure(part.train_relation, *task)
-        return float(total / weights.sum())
-
-    def _measure(self, gallery: Relation, *task: Any) -> float:
-        if self.scoring == "map":
-            return mean_average_precision(*task)
-        # A class of one or two rows could hardly win a vote of three.
-        return knn_accuracy(*task, n_neighbors=3 if np.median(gallery.n_related) >= 2 else 1)
-
-
-class _Part(NamedTuple):
-    """The rows and labels of one fold, which are all that a worker is sent."""
-
-    train: Data
-    queries: Data
-    train_labels: Any
-    query_labels: Any
-    train_relation: Relation
-    query_relation: Relation
-    has_unseen_classes: bool
-
-    @classmethod
-    def of(cls, X: Data, relation: Relation, fold: Fold) -> "_Part":
-        sets = relation.label_sets
-        train_labels, query_labels = (
-            relation.groups[rows] if sets is None else sets[relation.groups[rows]]
-            for rows in (fold.train, fold.queries)
-        )
-        return cls(
-            X[fold.train],
-            X[fold.queries],
-            train_labels,
-            query_labels,
-            subset(relation, fold.train),
-            subset(relation, fold.queries),
-            fold.has_unseen_classes,
+    def _mean(self, candidate: Candidate) -> float:
+        # Equal counts of hits must tie, in whatever order they were added.
+        return round(
+            float(np.mean([score.value for score in self._scores_of(candidate) or []])), 12
         )
 
-    def scaled(self, scale: str | None) -> tuple[Data, Data]:
-        scales = feature_scales(self.train, scale)
-        return scale_features(self.train, scales), scale_features(self.queries, scales)
+    def _scores_of(self, candidate: Candidate) -> list[Score] | None:
+        """Return the score on each fold. A kernel with no weight stands for its ridge fit."""
+        is_plain = candidate.objective == "euclidean"
+        known = self.scores if is_plain or candidate.weight else self._ridge_scores
+        if candidate in known:
+            return known[candidate]
+        if self.time_left() == 0 and not is_plain:
+            self.was_cut_short = True
+            return None
+        self.progress.set_postfix_str(", ".join(str(part) for part in candidate if part))
+        family = candidate._replace(weight=None)
+        paths = [Path(part, family, self.declarer, self.n_components) for part in self.parts]
+        jobs = (
+            delayed(self._score)(path, candidate) for path in self._paths.setdefault(family, paths)
+        )
+        known[candidate] = list(self.parallel(jobs))
+        self.progress.update()
+        return known[candidate]
 
-    def narrowed(self, train: Data, queries: Data) -> tuple[Data, Data]:
-        """Return wide rows in the coordinates of the searched rows' span, once for a whole path.
+    def _score(self, path: Path, candidate: Candidate) -> Score:
+        if candidate.objective == "euclidean":
+            rows = self._euclidean_rows(path.part, candidate.scale)
+        elif candidate.weight is None:
+            rows = path.mapped_by_ridge()
+        else:
+            rows = path.mapped(candidate.weight, self.time_left())
+        return path.part.score(*rows, self.scoring, self.declarer.balanced)
 
-        What a query has outside that span adds the same to all its squared distances.
-        """
-        stack = partial(scipy.sparse.vstack, format="csr") if is_sparse(train) else np.vstack
-        span = find_span(stack([train, queries]) if self.has_unseen_classes else train)
-        if span is None:
+    def _euclidean_rows(self, part: Part, scale: str | None) -> tuple[Data, Data]:
+        train, queries = part.scaled(scale)
+        if self.n_components is None:
             return train, queries
-        return span.coordinates[: train.shape[0]], span.basis.project(queries)
+        mapping = euclidean_mapping(train, np.ones(train.shape[1]), self.n_components)
+        return mapping.transform(train), mapping.transform(queries)

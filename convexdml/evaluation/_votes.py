@@ -1,0 +1,38 @@
+"""What each query's nearest rows say: the share of their vote, or the mean of their numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convexdml._base.backend import Floats, Indices
+from convexdml.evaluation._distances import GalleryDistances, float_rows
+from convexdml.evaluation._retrieval import QueryBlock, Retrieval
+
+
+def vote_shares(task: Retrieval, block: QueryBlock, sizes: Sequence[int]) -> Floats:
+    """Return each query's share of the labels that win a vote, as a mean over the vote's sizes."""
+    nearest = _nearest(block.distances, min(max(sizes), task.n_candidates))
+    own, shares = task.query_indicator[block.rows].toarray(), []
+    votes = np.zeros(own.shape, dtype=np.int8)
+    for count, rows in enumerate(nearest.T, start=1):
+        votes += task.gallery_indicator[rows].toarray()
+        if count in sizes:
+            wins = votes == votes.max(axis=1, keepdims=True)
+            shares.append(np.sum(wins & own, axis=1) / np.sum(wins, axis=1))
+    return np.asarray(np.mean(shares, axis=0))
+
+
+def neighbor_means(queries: Any, gallery: Any, numbers: Floats, n_neighbors: int) -> Floats:
+    """Return the mean of the `numbers` of each query's nearest gallery rows."""
+    queries, gallery = float_rows(queries, "queries"), float_rows(gallery, "gallery")
+    search, count = GalleryDistances(queries, gallery, "euclidean"), min(n_neighbors, len(numbers))
+    parts = search.blocks(np.arange(queries.shape[0]))
+    return np.concatenate([numbers[_nearest(part, count)].mean(axis=1) for _, part in parts])
+
+
+def _nearest(distances: Floats, count: int) -> Indices:
+    """Return the columns of each row's smallest distances, the nearest first."""
+    columns = np.argpartition(distances, count - 1, axis=1)[:, :count]
+    order = np.argsort(np.take_along_axis(distances, columns, axis=1), axis=1, kind="stable")
+    return np.take_along_axis(columns, order, axis=1)

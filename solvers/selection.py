@@ -1,0 +1,130 @@
+"""`MetricLearnerCV` beyond the panel: ``python -m solvers.selection --help``."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed  # type: ignore[import-untyped,unused-ignore]
+from sklearn.datasets import make_classification
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+from convexdml import LMNN, MetricLearnerCV
+from convexdml.evaluation import knn_accuracy, mean_average_precision
+from solvers.classifiers import boosting, tuned_svm
+from solvers.measure import eigh_unit, peak_gigabytes, timed
+
+_file = click.argument("path", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+_search = partial(MetricLearnerCV, random_state=0)
+
+
+def _by_neighbors(model: Any, X: Any, y: Any, queries: Any, labels: Any) -> float:
+    mapped = (lambda rows: rows) if model is None else model.transform
+    return knn_accuracy(mapped(queries), labels, mapped(X), y)
+
+
+TABLE_METHODS: dict[str, Callable[..., float]] = {
+    "euclidean": partial(_by_neighbors, None),
+    "linear": lambda X, y, *test: _by_neighbors(_search().fit(X, y), X, y, *test),
+    "auto": lambda X, y, *test: _by_neighbors(_search(kernel="auto").fit(X, y), X, y, *test),
+    "svm": lambda X, y, *test: tuned_svm(X, y).score(*test),
+    "boosting": lambda X, y, *test: boosting(X, y).score(*test),
+}
+
+
+@click.group()
+def main() -> None:
+    """Measure the search on small tables, on embeddings, on a number, or on many rows."""
+
+
+@main.command()
+@_file
+@click.option("--method", "methods", type=click.Choice(list(TABLE_METHODS)), multiple=True)
+@click.option("--jobs", type=click.IntRange(1), default=1, help="How many processes.")
+def tables(path: Path, methods: tuple[str, ...], jobs: int) -> None:
+    """Print the accuracy over the given folds of each set. PATH has NAME.X, NAME.y, NAME.fold."""
+    scores = {}
+    with np.load(path) as file, Parallel(jobs) as parallel:
+        for name in sorted({key.rpartition(".")[0] for key in file}):
+            X, y, folds = (file[f"{name}.{part}"] for part in ("X", "y", "fold"))
+            X, tests = MinMaxScaler().fit_transform(X), [folds == f for f in np.unique(folds)]
+            scores[name] = {
+                method: np.mean(
+                    parallel(
+                        delayed(TABLE_METHODS[method])(X[~t], y[~t], X[t], y[t]) for t in tests
+                    )
+                )
+                for method in methods or TABLE_METHODS
+            }
+    table = pd.DataFrame(scores).T
+    table.loc["mean"] = table.mean()
+    click.echo(table.to_string(float_format="{:.3f}".format))
+
+
+@main.command()
+@_file
+def embeddings(path: Path) -> None:
+    """Fit to few rows a class, and then for unseen classes. PATH has X, y and is_test."""
+    with np.load(path) as file:
+        rows, labels, is_test = np.float32(file["X"]), file["y"], file["is_test"]
+    X, y, test = rows[~is_test], labels[~is_test], (rows[is_test], labels[is_test])
+    places = pd.Series(y).groupby(y).cumcount().to_numpy()
+    for size in (5, 20):
+        few = X[places < size], y[places < size]
+        click.echo(f"{size} rows a class: Euclidean {_by_neighbors(None, *few, *test):.3f}")
+        for model in (LMNN(random_state=0), _search()):
+            seconds, _ = timed(partial(model.fit, *few))
+            score, units = _by_neighbors(model, *few, *test), seconds / eigh_unit()
+            click.echo(f"  {type(model).__name__}: {score:.3f} in {units:.0f} eigh units")
+    classes = np.random.default_rng(0).permutation(np.unique(y))
+    is_seen, is_new = np.isin(y, classes[::2]), np.isin(test[1], classes[1::2])
+    new, names = test[0][is_new], test[1][is_new]
+    click.echo(f"Unseen classes: Euclidean {_among_themselves(new, names)}")
+    for scoring in ("knn", "map"):
+        model = _search(scoring=scoring, kernel="auto").fit(X[is_seen], y[is_seen], y[is_seen])
+        click.echo(
+            f"  {scoring}: {_among_themselves(model.transform(new), names)}, {model.best_params_}"
+        )
+
+
+def _among_themselves(rows: Any, y: Any) -> str:
+    return f"3-NN {knn_accuracy(rows, y):.3f}, mAP {mean_average_precision(rows, y):.3f}"
+
+
+@main.command()
+@_file
+def number(path: Path) -> None:
+    """Print R2 on the last third of a CSV file of numbers, whose last column is the target."""
+    table = pd.read_csv(path).to_numpy(float)
+    train, test = np.split(table, [2 * len(table) // 3])
+    steps = {
+        "standardised": StandardScaler(),
+        "linear": _search(scoring="r2"),
+        "auto": _search(scoring="r2", kernel="auto"),
+    }
+    models = {name: make_pipeline(step, KNeighborsRegressor(10)) for name, step in steps.items()}
+    for name, model in (models | {"boosting": HistGradientBoostingRegressor()}).items():
+        seconds, _ = timed(partial(model.fit, train[:, :-1], train[:, -1]))
+        click.echo(f"{name}: {model.score(test[:, :-1], test[:, -1]):.3f} in {seconds:.1f} s")
+
+
+@main.command()
+@click.option("--rows", type=click.IntRange(1000), default=100_000)
+def many(rows: int) -> None:
+    """Fit a kernel to generated rows of 50 features, and map them all."""
+    X, y = make_classification(rows + 2000, 50, n_informative=8, n_classes=5, random_state=0)
+    train, test = (X[:rows], y[:rows]), (X[rows:], y[rows:])
+    seconds, model = timed(lambda: _search(kernel="rbf").fit(*train))
+    before, after = (_by_neighbors(metric, *train, *test) for metric in (None, model))
+    click.echo(f"{seconds:.0f} s, {peak_gigabytes():.2f} GB, 3-NN {before:.3f} to {after:.3f}")
+    click.echo(model.result_)
+
+
+if __name__ == "__main__":
+    main()
