@@ -17,9 +17,10 @@ from sklearn.datasets import load_digits, load_wine
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import train_test_split
+from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from sklearn.preprocessing import StandardScaler
 
-from convexdml.estimators import MetricLearnerCV
+from convexdml.estimators import NCA, MetricLearnerCV
 from convexdml.evaluation import knn_accuracy, mean_average_precision
 from solvers.classifiers import boosting, tuned_svm
 from solvers.datasets import Split, _read_npz
@@ -106,6 +107,11 @@ def _boosting(split: Split) -> Fit:
     return Fit(model.predict_proba, seconds, classifier=model)
 
 
+def _one_fit(kind: Any, split: Split) -> Fit:
+    seconds, model = timed(lambda: kind(random_state=0).fit(split.train, split.train_labels))
+    return Fit(model.transform, seconds)
+
+
 def _peer(peer: Peer, split: Split) -> Fit:
     components, seconds = peer.fit(split.train, split.train_labels)
     return Fit(lambda rows: rows @ components.T, seconds)
@@ -120,6 +126,8 @@ METHODS: dict[str, Callable[[Split], Fit]] = {
     "kernel-map": partial(_cross_validated, "map", "auto"),
     "svm": _svm,
     "boosting": _boosting,
+    "nca": partial(_one_fit, NCA),
+    "sklearn-nca": partial(_one_fit, NeighborhoodComponentsAnalysis),
     **{name: partial(_peer, peer) for name, peer in PEERS.items()},
 }
 

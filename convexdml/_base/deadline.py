@@ -27,6 +27,11 @@ class Deadline:
     def time_left(self) -> float | None:
         return None if self.seconds is None else max(self.seconds - self._spent, 0.0)
 
+    @property
+    def time_to_half(self) -> float | None:
+        """What is left of the first half, for the work that comes before a fit's last solve."""
+        return None if self.seconds is None else max(self.seconds / 2 - self._spent, 0.0)
+
     def check(self) -> None:
         """Give up a set-up that has used the whole budget."""
         if self.is_setting_up and self.time_left == 0 and self._spent > _LEAST_SET_UP:

@@ -9,6 +9,7 @@ from convexdml.cli._terminal import complain
 from convexdml.cli.readers import InputError
 
 _PAIR_METHODS = ("mdml", "itml", "ldml", "mmc", "onlinereg", "gmml", "kissme")
+_SEARCH_OPTIONS = {"cv", "max_time", "n_components", "tol"}
 _NOT_SETTABLE = {"device", "preprocessor", "random_state", "verbose", "warm_start"}
 
 
@@ -17,6 +18,8 @@ def make_estimator(
 ) -> Any:
     """Return the unfitted estimator for labels, pairs or triplets."""
     learner = _learner_class(source, method)(random_state=seed)
+    if method == "auto" and (source.pairs or source.triplets):
+        learner = _searching(learner, settings, seed)
     parameters = learner.get_params()
     if "device" in parameters:
         learner.set_params(device=device)
@@ -63,6 +66,15 @@ def _learner_class(source: Source, method: str) -> Any:
     if method == "auto":
         return estimators.MDML if source.pairs else estimators.MetricLearnerCV
     return next(getattr(estimators, name) for name in estimators.__all__ if name.lower() == method)
+
+
+def _searching(learner: Any, settings: Sequence[str], seed: int) -> Any:
+    """Return the held-out search on tuples, unless --set shapes the one fit of `learner`."""
+    search: Any = estimators.MetricLearnerCV(random_state=seed)
+    if isinstance(learner, estimators.TripletClassifier):
+        search = estimators.TripletClassifier(weight="cv", random_state=seed)
+    names = {setting.partition("=")[0].strip().replace("-", "_") for setting in settings}
+    return search if names <= _SEARCH_OPTIONS & search.get_params().keys() else learner
 
 
 def _value_of(text: str) -> Any:

@@ -13,7 +13,7 @@ EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 METHODS = (
     *("auto", "lmnn", "mdml", "lrsml", "itml", "ldml"),
-    *("mmc", "mlr", "onlinereg", "gmml", "kissme"),
+    *("nca", "mmc", "mlr", "onlinereg", "gmml", "kissme"),
 )
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _DECIMAL_NAMES = {"point": ".", "comma": ",", ".": ".", ",": ","}

@@ -5,6 +5,7 @@ from convexdml.estimators._adapter.estimator import RetrievalAdapter
 from convexdml.estimators._classifiers import PairClassifier, TripletClassifier
 from convexdml.estimators._closed_forms import GMML, KISSME
 from convexdml.estimators._lrsml import LRSML
+from convexdml.estimators._nca import NCA
 from convexdml.estimators._neighbors import LMNN, MLR
 from convexdml.estimators._pairwise import ITML, LDML, MDML, MMC, OnlineReg
 from convexdml.estimators._search.estimator import MetricLearnerCV
@@ -19,6 +20,7 @@ __all__ = [
     "MDML",
     "MLR",
     "MMC",
+    "NCA",
     "MetricLearnerCV",
     "OnlineReg",
     "PairClassifier",

@@ -11,14 +11,26 @@ from convexdml import objectives
 from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.stored import is_worth_storing
 from convexdml._base.validation import check_number, check_random_state
+from convexdml._problem.problem import Problem
 from convexdml.estimators._base import MetricEstimator, copy_fit, fitting, mapping_of, parameters
 from convexdml.estimators._convex import RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._inputs import check_n_components
 from convexdml.estimators._pairwise import MDML, PairEstimator, fit_pairs
 from convexdml.estimators._scaling import scaled_rows
+from convexdml.estimators._search.estimator import MetricLearnerCV
 from convexdml.estimators._threshold import best_threshold, check_calibration
+from convexdml.estimators._tuple_search.folds import N_FOLDS, tuple_folds
+from convexdml.estimators._tuple_search.pairs import PairSearch
+from convexdml.estimators._tuple_search.search import TupleSearch, report_on
+from convexdml.estimators._tuple_search.tasks import TripletTask
 from convexdml.estimators._tuples import read_pair_labels, read_signs, read_tuples
+from convexdml.regularizers import Regularizer
+
+_ONLY_SIMILAR = (
+    "y has only one class: there is no dissimilar pair (-1 or 0). To learn from similar pairs "
+    "alone, such as queries and their answers, use RetrievalAdapter."
+)
 
 
 class _TupleClassifier(ClassifierMixin, MetricEstimator):
@@ -80,25 +92,34 @@ class PairClassifier(_TupleClassifier):
 
     Parameters
     ----------
-    estimator : MDML, ITML, LDML, MMC, OnlineReg, GMML or KISSME, optional
+    estimator : MetricLearnerCV, MDML, ITML, LDML, MMC, OnlineReg, GMML or KISSME, optional
         The method and its options, of which those for labels and sampling are not used. The
-        default is ``MDML()``.
+        default is ``MDML()``. `MetricLearnerCV` chooses the weight and the scaling of a logistic
+        loss on held-out pairs, and keeps the Euclidean metric unless the gain is clear. Its
+        `scoring` and `n_jobs` are not used, nor is a `cv` that is not a number.
     preprocessor : array-like or sparse matrix of shape (n, d), or callable, optional
         The rows that indices refer to, or a function from an array of indices to rows. It is a
         parameter, so a pickled model holds it.
     random_state : int or numpy.random.Generator, optional
-        Seeds a stochastic solver. None takes the estimator's.
+        Seeds the folds and a stochastic solver. None takes the estimator's.
 
     Attributes
     ----------
     threshold_ : float
         The distance up to which a pair is called similar. `fit` sets it for the best accuracy
-        on the training pairs, or by its `calibration_params`.
+        on the training pairs, or by its `calibration_params`. With `MetricLearnerCV`, it takes
+        the distances that the pairs had when they were held out.
+    best_params_ : dict
+        With `MetricLearnerCV`, the chosen "scale" and "weight". A weight of None is the Euclidean
+        metric, for which `problem_` and `result_` are None.
+    best_score_, euclidean_score_, gain_ : float
+        With `MetricLearnerCV`, the held-out ROC areas of the choice and of the Euclidean metric,
+        and their difference. They are NaN if there are too few pairs to hold some out.
     classes_ : ndarray of shape (2,)
         What `predict` returns for a dissimilar and a similar pair: the labels that `fit` saw.
     """
 
-    estimator: PairEstimator | None = None
+    estimator: PairEstimator | MetricLearnerCV | None = None
     preprocessor: Any = None
     random_state: Any = None
 
@@ -121,10 +142,12 @@ class PairClassifier(_TupleClassifier):
         calibration = {} if calibration_params is None else calibration_params
         check_calibration(calibration)
         learner = MDML() if self.estimator is None else self.estimator
+        if isinstance(learner, MetricLearnerCV):
+            learner = PairSearch.like(learner)
         if not isinstance(learner, PairEstimator):
             raise ValueError(
-                "estimator must learn from pairs: MDML, ITML, LDML, MMC, OnlineReg, GMML or "
-                f"KISSME, not {type(learner).__name__}."
+                "estimator must learn from pairs: MetricLearnerCV, MDML, ITML, LDML, MMC, "
+                f"OnlineReg, GMML or KISSME, not {type(learner).__name__}."
             )
         learner = clone(learner)
         rng = check_random_state(
@@ -135,13 +158,17 @@ class PairClassifier(_TupleClassifier):
         with fitting(learner, pairs if self.preprocessor is None else self.preprocessor):
             rows, indices = read_tuples(pairs, 2, self.preprocessor, "pairs", learner._require_room)
             signs, classes = read_pair_labels(y, len(indices))
-            if np.ptp(signs) == 0:
-                missing = "dissimilar pair (-1 or 0)" if signs[0] > 0 else "similar pair (+1)"
-                raise ValueError(f"y has only one class: there is no {missing}.")
+            if np.all(signs > 0):
+                raise ValueError(_ONLY_SIMILAR)
+            if np.all(signs < 0):
+                raise ValueError("y has only one class: there is no similar pair (+1).")
             check_n_components(learner.n_components, rows.shape[1])
             fit_pairs(learner, rows, indices, signs, rng)
         self._record_features(rows, classes)
         copy_fit(learner, self)
+        report_on(self, learner)
+        if isinstance(learner, PairSearch) and learner.calibration_ is not None:
+            return self.set_threshold(best_threshold(*learner.calibration_, **calibration))
         return self.calibrate_threshold(pairs, signs, **calibration)
 
     def decision_function(self, pairs: Any) -> Floats:
@@ -209,12 +236,22 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
 
         mean of max(1 + d(a, b) - d(a, c), 0)  +  pull_weight * mean of d(a, b)  +  R(M)
 
+    ``weight="cv"`` chooses the weight on held-out triplets, and with ``scale="global"`` also
+    whether to standardise. It keeps the Euclidean metric unless the gain is clear.
+
     Parameters
     ----------
     pull_weight : float, default=0
         A positive one suits triplets in which b is not only nearer to a, but near.
     preprocessor : array-like or sparse matrix of shape (n, d), or callable, optional
         As for `PairClassifier`.
+
+    Attributes
+    ----------
+    best_params_, best_score_, euclidean_score_, gain_
+        With ``weight="cv"``, as for `PairClassifier`. The score is the share of triplets in the
+        right order. If the c's are hard negatives, it is instead the mean of 1 / log2(1 + rank),
+        for the rank of b among all b's and c's by distance from a.
     """
 
     pull_weight: float = 0.0
@@ -232,12 +269,11 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
                 indices = np.where(is_in_order, indices, indices[:, [0, 2, 1]])
             check_n_components(self.n_components, rows.shape[1])
             self._require_room(rows, len(indices))
-            rows, scales = scaled_rows(rows, self.scale, indices[:, [0, 2]], self._rest_value())
-            problem = objectives.triplet_hinge(
-                rows, indices, pull_weight=self.pull_weight, regularizer=self._make_regularizer()
-            )
-            # Existing checkpoints hash the terms with the hinge first.
-            self._solve(replace(problem, terms=problem.terms[::-1]), scales, rng)
+            report_on(self, None)
+            if declared := self._declare(rows, indices, rng):
+                problem, scales = declared
+                # Existing checkpoints hash the terms with the hinge first.
+                self._solve(replace(problem, terms=problem.terms[::-1]), scales, rng)
         self._record_features(rows, np.array([-1, 1]))
         return self
 
@@ -259,3 +295,34 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = False
         return tags
+
+    @property
+    def _searches(self) -> bool:
+        return isinstance(self.weight, str) and self.weight == "cv"
+
+    def _make_regularizer(self, loss_total: float = 1.0) -> Regularizer | None:
+        if not self._searches:
+            return super()._make_regularizer(loss_total)
+        if self.regularizer is None:
+            raise ValueError("weight='cv' chooses the weight of a regularizer, but that is None.")
+        return RegularizedEstimator(regularizer=self.regularizer)._make_regularizer()
+
+    def _declare(
+        self, X: Data, triplets: Indices, rng: np.random.Generator
+    ) -> tuple[Problem, Floats] | None:
+        """Return the problem and the features' factors, unless the Euclidean metric is kept."""
+        regularizer = self._make_regularizer()
+        if not self._searches:
+            rows, scales = scaled_rows(X, self.scale, triplets[:, [0, 2]], self._rest_value())
+            return objectives.triplet_hinge(
+                rows, triplets, pull_weight=self.pull_weight, regularizer=regularizer
+            ), scales
+        assert regularizer is not None
+        pull_weight = check_number(self.pull_weight, "pull_weight", minimum=0)
+        task = TripletTask(triplets, pull_weight, regularizer).watching_for_mining(X, rng)
+        search = TupleSearch(self, X, task, tuple_folds(triplets, task.signs, N_FOLDS, rng))
+        best = search.choose()
+        if best.weight is not None:
+            return search.problem(best)
+        search.keep_euclidean(best.scale)
+        return None

@@ -69,7 +69,13 @@ class ConvexEstimator(MetricEstimator):
     def _require_room(self, X: Data, n_comparisons: int) -> None:
         require_room(X, n_comparisons, self._make_regularizer(), self.solver, self._backend)
 
-    def _solve(self, problem: Problem, scales: Floats, rng: np.random.Generator) -> None:
+    def _solve(
+        self,
+        problem: Problem,
+        scales: Floats,
+        rng: np.random.Generator,
+        start: Metric | None = None,
+    ) -> None:
         deadline = current_deadline()
         result, limit = solve_silently(
             problem,
@@ -79,7 +85,7 @@ class ConvexEstimator(MetricEstimator):
             max_time=deadline.time_left,
             device=self._backend,
             random_state=rng,
-            warm_start=self._earlier_answer(scales),
+            warm_start=start or self._earlier_answer(scales),
             callback=lambda _: deadline.end_set_up(),
             progress=bool(self.verbose),
             checkpoint=self.checkpoint,

@@ -6,7 +6,7 @@ import convexdml
 
 PAIRWISE = ["MDML", "ITML", "LDML", "MMC", "OnlineReg", "GMML", "KISSME"]
 CLOSED_FORMS = ["GMML", "KISSME"]
-SINGLE = [*PAIRWISE, "LMNN", "MLR", "LRSML"]
+SINGLE = [*PAIRWISE, "LMNN", "MLR", "NCA", "LRSML"]
 CONVEX = [name for name in SINGLE if name not in CLOSED_FORMS]
 ALL = [*SINGLE, "MetricLearnerCV"]
 

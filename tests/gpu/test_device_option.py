@@ -57,7 +57,7 @@ def test_cupy_sparse_matrices_are_accepted_as_they_are(gpu, programs):
     assert result.objective == pytest.approx(expected.objective, rel=1e-8)
 
 
-@pytest.mark.parametrize("name", ["MDML", "LRSML", "LMNN", "ITML", "MLR", "MetricLearnerCV"])
+@pytest.mark.parametrize("name", ["MDML", "LRSML", "LMNN", "ITML", "MLR", "NCA", "MetricLearnerCV"])
 @pytest.mark.parametrize("given", ["option", "array"])
 def test_estimators_fit_on_the_device_and_hold_numpy(cuda, programs, name, given):
     rows, y = blobs(24, 3)

@@ -32,6 +32,7 @@ ESTIMATORS = {
     "lmnn": cd.LMNN(n_impostors=5, scale="features", **_OPTIONS),
     "lmnn_all_impostors": cd.LMNN(n_impostors=None, class_weight="balanced", **_OPTIONS),
     "mlr": cd.MLR(n_triplets=200, **_OPTIONS),
+    "nca": cd.NCA(max_candidates=32, **_OPTIONS),
     "lrsml": cd.LRSML(max_rows=32, scale="features", solver=solvers.LinearizedADMM(), **_OPTIONS),
     "lrsml_balanced": cd.LRSML(class_weight="balanced", **_OPTIONS),
     "gmml": cd.GMML(n_pairs=60, random_state=0),

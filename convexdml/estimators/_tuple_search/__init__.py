@@ -1,0 +1,1 @@
+"""Choosing a weight and a scaling on held-out pairs or triplets."""
