@@ -20,6 +20,7 @@ _HOMES = {
     "CandidateSimilarities": "comparisons._candidates",
     "ClassPairTerm": "_problem.class_pairs",
     "Declaration": "storage._declaration",
+    "Encoding": "estimators._encoding",
     "Impostors": "_problem.impostors",
     "Kernel": "estimators._kernel",
     "KernelMapping": "estimators._kernel",

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from convexdml._base.atomic import FilePath, replacing
 from convexdml.estimators._adapter.estimator import RetrievalAdapter
-from convexdml.estimators._base import Model, mapping_of
+from convexdml.estimators._base import Model, mapping_of, vector_mapping
 from convexdml.estimators._lrsml import LRSML, is_cosine
 
 __all__ = ["LinearMap", "to_faiss", "to_matrix", "to_sentence_transformers"]
@@ -45,10 +45,12 @@ def to_matrix(estimator: Model) -> LinearMap:
 
     Raises
     ------
+    ValueError
+        If the model has a kernel or encodes categories. Index the output of `transform` then.
     MemoryError
         If the data is wide and the map is d x d. Fit with `n_components`.
     """
-    mapping = mapping_of(estimator)
+    mapping = vector_mapping(estimator)
     if isinstance(estimator, RetrievalAdapter):
         metric: Any = (
             "cosine" if estimator.normalize and estimator.side == "both" else estimator.metric_

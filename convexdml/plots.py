@@ -17,7 +17,12 @@ from convexdml._base.backend import Data, Floats, cast, is_sparse, to_dense, to_
 from convexdml._problem.result import Result
 from convexdml._supervision.labels import check_indicator, is_missing, is_multilabel
 from convexdml.estimators._base import MetricEstimator, Model, mapping_of, require_transformer
+from convexdml.estimators._comparison import scoring_of, standardizing_factors
 from convexdml.estimators._inputs import read_rows
+from convexdml.estimators._mapping import scale_features
+from convexdml.estimators._targets import marks_unlabeled
+from convexdml.evaluation._outcomes import SCORE_OF
+from convexdml.evaluation._verdict import TITLES, is_standardizing_best, number_ranges
 
 __all__ = ["before_after", "convergence", "spectrum", "weight_path"]
 
@@ -25,6 +30,7 @@ _COLORS = (
     *("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7"),
     *("#56b4e9", "#7a4fb5", "#8c564b", "#b5b520", "#222222"),
 )
+_RISING_COLORS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#e3c800")
 _GREY = "#9aa0a6"
 _MOST_POINTS = 2000
 _MOST_MAPPED_NUMBERS = 2**25
@@ -98,7 +104,14 @@ def spectrum(fit: Result | Model, *, figure: Any = None) -> Any:
     return figure
 
 
-def before_after(estimator: MetricEstimator, X: Any, y: Any = None, *, figure: Any = None) -> Any:
+def before_after(
+    estimator: MetricEstimator,
+    X: Any,
+    y: Any = None,
+    *,
+    standardize: bool | None = None,
+    figure: Any = None,
+) -> Any:
     """Draw the rows before and after `transform`, each on its two principal components.
 
     Both axes of a panel have one scale, so that distances on the page are true ones.
@@ -110,7 +123,11 @@ def before_after(estimator: MetricEstimator, X: Any, y: Any = None, *, figure: A
     X : array-like, DataFrame or sparse matrix of shape (n, d)
         The rows. At most 2,000 are drawn, the same ones each time.
     y : array-like of shape (n,), or 0/1 matrix of shape (n, n_labels), optional
-        The ten commonest labels get a colour, and other rows are grey.
+        The ten commonest labels get a colour, and other rows are grey. Numbers to predict are
+        coloured by their fifth.
+    standardize : bool, optional
+        Whether "before" shows standardised columns. By default it does if a `MetricLearnerCV`
+        found that to be the best plain metric.
     figure : matplotlib Figure or SubFigure, optional
         Where to draw.
 
@@ -124,15 +141,22 @@ def before_after(estimator: MetricEstimator, X: Any, y: Any = None, *, figure: A
     n_points = min(_MOST_POINTS, max(_MOST_MAPPED_NUMBERS // mapping.width, 50))
     # The shuffle also keeps one class from lying on top of all the others.
     chosen = np.random.default_rng(0).permutation(rows.shape[0])[:n_points]
-    names, codes = _color_codes(y, rows.shape[0], getattr(estimator, "unlabeled", None))
+    is_number = y is not None and scoring_of(estimator) == "r2"
+    color = _range_codes if is_number else _color_codes
+    names, codes = color(y, rows.shape[0], getattr(estimator, "unlabeled", None))
     rows = cast(rows[chosen], "float64")
     mapped = mapping.transform(rows)
+    if standardize is None:
+        standardize = is_standardizing_best(getattr(estimator, "held_out_", {}))
+    if standardize:
+        rows = scale_features(rows, standardizing_factors(estimator, rows))
     if getattr(estimator, "similarity", None) == "cosine":
         rows, mapped = normalize(rows), normalize(mapped)
     figure, panels = _panels(figure, 2)
-    palette = np.array([*_COLORS, _GREY])
+    palette = np.array([*(_RISING_COLORS if is_number else _COLORS), _GREY])
     style = {"s": np.clip(5000 / len(chosen), 6, 24), "alpha": 0.8, "linewidths": 0}
-    for axes, title, points in zip(panels, ("Before", "After"), (rows, mapped), strict=True):
+    titles = "Before (standardised)" if standardize else "Before", "After"
+    for axes, title, points in zip(panels, titles, (rows, mapped), strict=True):
         plane, shares = _principal_plane(points)
         axes.scatter(*plane.T, c=palette[codes[chosen]], rasterized=len(chosen) > 500, **style)
         axes.set(title=title, xticks=[], yticks=[], ylabel=f"second component, {shares[1]:.1%}")
@@ -186,7 +210,7 @@ def weight_path(estimator: MetricEstimator, *, figure: Any = None) -> Any:
         marks += axes.plot(best["weight"], score, "ko", markersize=12, fillstyle="none")
         names.append("chosen")
     axes.set(xscale="log", xlabel="weight of the regulariser", title="Held-out score")
-    axes.set_ylabel("k-NN accuracy" if estimator.scoring == "knn" else "mean average precision")
+    axes.set_ylabel(TITLES[SCORE_OF[estimator.scoring]])
     _legend(axes, marks, names)
     return figure
 
@@ -251,6 +275,17 @@ def _color_codes(y: Any, n_rows: int, unlabeled: Any) -> tuple[dict[int, str], A
     if codes.min() < 0:
         names[-1] = "(others)" if len(counts) > len(common) else "(no label)"
     return names, codes
+
+
+def _range_codes(y: Any, n_rows: int, unlabeled: Any) -> tuple[dict[int, str], Any]:
+    """Do as `_color_codes` for numbers, by the range that each is in."""
+    numbers = np.ravel(to_host(y)).astype(np.float64)
+    if len(numbers) != n_rows:
+        raise ValueError(f"y has {len(numbers)} labels, but X has {n_rows} rows.")
+    is_known = np.isfinite(numbers) & ~marks_unlabeled(numbers, unlabeled)
+    codes = np.full(n_rows, -1)
+    codes[is_known], names = number_ranges(numbers[is_known])
+    return dict(enumerate(names)), codes
 
 
 def _shorten(name: str) -> str:

@@ -10,10 +10,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed  # type: ignore[import-untyped,unused-ignore]
 from sklearn.datasets import make_classification
-from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import MinMaxScaler
 
 from convexdml import LMNN, MetricLearnerCV
 from convexdml.evaluation import knn_accuracy, mean_average_precision
@@ -40,7 +37,7 @@ TABLE_METHODS: dict[str, Callable[..., float]] = {
 
 @click.group()
 def main() -> None:
-    """Measure the search on small tables, on embeddings, on a number, or on many rows."""
+    """Measure the search on small tables, on embeddings, or on many rows."""
 
 
 @main.command()
@@ -95,23 +92,6 @@ def embeddings(path: Path) -> None:
 
 def _among_themselves(rows: Any, y: Any) -> str:
     return f"3-NN {knn_accuracy(rows, y):.3f}, mAP {mean_average_precision(rows, y):.3f}"
-
-
-@main.command()
-@_file
-def number(path: Path) -> None:
-    """Print R2 on the last third of a CSV file of numbers, whose last column is the target."""
-    table = pd.read_csv(path).to_numpy(float)
-    train, test = np.split(table, [2 * len(table) // 3])
-    steps = {
-        "standardised": StandardScaler(),
-        "linear": _search(scoring="r2"),
-        "auto": _search(scoring="r2", kernel="auto"),
-    }
-    models = {name: make_pipeline(step, KNeighborsRegressor(10)) for name, step in steps.items()}
-    for name, model in (models | {"boosting": HistGradientBoostingRegressor()}).items():
-        seconds, _ = timed(partial(model.fit, train[:, :-1], train[:, -1]))
-        click.echo(f"{name}: {model.score(test[:, :-1], test[:, -1]):.3f} in {seconds:.1f} s")
 
 
 @main.command()

@@ -55,7 +55,7 @@ def wine_rand_indices(estimator: Any, n_draws: int) -> tuple[float, list[float]]
 
 
 def hardest_triplets(queries: Any, documents: Any, qrels: Any, n_negatives: int) -> Any:
-    """Return each judged pair with its query's nearest other documents, which follow the queries."""
+    """Return each judged pair with its nearest other documents, numbered after the queries."""
     similarities = queries @ documents.T
     similarities[qrels[:, 0], qrels[:, 1]] = -np.inf
     hardest = np.argpartition(-similarities, n_negatives, axis=1)[:, :n_negatives]

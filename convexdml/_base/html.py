@@ -28,17 +28,14 @@ def outcome(word: str) -> Markup:
     return Markup(f'<span style="color:{color};font-weight:600">{text(word)}</span>')
 
 
-def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> Markup:
-    """Return a table in which the first cell of each row is its heading."""
+def table(rows: Iterable[Any], header: Sequence[str] = (), *, grouped: bool = False) -> Markup:
+    """Return a table of rows, or of `grouped` lists of rows. A row's first cell is its heading."""
     head = "".join(_cell("th", name) for name in header)
-    body = "".join(
-        f"<tr>{_cell('th', first)}{''.join(_cell('td', cell) for cell in rest)}</tr>\n"
-        for first, *rest in rows
-    )
+    body = "".join(map(_body, rows if grouped else [rows]))
     # The classes stop notebooks from reading text between dollar signs as a formula.
     return Markup(
         '<table class="tex2jax_ignore mathjax_ignore">'
-        f"{f'<thead><tr>{head}</tr></thead>' if head else ''}<tbody>\n{body}</tbody></table>"
+        f"{f'<thead><tr>{head}</tr></thead>' if head else ''}{body}</table>"
     )
 
 
@@ -71,6 +68,14 @@ def report_table(report: Any) -> str:
         heading = f"<summary>Checks that do not apply: {len(skipped)}</summary>"
         parts.append(f"<details>{heading}{table(skipped)}</details>")
     return "\n".join(parts)
+
+
+def _body(rows: Iterable[Sequence[object]]) -> str:
+    lines = "".join(
+        f"<tr>{_cell('th', first)}{''.join(_cell('td', cell) for cell in rest)}</tr>\n"
+        for first, *rest in rows
+    )
+    return f"<tbody>\n{lines}</tbody>"
 
 
 def _cell(tag: str, value: object) -> str:

@@ -26,8 +26,8 @@ def warn_of_measurement(y: Any, classes: Any, sizes: Indices, *, stacklevel: int
         warnings.warn(
             f"The labels look like the target of a regression: {len(values):,} different numbers "
             f"from {values.min():g} to {values.max():g}. Each is taken as a class, so near values "
-            "count as dissimilar. Cut a measurement into ranges first, as pandas.qcut does. "
-            "If these are classes, give them as text.",
+            "count as dissimilar. To predict a number, use MetricLearnerCV(scoring='r2'), which "
+            "is the command's --target. If these are classes, give them as text.",
             UserWarning,
             stacklevel=stacklevel + 1,
         )

@@ -58,7 +58,7 @@ def _describe_fit(printer: Printer, adapter: RetrievalAdapter, seconds: float) -
     facts |= {"n_components": width, "metric": adapter.metric_, "seconds": seconds}
     for name in ("status", "gap", "objective", "lower_bound"):
         facts[name] = getattr(result, name, None)
-    printer.record(fit=facts, held_out=adapter.held_out_, message=adapter.message_)
+    printer.record(fit=facts, held_out=adapter.held_out_, message=adapter.verdict_)
     if result is None:
         gap = "none, since the frozen embeddings were kept"
     else:
@@ -66,7 +66,7 @@ def _describe_fit(printer: Printer, adapter: RetrievalAdapter, seconds: float) -
         gap = f"{result.gap:.1e} ({status}). {result.message}"
     printer.say(
         f"Fitted {facts['method']} in {seconds:.1f} s",
-        f"  Held out   {adapter.message_}",
+        f"  Held out   {adapter.verdict_}",
         f"  Gap        {gap}",
         f"  Output     {width:,} column(s). {how_to_search(adapter)}",
     )

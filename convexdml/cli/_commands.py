@@ -22,6 +22,7 @@ from convexdml.cli._options import (
     json_option,
     keep_label_option,
     label_option,
+    output_option,
     reading_options,
     report_option,
     seed_option,
@@ -41,6 +42,8 @@ def main() -> None:
     \b
     Examples:
       convexdml fit wine.csv --label class -o wine.cdml
+      convexdml neighbors wine.cdml new.csv --gallery wine.csv -o similar.csv
+      convexdml predict wine.cdml new.csv --gallery wine.csv -o predicted.csv
       convexdml transform wine.cdml new.csv -o mapped.csv
       convexdml evaluate wine.cdml test.csv
       convexdml verify wine.cdml wine.csv
@@ -69,6 +72,13 @@ def demo() -> None:
 @main.command()
 @click.argument("data", type=EXISTING_FILE)
 @label_option("The classes: a column's name or number, 'first', 'last', or a file of labels.")
+@click.option("--target", metavar="COLUMN", help="A number to predict, in the place of --label.")
+@click.option("--categories", is_flag=True, help="Also use columns of text, and allow gaps.")
+@click.option(
+    "--kernel",
+    type=click.Choice(["linear", "rbf", "auto"]),
+    help="With auto, a metric that bends is used if it wins.  [default: linear]",
+)
 @keep_label_option
 @tuple_options
 @click.option("-o", "--output", type=NEW_FILE, metavar="MODEL", help="Where to save the model.")
@@ -98,11 +108,13 @@ def fit(**options: Any) -> None:
     """Learn a metric from a table, and save it.
 
     DATA is CSV or TSV, a spreadsheet, Parquet, ARFF, svmlight, .mat, .npy or .npz. Columns of
-    numbers are the features. Id and text columns are named and set aside.
+    numbers are the features, and with --categories those of text too. Ids and free text are
+    named and set aside.
 
     \b
     Examples:
       convexdml fit wine.csv --label class -o wine.cdml
+      convexdml fit homes.csv --target price --categories --kernel auto -o homes.cdml
       convexdml fit iris.data --label last --dry-run
       convexdml fit shop.xlsx --label kind --set scoring=map -o shop.cdml
       convexdml fit X.npy --label y.npy --method lmnn -o lmnn.cdml
@@ -111,6 +123,62 @@ def fit(**options: Any) -> None:
     from convexdml.cli._fit import run_fit
 
     _run(run_fit, **options)
+
+
+@main.command()
+@click.argument("model", type=EXISTING_FILE)
+@click.argument("data", type=EXISTING_FILE, required=False, metavar="[QUERIES]")
+@click.option("--gallery", type=EXISTING_FILE, help="The records to search.")
+@click.option(
+    "-k", "count", type=click.IntRange(1), metavar="N", default=5, help="How many; 5 if absent."
+)
+@output_option
+@label_option("A file with the gallery's labels, or a column to skip where there are no names.")
+@reading_options
+@json_option
+def neighbors(model: Path, **options: Any) -> None:
+    """Find each query's most similar records or, given one file, each row's nearest others.
+
+    A line has both rows' numbers, ids and labels, their distance and, for a linear metric, the
+    columns that most separate them.
+
+    \b
+    Examples:
+      convexdml neighbors homes.cdml new.csv --gallery homes.csv -o comparable.xlsx
+      convexdml neighbors homes.cdml --gallery homes.csv -k 3 -o alike.csv
+    """
+    from convexdml.cli._neighbors import run_neighbors
+
+    _run(run_neighbors, model_path=model, **options)
+
+
+@main.command()
+@click.argument("model", type=EXISTING_FILE)
+@click.argument("data", type=EXISTING_FILE)
+@click.option("--gallery", type=EXISTING_FILE, required=True, help="The records that vote.")
+@click.option(
+    "-k",
+    "count",
+    type=click.IntRange(1),
+    metavar="N",
+    help="How many neighbours.  [default: 3 for a class, 10 for a number]",
+)
+@output_option
+@label_option("The gallery's classes or target.  [default: the column of the fit]")
+@keep_label_option
+@reading_options
+@json_option
+def predict(model: Path, **options: Any) -> None:
+    """Add the class that each row's neighbours vote for, or the mean of their numbers.
+
+    \b
+    Examples:
+      convexdml predict wine.cdml new.csv --gallery wine.csv -o predicted.csv
+      convexdml predict homes.cdml new.csv --gallery homes.csv -k 20 -o prices.xlsx
+    """
+    from convexdml.cli._predict import run_predict
+
+    _run(run_predict, model_path=model, **options)
 
 
 @main.command()
@@ -163,13 +231,7 @@ def adapt(**options: Any) -> None:
 @main.command()
 @click.argument("model", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
-@click.option(
-    "-o",
-    "--output",
-    type=NEW_FILE,
-    required=True,
-    help="Where to write: .csv, .tsv, .xlsx, .parquet or .npy.",
-)
+@output_option
 @label_option(_NOT_A_FEATURE)
 @click.option(
     "--as",
@@ -198,7 +260,7 @@ def transform(model: Path, **options: Any) -> None:
 @click.argument("model", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE)
 @click.argument("more", type=EXISTING_FILE, nargs=-1, metavar="[DOCUMENTS QRELS]")
-@label_option("The classes.  [default: the column of the fit]")
+@label_option("The classes or the target.  [default: the column of the fit]")
 @keep_label_option
 @tuple_options
 @click.option(
@@ -210,7 +272,7 @@ def transform(model: Path, **options: Any) -> None:
 @reading_options
 @json_option
 def evaluate(model: Path, **options: Any) -> None:
-    """Score a model beside the Euclidean metric, or an adapter beside the frozen embeddings.
+    """Score a model beside the plain metrics, or an adapter beside the frozen embeddings.
 
     \b
     Examples:

@@ -6,7 +6,7 @@ from typing import Any
 
 from convexdml.cli._exits import Exit
 from convexdml.cli._inputs import Model, Source, describe, digest_of, open_model, read_for_model
-from convexdml.cli._scores import label_scores, show_scores, tuple_scores, with_classes
+from convexdml.cli._scores import label_findings, show_scores, tuple_scores, with_classes
 from convexdml.cli._terminal import Printer, show_activity
 from convexdml.cli.readers import Dataset, InputError, sample_in_memory
 
@@ -33,7 +33,7 @@ def run_evaluate(printer: Printer, model_path: Path, gallery: Path | None, **opt
     with show_activity("Scoring"):
         if tuples is None:
             rows, y, n_rows = _labeled(model, dataset)
-            scores = label_scores(model.estimator, rows, y, *known)
+            scores = label_findings(model.estimator, rows, y, *known)
             scored_on = f"{n_rows}, each searching {searching}"
         else:
             scores = tuple_scores(model.estimator, model.rows(dataset.X), tuples)

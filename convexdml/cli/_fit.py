@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import click
+
 from convexdml.cli._exits import Exit
 from convexdml.cli._inputs import Source, describe, metadata_of, with_names
 from convexdml.cli._terminal import Printer, show_activity, shows_progress
@@ -33,6 +35,31 @@ class FitRequest(Source):
     dry_run: bool
     ignore: tuple[str, ...]
     use: tuple[str, ...]
+    target: str | None
+    categories: bool
+    kernel: str | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.target and (self.label or self.pairs or self.triplets):
+            raise click.UsageError("Give only one of --target, --label, --pairs and --triplets.")
+        given = {"--target": self.target, "--categories": self.categories, "--kernel": self.kernel}
+        for option in (
+            name for name, value in given.items() if value not in (None, False, "linear")
+        ):
+            if self.method != "auto" or self.pairs or self.triplets:
+                raise click.UsageError(f"{option} takes labels, and no --method other than auto.")
+
+    @property
+    def files(self) -> list[Path]:
+        return super().files + [
+            Path(name) for name in [self.target] if name and Path(name).exists()
+        ]
+
+    @property
+    def has_target(self) -> bool:
+        """Whether a number is to be predicted."""
+        return bool(self.target) or "scoring=r2" in (s.replace(" ", "") for s in self.settings)
 
 
 def run_fit(printer: Printer, **options: Any) -> Exit:
@@ -61,6 +88,12 @@ def run_fit(printer: Printer, **options: Any) -> Exit:
     )
     dataset, tuples = _read(request, printer)
     match_unlabeled(estimator, dataset.y)
+    if request.kernel not in (None, "linear"):
+        estimator.set_params(kernel=request.kernel)
+    if dataset.schema.label_is_number:
+        if estimator.scoring == "map":
+            raise InputError("--set scoring=map is for classes, but --target is a number.")
+        estimator.set_params(scoring="r2")
     Backend.choose(request.device, dataset.X)
     # A DataFrame would make sparse rows dense. The model's record has their names all the same.
     is_named = dataset.schema.has_header and not is_sparse(dataset.X)
@@ -78,11 +111,18 @@ def run_fit(printer: Printer, **options: Any) -> Exit:
         except (ValueError, MemoryError) as error:
             scores = {}, str(error).rstrip(".")
     show_scores(printer, *scores)
+    if (
+        getattr(estimator, "kernel", None) == "linear"
+        and not request.kernel
+        and estimator.best_score_ < 0.95
+    ):
+        printer.say("Tip: --kernel auto also tries a metric that bends, which takes longer.")
     if request.report:
         with show_activity("Verifying"):
             problem, tol = estimator.problem_, tolerance_of(estimator)
             verification = None if problem is None else verify(problem, result, tol=tol)
-        write_page(printer, request.report, estimator, rows, dataset, verification)
+        scored = scores if "verdict" in scores[0] else None
+        write_page(printer, request.report, estimator, rows, dataset, verification, scored)
     is_done = result is None or result.status in ("optimal", "closed_form")
     return Exit.OK if is_done else Exit.NOT_CONVERGED
 
@@ -90,7 +130,7 @@ def run_fit(printer: Printer, **options: Any) -> Exit:
 def _read(request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None]:
     with show_activity(f"Reading {request.data}"):
         table = read_table(request.data, request)
-        label, ignore = request.label, request.ignore
+        label, ignore = request.target or request.label, request.ignore
         if request.key not in (None, "row0", "row1"):
             ignore = (*ignore, table.find(str(request.key), "--key"))
         if label is None and not (request.pairs or request.triplets):
@@ -101,8 +141,8 @@ def _read(request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None
                 label = usual[0]
             elif not request.dry_run:
                 raise InputError(
-                    "Name the classes with --label COLUMN or --label FILE, or give --pairs or "
-                    f"--triplets. {table.choices()}"
+                    "Name the classes with --label COLUMN or --label FILE, or a number with "
+                    f"--target COLUMN, or give --pairs or --triplets. {table.choices()}"
                 )
         dataset = training_dataset(
             table,
@@ -111,11 +151,14 @@ def _read(request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None
             use=request.use,
             missing=request.missing,
             keep_labels=request.keep_labels,
+            categories=request.categories,
+            is_target=request.has_target,
         )
         tuples = request.read_tuples(dataset)
     describe(printer, dataset, tuples)
     # Of whole numbers, the estimator warns when it is fitted.
-    if dataset.y is not None and (request.dry_run or dataset.y.dtype.kind == "U"):
+    has_classes = dataset.y is not None and not dataset.schema.label_is_number
+    if has_classes and dataset.y is not None and (request.dry_run or dataset.y.dtype.kind == "U"):
         warn_of_written_measurement(dataset.y)
     return dataset, tuples
 

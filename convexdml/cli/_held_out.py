@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from convexdml._base.stored import loaded
-from convexdml.cli._scores import Scores, label_scores, take_rows, tuple_scores, with_classes
+from convexdml.cli._scores import label_findings, take_rows, tuple_scores, with_classes
 from convexdml.cli.readers import Tuples, sample_in_memory
 from convexdml.estimators import MetricLearnerCV
 
@@ -24,14 +24,12 @@ def fit_on(estimator: Any, rows: Any, y: Any, tuples: Tuples | None = None) -> A
 
 def held_out_scores(
     fitted: Any, rows: Any, y: Any, tuples: Tuples | None, seed: int
-) -> tuple[Scores, str]:
-    """Return scores and what they were measured on, or no scores and the reason."""
+) -> tuple[dict[str, Any], str]:
+    """Return findings and what they were measured on, or none and the reason."""
     if isinstance(fitted, MetricLearnerCV):
         if np.isnan(fitted.best_score_):
             return {}, "there are too few rows for a fold"
-        name = "mean_average_precision" if fitted.scoring == "map" else "knn_accuracy"
-        values = {"euclidean": fitted.euclidean_score_, "learned": fitted.best_score_}
-        return {name: values}, "the held-out folds that chose the method"
+        return fitted.held_out_, "the held-out folds that chose the method"
     if tuples is not None:
         groups = np.zeros(len(tuples.indices)) if tuples.signs is None else tuples.signs
     else:
@@ -47,7 +45,7 @@ def held_out_scores(
             seen, unseen = take_rows(rows, train), take_rows(rows, test)
             trial = fit_on(_unfitted_copy(fitted), seen, y[train])
             gallery, chosen = sample_in_memory(seen)
-            scores = label_scores(trial, loaded(unseen), y[test], gallery, y[train][chosen])
+            scores = label_findings(trial, loaded(unseen), y[test], gallery, y[train][chosen])
             if len(chosen) < len(train):
                 note = f", searching {len(chosen):,} of its rows"
         else:

@@ -71,12 +71,25 @@ class Model:
 
     def rows(self, X: Any) -> Any:
         """Return X as the estimator expects it."""
-        return with_names(X, getattr(self.estimator, "feature_names_in_", None))
+        names = getattr(self.estimator, "feature_names_in_", None)
+        if not isinstance(X, pd.DataFrame):
+            return with_names(X, names)
+        # A model from Python also expects the columns that it set aside.
+        table = X.set_axis(self.schema.features or X.columns, axis=1).reindex(
+            columns=self.column_names
+        )
+        return table.set_axis(range(table.shape[1]), axis=1) if names is None else table
+
+    @property
+    def column_names(self) -> list[str]:
+        """What to call each column that the estimator takes."""
+        count, features = self.estimator.n_features_in_, self.schema.features or []
+        return features if len(features) == count else _column_names(self.estimator)
 
 
 def with_names(X: Any, names: Any) -> Any:
     """Return X as a DataFrame, if there are names."""
-    if names is None:
+    if names is None or isinstance(X, pd.DataFrame):
         return X
     return pd.DataFrame(to_dense(loaded(X)), columns=names, copy=False)
 
@@ -89,6 +102,8 @@ def metadata_of(dataset: Dataset, source: Source) -> dict[str, Any]:
 
 def digest_of(X: Any) -> str:
     """Return a hash by which to recognise the training rows."""
+    if isinstance(X, pd.DataFrame):
+        return hashlib.sha256(X.to_csv(index=False, header=False).encode()).hexdigest()
     digest = hashlib.sha256()
     for part in parts_of(X.data if scipy.sparse.issparse(X) else X):
         digest.update(np.ascontiguousarray(part, dtype=np.float64).data)
@@ -103,9 +118,7 @@ def open_model(path: Path) -> Model:
     if not hasattr(estimator, "transform"):
         raise InputError(f"{path} is an adapter, which only transform, evaluate and verify take.")
     stored = storage.read_metadata(path).get(_METADATA_KEY)
-    names = getattr(estimator, "feature_names_in_", None)
-    features = None if names is None else list(names)
-    schema = Schema(estimator.n_features_in_, features, has_header=names is not None)
+    schema = _schema_of(estimator)
     if stored is None:
         return Model(estimator, schema)
     try:
@@ -114,9 +127,35 @@ def open_model(path: Path) -> Model:
     except (AttributeError, KeyError, TypeError):
         raise InputError(f"{path} is damaged: its record of the columns is unreadable.") from None
     # A model that was loaded and fitted again in Python may still carry its first file's record.
-    if saved.n_features != schema.n_features or (features and saved.features != features):
+    is_alike = (saved.n_features, saved.label_is_number) == (
+        schema.n_features,
+        schema.label_is_number,
+    )
+    if not is_alike or (schema.has_header and saved.features != schema.features):
         return Model(estimator, schema)
     return Model(estimator, saved, options, stored.get("digest"))
+
+
+def _schema_of(estimator: Any) -> Schema:
+    """Return what the estimator itself knows of its columns."""
+    from convexdml.estimators._cells import CATEGORY, NUMBER
+    from convexdml.estimators._comparison import scoring_of
+    from convexdml.estimators._encoding import encoding_of
+
+    names, has_header = _column_names(estimator), hasattr(estimator, "feature_names_in_")
+    schema = Schema(len(names), names if has_header else None, has_header=has_header)
+    schema = replace(schema, label_is_number=scoring_of(estimator) == "r2")
+    if (encoding := encoding_of(estimator)) is None or encoding.keeps_columns:
+        return schema
+    roles = dict(zip(names, encoding.roles, strict=True))
+    used = [name for name in names if roles[name] in (NUMBER, CATEGORY)]
+    kinds = [name for name in used if roles[name] == CATEGORY]
+    return replace(schema, n_features=len(used), features=used, columns=names, categories=kinds)
+
+
+def _column_names(estimator: Any) -> list[str]:
+    numbers = map(str, range(1, estimator.n_features_in_ + 1))
+    return list(getattr(estimator, "feature_names_in_", numbers))
 
 
 def read_for_model(model: Model, source: Source, *, with_labels: bool = False) -> Dataset:
@@ -169,7 +208,13 @@ def describe(
         f"  Features   {n_features:,}"
         + (f": {listing(schema.features, 12)}" if schema.features else ""),
     )
-    if dataset.y is not None:
+    if schema.categories:
+        facts["categories"] = schema.categories
+        printer.say(f"  Categories {listing(schema.categories, 12)}")
+    if dataset.y is not None and schema.label_is_number:
+        ends = f"{dataset.y.min():,.8g} to {dataset.y.max():,.8g}"
+        printer.say(f"  Target     {schema.label!r}, a number from {ends}")
+    elif dataset.y is not None:
         classes, counts = np.unique(dataset.y, return_counts=True)
         facts["classes"] = dict(zip(map(str, classes), counts.tolist(), strict=True))
         shown = listing(classes.tolist())
@@ -178,6 +223,9 @@ def describe(
         aside = ", ".join(f"{name!r} ({reason})" for name, reason in dataset.set_aside.items())
         hint = ". --use COLUMN makes an id a feature" if "id" in dataset.set_aside.values() else ""
         printer.say(f"  Set aside  {aside}{hint}")
+    if dataset.unused_categories and tuples is None:
+        shown = listing(dataset.unused_categories, 4)
+        printer.say(f"  Tip        --categories also uses {shown}, which often helps")
     if tuples is not None:
         count = len(tuples.indices)
         facts[tuples.kind] = {"file": str(tuples.path), "count": count, "key": tuples.key}

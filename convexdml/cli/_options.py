@@ -42,6 +42,12 @@ def label_option(meaning: str) -> Callable[[_Command], _Command]:
     return click.option("--label", metavar="COLUMN", help=meaning)
 
 
+def output_option(command: _Command) -> _Command:
+    """Add -o, for a command that writes a table."""
+    meaning = "Where to write: .csv, .tsv, .xlsx, .parquet or .npy."
+    return click.option("-o", "--output", type=NEW_FILE, required=True, help=meaning)(command)
+
+
 def ids_option(flag: str, rows: str) -> Callable[[_Command], _Command]:
     """Return an option that gives the ids of some embeddings."""
     meaning = f"The ids of {rows}: a column, or a file with one id a line."

@@ -55,7 +55,7 @@ def write_array(path: Path, parts: Iterable[Any], n_rows: int) -> None:
         for place, part in enumerate(parts):
             if place == 0:
                 layout = np.lib.format.header_data_from_array_1_0(part)
-                layout |= {"shape": (n_rows, part.shape[1]), "fortran_order": False}
+                layout |= {"shape": (n_rows, *part.shape[1:]), "fortran_order": False}
                 np.lib.format.write_array_header_1_0(file, layout)
             file.write(np.ascontiguousarray(part).data)
 

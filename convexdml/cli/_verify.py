@@ -15,6 +15,7 @@ from convexdml.cli._outputs import check_destination
 from convexdml.cli._terminal import Printer, show_activity
 from convexdml.cli.readers import Dataset, InputError
 from convexdml.estimators import RetrievalAdapter
+from convexdml.estimators._inputs import read_rows
 from convexdml.verification import Report, verify
 
 
@@ -27,7 +28,8 @@ def run_verify(printer: Printer, model_path: Path, **options: Any) -> Exit:
     model = open_model(model_path)
     dataset = _read(model, source, with_labels=page is not None)
     describe(printer, dataset)
-    report = check_certificate(printer, model.estimator, dataset.X, model_path, str(source.data))
+    X = dataset.X if dataset.schema.categories is None else model.rows(dataset.X)
+    report = check_certificate(printer, model.estimator, X, model_path, str(source.data))
     if page:
         write_page(printer, page, model.estimator, model.rows(dataset.X), dataset, report)
     return Exit.OK if report else Exit.NOT_VERIFIED
@@ -67,14 +69,22 @@ def check_report(page: Path, taken: Iterable[Path]) -> None:
 
 
 def write_page(
-    printer: Printer, page: Path, estimator: Any, rows: Any, dataset: Dataset, report: Report | None
+    printer: Printer,
+    page: Path,
+    estimator: Any,
+    X: Any,
+    dataset: Dataset,
+    report: Report | None,
+    scored: tuple[dict[str, Any], str] | None = None,
 ) -> None:
-    """Write the HTML report."""
-    from convexdml.report import write_report
+    """Write the HTML report, in which rows go by their numbers in the file."""
+    from convexdml.report import _findings, _page
 
     with show_activity(f"Writing {page}"):
+        numbers: Any = dataset.table.cells.index[dataset.positions]
+        shown = _findings.Shown(estimator, X, read_rows(estimator, X), dataset.y, numbers)
         title = f"Metric learned from {dataset.table.path.name}"
-        write_report(page, estimator, rows, dataset.y, verification=report, title=title)
+        _page.write_page(page, shown, report, title, scored)
     printer.record(report=str(page))
     printer.say(f"Wrote {page}")
 
@@ -91,7 +101,7 @@ def _why_uncertified(estimator: Any) -> str:
 
 def _read(model: Model, source: Source, *, with_labels: bool) -> Dataset:
     if with_labels:
-        # Labels only colour the pictures. Any other fault is raised by the next read.
+        # The page can do without labels. Any other fault is raised by the next read.
         with suppress(InputError):
             return read_for_model(model, source, with_labels=True)
     return read_for_model(model, source)

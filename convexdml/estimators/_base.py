@@ -17,8 +17,9 @@ from convexdml._cluster import ClusterProblem, map_rows
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
 from convexdml._program.dual import Dual
+from convexdml.estimators._encoding import encoding_of
 from convexdml.estimators._inputs import read_collection, read_rows
-from convexdml.estimators._mapping import Mapping
+from convexdml.estimators._mapping import Mapping, NoMatrixError
 from convexdml.estimators._tuples import tuple_array
 
 _Class = TypeVar("_Class", bound=type)
@@ -95,25 +96,25 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         """
         mapping = mapping_of(self)
         if is_dask(X):
-            rows = read_collection(self, X)
+            mapping, rows = vector_mapping(self), read_collection(self, X)
             return map_rows(mapping.transform_block, rows, mapping.width)
         return mapping.transform(read_rows(self, X))
 
     @property
     def components_(self) -> Floats:
         """The linear map L, of shape (k, d), in the input's units. It is built on demand."""
-        return mapping_of(self).components()
+        return vector_mapping(self).components()
 
     def get_mahalanobis_matrix(self) -> Floats:
         """Return ``M = L'L``, of shape (d, d), in the input's units."""
-        return mapping_of(self).matrix()
+        return vector_mapping(self).matrix()
 
     def get_metric(self) -> Callable[..., float]:
         """Return the distance as a function ``f(u, v, squared=False)`` of two vectors.
 
         It can be pickled, and a later fit does not change it.
         """
-        return mapping_of(self)
+        return vector_mapping(self)
 
     def pair_distance(self, pairs: Any, others: Any = None) -> Floats:
         """Return the learned distance of each pair, which is not squared.
@@ -153,6 +154,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _check_pairs(self, pairs: Any, others: Any) -> tuple[Data, Data]:
         if others is not None:
             return read_rows(self, pairs), read_rows(self, others)
+        vector_mapping(self)
         pairs = pairs if is_sparse(pairs) else tuple_array(pairs, "pairs")
         if pairs.shape[1:] != (2, self.n_features_in_):
             raise ValueError(
@@ -182,13 +184,24 @@ def mapping_of(estimator: Any) -> Mapping:
     return estimator._mapping
 
 
+def vector_mapping(estimator: Any) -> Mapping:
+    """Return the learned map, or raise unless it applies to the input's own columns."""
+    mapping, encoding = mapping_of(estimator), encoding_of(estimator)
+    if encoding is not None and not encoding.keeps_columns:
+        raise NoMatrixError(
+            "This model encodes its table's categories and gaps, so it has no matrix and takes no "
+            "vectors. Give DataFrames to transform or pair_distance, or read feature_importances_."
+        )
+    return mapping
+
+
 def require_transformer(estimator: Any, wanted: str) -> None:
     """Raise for an adapter, which has no single space of labelled rows to draw."""
     mapping_of(estimator)
     if not isinstance(estimator, MetricEstimator):
         raise ValueError(
             f"{wanted} shows labelled rows, which a {type(estimator).__name__} does not have. "
-            "Use its message_, evaluation.retrieval_scores, plots.convergence or plots.spectrum."
+            "Use its verdict_, evaluation.retrieval_scores, plots.convergence or plots.spectrum."
         )
 
 

@@ -3,18 +3,28 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import validate_data
 
-from convexdml._base.backend import Data, to_host
+from convexdml._base.backend import Data, is_sparse, to_host
 from convexdml._base.stored import as_stored
 from convexdml._base.validation import check_count, check_data, check_rows, refuse_text
 from convexdml._base.warning_filters import filters_lock
 from convexdml._cluster import as_array
+from convexdml.estimators._cells import Cells
+from convexdml.estimators._encoding import encoding_of
 
 
 def read_rows(estimator: Any, X: Any, *, reset: bool = False) -> Data:
     """Return the checked rows on the host. With `reset`, record their features for a new fit."""
     X = to_host(X)
+    if not reset and (encoding := encoding_of(estimator)) and encoding.applies_to(X):
+        if is_sparse(X) or np.ndim(X) != 2 or len(X) == 0:
+            raise ValueError(
+                "X must be a table of one or more rows, like the DataFrame of the fit."
+            )
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+        return encoding.encode(Cells.read(pd.DataFrame(X), encoding.roles))
     if as_stored(X) is not None:
         validate_data(estimator, X, reset=reset, skip_check_array=True)
         return check_rows(X)

@@ -14,16 +14,12 @@ from convexdml._base.linalg import eigh
 from convexdml._base.memory import require_memory
 from convexdml._base.warning_filters import filters_lock
 from convexdml._pickles import stable_path
-from convexdml.estimators._mapping import Mapping, scale_features
+from convexdml.estimators._mapping import Mapping, NoMatrixError, scale_features
 from convexdml.estimators._scaling import total_variance
 
 # Along a direction with less than this share of the largest variance, coordinates are rounding.
 _LEAST_VARIANCE = 1e-10
 _ROWS_AT_A_TIME = 2048
-
-
-class NoMatrixError(AttributeError, ValueError):
-    """A kernel model was asked for a matrix. As an AttributeError, it lets `hasattr` say no."""
 
 
 @stable_path

@@ -22,6 +22,10 @@ from convexdml._program.metric import Metric, basis_of, matrix_power
 _MAX_DENSE_ORDER = 8192
 
 
+class NoMatrixError(AttributeError, ValueError):
+    """The model is no matrix on X. As an AttributeError, this lets `hasattr` say no."""
+
+
 def scale_features(X: Data, scales: Floats) -> Data:
     """Return the float64 rows ``X diag(scales)``, sparse or stored if X is."""
     if is_sparse(X):

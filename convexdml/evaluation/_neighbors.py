@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from convexdml.evaluation._distances import Metric
-from convexdml.evaluation._retrieval import Retrieval
+from convexdml.evaluation._retrieval import QueryBlock, Retrieval
 
 
 def knn_accuracy(
@@ -46,17 +46,19 @@ def knn_accuracy(
     """
     task = Retrieval(queries, query_labels, gallery, gallery_labels, metric)
     task.check_count(n_neighbors, "n_neighbors")
-    correct = []
-    for block in task.blocks():
-        closer, tied = _split_at_kth(block.distances, n_neighbors)
-        n_places = n_neighbors - closer.sum(axis=1, keepdims=True)
-        # Scaled by the size of the tie, votes are integers and compare exactly.
-        weights = closer * tied.sum(axis=1, keepdims=True) + tied * n_places
-        votes = sparse.csr_array(weights) @ task.gallery_indicator
-        winners = votes.argmax(axis=1).ravel()
-        has_votes = np.diff(votes.indptr) > 0
-        correct.append(task.query_indicator[block.rows, winners] & has_votes)
-    return float(np.concatenate(correct).mean())
+    return float(np.concatenate([knn_hits(task, b, n_neighbors) for b in task.blocks()]).mean())
+
+
+def knn_hits(task: Retrieval, block: QueryBlock, n_neighbors: int) -> NDArray[np.float64]:
+    """Return 1 for each query of a block whose neighbours vote for its label, and else 0."""
+    closer, tied = _split_at_kth(block.distances, n_neighbors)
+    n_places = n_neighbors - closer.sum(axis=1, keepdims=True)
+    # Scaled by the size of the tie, votes are integers and compare exactly.
+    weights = closer * tied.sum(axis=1, keepdims=True) + tied * n_places
+    votes = sparse.csr_array(weights) @ task.gallery_indicator
+    winners = votes.argmax(axis=1).ravel()
+    has_votes = np.diff(votes.indptr) > 0
+    return np.asarray(task.query_indicator[block.rows, winners] & has_votes, dtype=np.float64)
 
 
 def recall_at_k(
@@ -88,17 +90,19 @@ def recall_at_k(
     """
     task = Retrieval(queries, query_labels, gallery, gallery_labels, metric)
     task.check_count(k, "k")
-    hits = []
-    for block in task.blocks():
-        closer, tied = _split_at_kth(block.distances, k)
-        n_places = k - closer.sum(axis=1)
-        n_tied, n_irrelevant = tied.sum(axis=1), (tied & ~block.relevant).sum(axis=1)
-        miss = np.where((closer & block.relevant).any(axis=1), 0.0, 1.0)
-        for place in range(n_places.max()):
-            drawing = place < n_places
-            miss[drawing] *= (n_irrelevant[drawing] - place) / (n_tied[drawing] - place)
-        hits.append(1 - miss)
-    return float(np.concatenate(hits).mean())
+    return float(np.concatenate([recall_hits(block, k) for block in task.blocks()]).mean())
+
+
+def recall_hits(block: QueryBlock, k: int) -> NDArray[np.float64]:
+    """Return each query's chance of a relevant row among its k nearest."""
+    closer, tied = _split_at_kth(block.distances, k)
+    n_places = k - closer.sum(axis=1)
+    n_tied, n_irrelevant = tied.sum(axis=1), (tied & ~block.relevant).sum(axis=1)
+    miss = np.where((closer & block.relevant).any(axis=1), 0.0, 1.0)
+    for place in range(n_places.max()):
+        drawing = place < n_places
+        miss[drawing] *= (n_irrelevant[drawing] - place) / (n_tied[drawing] - place)
+    return 1 - miss
 
 
 def _split_at_kth(

@@ -56,13 +56,13 @@ class Retrieval:
                 )
             self.query_indicator = self.query_indicator @ _matching(query_names, names)
         self._rows_by_label = self.gallery_indicator.T.tocsr()
-        self._rows = self._select_queries(names.tolist(), classes)
+        self.rows = self._select_queries(names.tolist(), classes)
         self._distances = GalleryDistances(queries, gallery, metric)
         self.n_candidates: int = gallery.shape[0] - self._leave_one_out
 
     def blocks(self) -> Iterator[QueryBlock]:
         """Yield the queries a block at a time."""
-        for rows, distances in self._distances.blocks(self._rows):
+        for rows, distances in self._distances.blocks(self.rows):
             relevant = (self.query_indicator[rows] @ self._rows_by_label).toarray()
             if self._leave_one_out:
                 own = np.arange(len(rows)), rows

@@ -24,11 +24,18 @@ def vote_shares(task: Retrieval, block: QueryBlock, sizes: Sequence[int]) -> Flo
 
 
 def neighbor_means(queries: Any, gallery: Any, numbers: Floats, n_neighbors: int) -> Floats:
-    """Return the mean of the `numbers` of each query's nearest gallery rows."""
-    queries, gallery = float_rows(queries, "queries"), float_rows(gallery, "gallery")
-    search, count = GalleryDistances(queries, gallery, "euclidean"), min(n_neighbors, len(numbers))
-    parts = search.blocks(np.arange(queries.shape[0]))
-    return np.concatenate([numbers[_nearest(part, count)].mean(axis=1) for _, part in parts])
+    """Return the mean of the `numbers` of each query's nearest gallery rows, or other queries."""
+    queries = float_rows(queries, "queries")
+    searched = queries if gallery is None else float_rows(gallery, "gallery")
+    count, means = min(n_neighbors, len(numbers) - (gallery is None)), []
+    if count < 1:
+        raise ValueError("One row has no neighbour from which to predict its number.")
+    search = GalleryDistances(queries, searched, "euclidean")
+    for rows, distances in search.blocks(np.arange(queries.shape[0])):
+        if gallery is None:
+            distances[np.arange(len(rows)), rows] = np.inf
+        means.append(numbers[_nearest(distances, count)].mean(axis=1))
+    return np.concatenate(means)
 
 
 def _nearest(distances: Floats, count: int) -> Indices:

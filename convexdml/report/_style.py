@@ -6,9 +6,14 @@ body { max-width: 60rem; margin: 0 auto; padding: 2rem 1.25rem; background: #fff
 h1 { margin: 0; font-size: 1.7rem; }
 h2 { margin: 2.2rem 0 0.2rem; font-size: 1.15rem; }
 p { margin: 0.2rem 0 0.8rem; color: #59636e; }
-img { width: 100%; }
-.pair img { max-width: 29rem; }
-section { min-width: 0; overflow-x: auto; break-inside: avoid; }
+img { width: 100%; min-width: 36rem; }
+.verdict { margin: 1.2rem 0 0; padding: 0.8rem 1rem; border-left: 5px solid #b07500;
+  background: #fdf6e7; color: inherit; font-size: 1.1rem; }
+.helped { border-color: #1f883d; background: #edf8f0; }
+.examples tbody tr:first-child > * { font-weight: 700; border-top: 2px solid #c9d0d7; }
+.examples th { white-space: nowrap; }
+.scroll { overflow-x: auto; }
+section { min-width: 0; break-inside: avoid; }
 .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(22rem, 100%), 1fr));
   column-gap: 2.5rem; }
 dl { display: flex; flex-wrap: wrap; gap: 0.75rem; margin: 1.2rem 0 0; }

@@ -27,6 +27,7 @@ from convexdml._program.metric import Metric
 from convexdml._program.softmax_term import SoftmaxTerm
 from convexdml._program.term import Term
 from convexdml._supervision.relation import Relation
+from convexdml.estimators._encoding import Encoding
 from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import Mapping
 from convexdml.losses._mean_root import MeanRootShortfall
@@ -154,6 +155,7 @@ KINDS: dict[str, Kind] = {
     "Map": _plain(Mapping, "scales", "metric", "width"),
     "KernelMap": _plain(KernelMapping, "scales", "metric", "width", "kernel"),
     "Kernel": _options(Kernel),
+    "Encoding": _options(Encoding),
     "Metric": _plain(Metric, "basis", "eigenvalues", "rest_value", build=_metric),
     "Result": _plain(Result, *_RESULT_FIELDS.split()),
     "Record": _plain(Record, "n_iter", "seconds", "objective", "lower_bound", "gap"),

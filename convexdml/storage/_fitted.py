@@ -16,6 +16,7 @@ from convexdml.storage._declaration import Declaration
 # The name in the file, which never changes, of each private attribute that is stored.
 PRIVATE_ATTRIBUTES = {
     "map": "_mapping",
+    "encoding": "_encoding",
     "gallery": "_gallery",
     "gallery_targets": "_gallery_targets",
     "output": "_sklearn_output_config",
@@ -71,7 +72,8 @@ def take_apart(estimator: Model) -> dict[str, Any]:
     attributes = {name: state[name] for name in sorted(state) if _is_public_attribute(name)}
     if estimator.result_ is not None:
         attributes["result_"] = without_remote_parts(estimator.result_)
-    private = {part: state[name] for part, name in PRIVATE_ATTRIBUTES.items() if name in state}
+    stored = {part: state.get(name) for part, name in PRIVATE_ATTRIBUTES.items()}
+    private = {part: value for part, value in stored.items() if value is not None}
     return {
         "parameters": parameters,
         "attributes": attributes | {"problem_": declaration_of(estimator)},
@@ -96,19 +98,22 @@ def _is_public_attribute(name: str) -> bool:
 
 def _check_consistent(estimator: Model, private: dict[str, Any]) -> None:
     mapping, result, n_features = private["map"], estimator.result_, estimator.n_features_in_
-    names = getattr(estimator, "feature_names_in_", mapping.scales)
+    names, encoding = getattr(estimator, "feature_names_in_", None), private.get("encoding")
+    n_columns = n_features if encoding is None else len(encoding.owners)
     declaration = estimator._loaded.declaration
     is_consistent = (
         isinstance(mapping, Mapping)
         and isinstance(mapping.metric, Metric)
         and mapping.metric.n_features == mapping.n_coordinates
-        and mapping.scales.shape == estimator.scale_.shape == names.shape == (n_features,)
+        and mapping.scales.shape == estimator.scale_.shape == (n_columns,)
+        and (names is None or names.shape == (n_features,))
+        and (encoding is None or len(encoding.roles) == n_features)
         and mapping.scales.dtype == np.float64
         and np.isfinite(mapping.scales).all()
         and type(mapping.width) is int
         and Mapping.of(mapping.scales, mapping.metric).width
         <= mapping.width
-        <= max(n_features, mapping.n_coordinates)
+        <= max(n_columns, mapping.n_coordinates)
         and (
             result is None
             or (isinstance(result, Result) and result.metric.n_features == mapping.n_coordinates)

@@ -12,6 +12,7 @@ from convexdml._base.validation import check_rows
 from convexdml._cluster import ClusterProblem
 from convexdml._problem.problem import Problem
 from convexdml.estimators._base import Model, mapping_of
+from convexdml.estimators._encoding import encoding_of
 from convexdml.estimators._inputs import read_rows
 from convexdml.estimators._mapping import scale_features
 from convexdml.storage._archive import Writer, reading
@@ -118,12 +119,14 @@ def restore_problem(estimator: Model, X: Any) -> Problem:
     if declaration is None:
         raise ValueError(f"This model has no problem to verify: {_why_no_problem(estimator)}.")
     X = to_host(X)
-    if hasattr(X, "columns") and hasattr(estimator, "feature_names_in_"):
+    if hasattr(X, "columns") and (
+        hasattr(estimator, "feature_names_in_") or encoding_of(estimator)
+    ):
         X = read_rows(estimator, X)
     elif getattr(X, "ndim", 2) == 3:
         X = X.reshape(-1, X.shape[2])
     rows = check_rows(X)
-    if rows.shape[1] != estimator.n_features_in_:
+    if rows.shape[1] != len(estimator.scale_):
         raise ValueError(
             f"X is not the training data: it has {rows.shape[1]} features, but the model has "
             f"{estimator.n_features_in_}."

@@ -48,7 +48,7 @@ def test_new_queries_find_more_and_the_fit_verifies(form):
     assert ndcg(adapter) > retrieval_scores(Q, D, TEST).ndcg + 0.1
     assert adapter.held_out_["adapted"] > adapter.held_out_["frozen"] + 0.1
     assert 0 < adapter.held_out_["standard_error"] < 0.05
-    assert adapter.message_.startswith("Adapting helps")
+    assert adapter.verdict_.startswith("Adapting helps")
     assert adapter.result_.status == "optimal"
     assert verify(adapter.problem_, adapter.result_, reference=False).passed
 
@@ -113,7 +113,7 @@ def test_queries_that_share_a_document_are_held_out_together():
 
 def test_queries_that_are_all_linked_are_split_anyway_and_it_is_said():
     linked = np.r_[np.c_[TRAIN, np.full(120, 9)], np.c_[TRAIN[:, 0], np.zeros(120), np.ones(120)]]
-    assert "Most queries are linked" in RetrievalAdapter(random_state=0).fit(Q, D, linked).message_
+    assert "Most queries are linked" in RetrievalAdapter(random_state=0).fit(Q, D, linked).verdict_
 
 
 @every_form

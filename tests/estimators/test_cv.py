@@ -12,14 +12,17 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GroupKFold, StratifiedKFold, train_test_split
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from tqdm import tqdm
 
 from convexdml import MetricLearnerCV, verify
+from convexdml._base.deadline import Deadline
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import Reach, draw_near_triplets
 from convexdml.estimators._search import estimator as _cv
 from convexdml.estimators._search import paths as _cv_paths
 from convexdml.estimators._search import search as _cv_search
 from convexdml.estimators._search.folds import deal, usable_folds
+from convexdml.estimators._search.scoring import Score
 from convexdml.evaluation import knn_accuracy, mean_average_precision
 
 
@@ -51,6 +54,9 @@ def short_search(monkeypatch):
     for scoring, plan in _cv_search.PLANS.items():
         short = plan._replace(objectives=plan.objectives[:1], weights=(1e-2,), usual_weight=1e-2)
         monkeypatch.setitem(_cv_search.PLANS, scoring, short)
+    short = _cv_search.KERNEL_PLAN._replace(weights=(2e-3,), usual_weight=2e-3)
+    monkeypatch.setattr(_cv_search, "KERNEL_PLAN", short)
+    monkeypatch.setattr(_cv_search, "GAMMAS", (0.3,))
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +64,9 @@ def fitted():
     return make(tol=1e-4).fit(X, Y)
 
 
-@parametrize_with_checks([make(tol=0.05)])
+@parametrize_with_checks(
+    [make(tol=0.05), make(tol=0.05, kernel="rbf"), make(tol=0.05, scoring="r2")]
+)
 def test_scikit_learn_check(estimator, check, short_search, monkeypatch):
     # The checks fit some sixty times, mostly on labels that are noise.
     monkeypatch.setattr(_cv_paths, "_ROUGH_MAX_ITER", 2)
@@ -79,8 +87,8 @@ def test_results_agree_with_the_choice(fitted):
     best = table.iloc[fitted.best_index_]
     assert table.params[0] == {"objective": "euclidean", "scale": None, "weight": None}
     assert set(table.param_objective) == {"euclidean", "nearest", "neighborhood"}
-    assert (best.params, best.rank_test_score) == (fitted.best_params_, 1)
-    assert fitted.best_score_ == table.mean_test_score.max()
+    assert (best.params, best.mean_test_score) == (fitted.best_params_, fitted.best_score_)
+    assert table.rank_test_score[table.mean_test_score.idxmax()] == 1
     assert fitted.gain_ == fitted.best_score_ - table.mean_test_score[0]
     folds = table[["split0_test_score", "split1_test_score"]]
     np.testing.assert_allclose(folds.mean(axis=1), table.mean_test_score)
@@ -242,6 +250,37 @@ class TestAwkwardData:
         assert len(caught) == 1
 
 
+def test_no_time_keeps_the_plain_metric_and_says_so():
+    with pytest.warns(ConvergenceWarning, match="Raise max_time"):
+        model = make(max_time=0, kernel="auto").fit(X, Y)
+    assert set(model.cv_results_["param_objective"]) == {"euclidean"}
+    assert "did not help" in model.verdict_
+
+
+def test_progress_names_the_candidates(short_search, capsys):
+    make(verbose=True).fit(X, Y)
+    assert "nearest, global, 0.01" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("peak", "tried"), [(3e-4, [1e-2, 3e-2, 3e-3, 1e-3, 3e-4, 1e-4]), (1.0, [1e-2, 3e-2, 1e-1])]
+)
+def test_a_path_goes_on_while_it_gains_and_no_further(monkeypatch, peak, tried):
+    def score(self, path, candidate):
+        value = -abs(np.log(candidate.weight / peak)) if candidate.weight else -99.0
+        return Score(value, np.full(3, value), np.full(3, value))
+
+    monkeypatch.setattr(_cv_search.Search, "_score", score)
+    parallel, progress = joblib.Parallel(), tqdm(disable=True)
+    search = _cv_search.Search("knn", [None], None, None, parallel, progress, Deadline())
+    assert search.run(["global"], "linear").weight == min(peak, 0.1)
+    assert [c.weight for c in search.scores if c.objective == "nearest"] == tried
+
+
+def test_standardised_columns_are_not_standardised_again(short_search):
+    assert "features" not in make().fit(X / X.std(axis=0), Y).cv_results_["param_scale"]
+
+
 def test_dealing_keeps_groups_whole_and_classes_even():
     relation, rng, rows = Relation.from_labels(Y), np.random.default_rng(0), np.arange(len(Y))
     for _, test in deal(rows, relation, None, 4, rng):
@@ -281,6 +320,12 @@ def test_triplets_stay_within_reach_without_a_square_array():
     ("options", "arguments", "message"),
     [
         ({"scoring": "auc"}, {}, "scoring must be one of"),
+        ({"kernel": "poly"}, {}, "kernel must be one of"),
+        ({"scoring": "r2"}, {"y": np.array(["a", "b"] * 24)}, "predicts a number"),
+        ({"scoring": "r2"}, {"y": np.where(Y == 2, np.nan, Y)}, "NaN or infinite at row 32"),
+        ({"scoring": "r2"}, {"y": np.ones(48)}, "must vary"),
+        ({"scoring": "r2", "class_weight": "balanced"}, {}, "class_weight is for classes"),
+        ({"max_time": -1}, {}, "max_time"),
         ({"cv": 1}, {}, "cv must be an integer of at least 2"),
         ({"cv": 0.5}, {}, "cv must be a number of folds"),
         ({"cv": [([0, 1], [99])]}, {}, "indices of the 48 rows"),

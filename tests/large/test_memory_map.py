@@ -22,7 +22,12 @@ from tests.estimators.catalogue import ALL, assert_same_metric, assert_sound, ma
 from tests.gpu import family
 from tests.problems import all_pairs, blobs
 
-LOADED = ["lrsml", "lmnn", "mmc", *(name for name in family.FAMILY if "bilinear" in name)]
+LOADED = [
+    "lrsml",
+    "lmnn",
+    "mmc",
+    *(name for name in family.FAMILY if name.startswith(("bilinear", "softmax"))),
+]
 
 
 def peak_bytes(job):

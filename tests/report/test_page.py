@@ -10,8 +10,8 @@ import pytest
 
 import convexdml as cd
 from convexdml._base.html import report_table, result_table
+from convexdml.evaluation import knn_accuracy
 from convexdml.report import write_report
-from convexdml.report._features import feature_table
 from convexdml.storage import load, restore_problem, save
 from tests.storage.models import TOL, X, fitted, y
 
@@ -51,7 +51,8 @@ def test_a_loaded_search_gives_four_pictures_and_every_check(written, tmp_path):
     page = written(model, X, y, verification=report)
     assert [link.split(",")[0] for link in page.links] == ["data:image/svg+xml;base64"] * 4
     assert page.after("Verification") == "passed"
-    assert page.after("Held-out k-NN") == f"{model.best_score_:.3f}"
+    assert page.texts.index(model.verdict_) < page.texts.index("Errors by class")
+    assert f"{model.best_score_:.3f}" in page.texts
     assert {check.name for check in report.checks} <= set(page.texts)
 
 
@@ -83,16 +84,27 @@ def test_the_euclidean_metric_has_a_report(written):
 def test_a_search_with_no_fold_shows_no_scores(written):
     model = cd.MetricLearnerCV(random_state=0).fit(X[:3], [0, 0, 1])
     page = written(model, X[:3], [0, 0, 1])
-    assert "Held-out k-NN" not in page.texts
+    assert "Scores" not in page.texts
     assert len(page.links) == 2
 
 
-def test_a_features_share_is_its_part_of_the_diagonal():
+def test_one_fit_is_scored_on_the_rows_shown(written):
     model = fitted("lmnn")
-    before, after = X.var(axis=0), X.var(axis=0) * np.diag(model.get_mahalanobis_matrix())
-    texts = Page(feature_table(model, X)).texts
-    place = texts.index("column 3")
-    assert texts[place + 1 : place + 3] == [f"{s[3] / s.sum():.1%}" for s in (before, after)]
+    page = written(model, X, y)
+    place = page.texts.index("k-NN accuracy")
+    spaces = X, X / X.std(axis=0), model.transform(X)
+    assert page.texts[place + 2 : place + 5] == [f"{knn_accuracy(rows, y):.3f}" for rows in spaces]
+    assert any("flatters" in text for text in page.texts)
+
+
+def test_a_table_with_a_number_shows_its_own_cells(written):
+    table = pd.DataFrame({"size": X[:, 0], MARKUP: np.array(["<b>", "=1", "c"])[y]})
+    prices = 10.0 * y + X[:, 0]
+    model = cd.MetricLearnerCV(scoring="r2", kernel="rbf", cv=2, tol=0.01, random_state=0)
+    page = written(model.fit(table, prices), table, prices)
+    assert not page.tags & {"script", "b"}
+    assert {"Errors by range", "k-NN R2", MARKUP} <= set(page.texts)
+    assert {"<b>", "=1", "c"} & set(page.texts)
 
 
 def test_a_result_as_a_table():

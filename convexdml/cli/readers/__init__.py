@@ -7,7 +7,7 @@ from convexdml.cli.readers._labels import warn_of_written_measurement
 from convexdml.cli.readers._mapped import sample_in_memory
 from convexdml.cli.readers._qrels import Qrels, read_qrels
 from convexdml.cli.readers._schema import Schema
-from convexdml.cli.readers._table import InputError, ReadOptions, Table, listing
+from convexdml.cli.readers._table import InputError, ReadOptions, Table, listing, unique_names
 from convexdml.cli.readers._tuples import Tuples, read_tuples
 
 __all__ = [
@@ -27,5 +27,6 @@ __all__ = [
     "read_tuples",
     "sample_in_memory",
     "training_dataset",
+    "unique_names",
     "warn_of_written_measurement",
 ]

@@ -40,6 +40,12 @@ def read_labels(column: Column, notes: list[str], kept: Sequence[str]) -> NDArra
     return np.array([classes.get(label) for label in text], dtype=object)[codes]
 
 
+def read_categories(column: Column) -> Column:
+    """Return a feature's categories as text, in which a gap is missing."""
+    text = plain_text(column)
+    return text.mask(text.isin([label for label in text.unique() if _is_missing(label)]))
+
+
 def check_classes(labels: NDArray[Any], name: str) -> None:
     """Raise unless the labels give both similar and dissimilar rows."""
     classes, counts = np.unique(labels, return_counts=True)
@@ -52,7 +58,8 @@ def check_classes(labels: NDArray[Any], name: str) -> None:
     if counts.max() == 1 or (is_measurement and 2 * (counts == 1).sum() > len(classes) > 10):
         raise InputError(
             f"The label {name!r} has {len(classes):,} different values in {len(labels):,} rows, "
-            "so it is an id or a measurement, as in a regression. Give --label a column of classes."
+            "so it is an id or a measurement, as in a regression. Give --label a column of "
+            "classes, or name a number to predict with --target."
         )
 
 

@@ -90,6 +90,12 @@ def as_numbers(column: Column) -> NDArray[np.float64]:
     return np.asarray(min(readings, key=lambda values: np.isnan(values).sum()))
 
 
+def holds_numbers(column: Column) -> bool:
+    """Tell whether a lone column has more numbers than words."""
+    is_number = np.isfinite(as_numbers(column))
+    return bool(is_number.sum() > (~is_number & ~_is_gap(as_text(column))).sum())
+
+
 def _read_plain(column: Column) -> Numbers | None:
     """Read a column of typed numbers or of plain spellings. Return None for any other."""
     no_words = np.broadcast_to(False, len(column))

@@ -1,19 +1,20 @@
 """Telling features from the columns that only name or describe a row."""
 
-import re
-
 import numpy as np
 from numpy.typing import NDArray
 
+from convexdml._base.columns import ID_WORDS, is_category, words_of
+from convexdml.cli.readers._labels import read_categories
 from convexdml.cli.readers._mapped import mapped_features, sample_in_memory
 from convexdml.cli.readers._numbers import Numbers
 from convexdml.cli.readers._table import Table, as_text
 
-_ID_WORDS = {"id", "uid", "uuid", "guid", "rowid", "userid", "zip", "zipcode", "postcode"}
+_ID_WORDS = ID_WORDS | {"zip", "zipcode", "postcode"}
 # These also name measurements, as in "atomic number", so the values must also look like ids.
 _WEAK_ID_WORDS = {"index", "idx", "no", "nr", "num", "number", "code", "key", "row", "unnamed"}
 # Measurements are not written with leading zeros.
 _CODE = "0[0-9]{2,}"
+_DATE = r"[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}"
 # In a shorter column, whole numbers are often all distinct by chance.
 _ENOUGH_ROWS = 8
 # At least this share of an id's values are distinct.
@@ -38,6 +39,17 @@ def non_features(table: Table, names: list[str], numbers: dict[str, Numbers]) ->
     return reasons
 
 
+def category_columns(table: Table, reasons: dict[str, str]) -> list[str]:
+    """Return the columns of text that are categories, and not ids, dates or free text."""
+    texts = {n: read_categories(table.cells[n]) for n, why in reasons.items() if why == "text"}
+    return [
+        name
+        for name, text in texts.items()
+        if is_category(name, text.nunique(), text.count())
+        and not text.dropna().head(100).str.match(_DATE).all()
+    ]
+
+
 def _doubtful_columns(table: Table, names: list[str]) -> list[str]:
     """Return the columns of a memory map that may be empty or ids, to judge by a sample."""
     sample = sample_in_memory(mapped_features(table, names))[0]
@@ -52,7 +64,7 @@ def _doubtful_columns(table: Table, names: list[str]) -> list[str]:
 def _is_id(table: Table, name: str, values: NDArray[np.float64], *, is_first: bool) -> bool:
     if (values != np.round(values)).any() or values.min() < 0:
         return False
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+    words = words_of(name)
     ends = {*words[:1], *words[-1:]}
     if ends & _ID_WORDS:
         return True

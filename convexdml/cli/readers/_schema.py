@@ -23,6 +23,10 @@ class Schema:
         Classes that are spelled like a gap, such as NA.
     first_index : int or None
         The index that svmlight files give to the first feature.
+    categories : list of str or None
+        The features that are text. Unless it is None, the model takes a table and fills its gaps.
+    label_is_number : bool
+        Whether the label is a number to predict, and not a class.
     """
 
     n_features: int
@@ -34,3 +38,10 @@ class Schema:
     medians: list[float] | None = None
     kept_labels: list[str] = field(default_factory=list)
     first_index: int | None = None
+    categories: list[str] | None = None
+    label_is_number: bool = False
+
+    @property
+    def measurements(self) -> list[str]:
+        """The features that are numbers."""
+        return [name for name in self.features or () if name not in (self.categories or ())]

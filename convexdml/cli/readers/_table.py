@@ -55,6 +55,12 @@ class Table:
         """The names of the columns. Without a header they are numbers, from 1."""
         return list(self.cells.columns)
 
+    @property
+    def is_numeric_store(self) -> bool:
+        """Whether the features are a matrix, a memory map or sparse, and so no cells to copy."""
+        is_stored = self.matrix is not None or self.mapped is not None
+        return is_stored or any(is_sparse(column) for _, column in self.cells.items())
+
     def named(self, name: str) -> str | None:
         """Return the column of this name, or the only one that differs in case and spacing."""
         if name in self.cells.columns:

@@ -61,7 +61,7 @@ class RetrievalAdapter(Model):
     random_state : int or numpy.random.Generator, optional
         Seeds the held-out queries and the batches.
     verbose : bool, default=False
-        Show a progress bar for each solve, and print `message_`.
+        Show a progress bar for each solve, and print `verdict_`.
 
     Attributes
     ----------
@@ -74,7 +74,7 @@ class RetrievalAdapter(Model):
         weight. "standard_error" is that of their difference, over "n_queries".
     weight_ : float or None
         The chosen weight. It is None if the frozen embeddings were kept.
-    message_ : str
+    verdict_ : str
         What the held-out queries showed, in a sentence or two.
     problem_ : Problem or None
     result_ : Result or None
@@ -123,10 +123,8 @@ class RetrievalAdapter(Model):
             task = Task(queries, documents, judgements, split.order, self.side, self.max_candidates)
 
             def solve_roughly(problem: Problem, start: Metric | None) -> Result | None:
-                left = deadline.time_left
-                share = None if left is None else left - (deadline.seconds or 0.0) / 2
-                is_over = share is not None and share <= 0
-                return None if is_over else self._solve(problem, start, max_time=share, **_ROUGH)
+                share = deadline.time_to_half
+                return None if share == 0 else self._solve(problem, start, max_time=share, **_ROUGH)
 
             choice = choose_weight(task, split, self.n_components, solve_roughly)
             problem = result = None
@@ -135,7 +133,7 @@ class RetrievalAdapter(Model):
                 result = self._solve(problem, choice.start, max_time=left, tol=self.tol)
                 result = replace(result, message=f"{result.message} {task.scope}")
             self._store(task, problem, result, choice)
-            self.message_ = _describe(choice, split.keeps_groups, self.n_components)
+            self.verdict_ = _describe(choice, split.keeps_groups, self.n_components)
             self._announce()
         return self
 
@@ -208,10 +206,10 @@ class RetrievalAdapter(Model):
 
     def _announce(self) -> None:
         if self.result_ is None:
-            warnings.warn(self.message_, UserWarning, stacklevel=3)
+            warnings.warn(self.verdict_, UserWarning, stacklevel=3)
             return
         if self.verbose:
-            print(self.message_)
+            print(self.verdict_)
         if self.result_.status != "optimal":
             message = f"RetrievalAdapter did not converge. {self.result_.message}"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)

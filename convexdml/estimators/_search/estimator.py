@@ -1,6 +1,7 @@
 """The estimator that chooses its own objective, scaling and weight."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -12,7 +13,7 @@ from tqdm.auto import tqdm
 
 from convexdml._base.backend import Backend, Data, Floats, Indices, fetch, is_on_host, to_host
 from convexdml._base.deadline import current_deadline
-from convexdml._base.stored import sample_size, select_rows
+from convexdml._base.stored import sample_size
 from convexdml._base.validation import check_choice, check_number, check_random_state
 from convexdml._problem.problem import Problem
 from convexdml._program.metric import Metric
@@ -20,12 +21,17 @@ from convexdml._supervision.labels import encode_labels
 from convexdml._supervision.relation import Relation
 from convexdml.estimators._base import MetricEstimator, fitting, parameters
 from convexdml.estimators._docs import shared_docs
-from convexdml.estimators._inputs import check_n_components, read_rows
+from convexdml.estimators._encoding import column_scales
+from convexdml.estimators._inputs import check_n_components
 from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._room import require_room
-from convexdml.estimators._scaling import feature_scales
 from convexdml.estimators._search.candidates import euclidean_mapping, useful_scalings
+from convexdml.estimators._search.findings import (
+    candidate_table,
+    held_out_findings,
+    held_out_importances,
+)
 from convexdml.estimators._search.folds import (
     dealt_folds,
     given_splits,
@@ -37,6 +43,7 @@ from convexdml.estimators._search.paths import Candidate, Declarer, with_weight
 from convexdml.estimators._search.scoring import Labels, Part
 from convexdml.estimators._search.search import EUCLIDEAN, PLANS, Search
 from convexdml.estimators._search.softmax import ridge_metric
+from convexdml.estimators._search.table import Table
 from convexdml.estimators._targets import is_balanced, labeled_rows, numbered_rows
 from convexdml.regularizers import CVND
 from convexdml.solvers._solve import solve_silently
@@ -102,6 +109,17 @@ class MetricLearnerCV(MetricEstimator):
         With too few rows for any fold they are NaN, and the Euclidean metric is kept.
     gain_ : float
         Their difference. It is a little optimistic, since the same folds made the choice.
+    verdict_ : str
+        Whether learning helped, in a sentence. It did if the held-out score is two standard
+        errors above both the best plain metric's, raw or standardised, and a constant guess's.
+    held_out_ : dict
+        The figures behind that: "helped", "n_queries", "scores" (with a balanced accuracy where
+        classes are uneven), and the "errors" by class or by range of the number.
+    feature_importances_ : ndarray of shape (d,)
+        How far the held-out rows' score falls when a column of X is shuffled among them, and 0
+        if it rises. That score is the R2, or the share of 10 neighbours in the right class, with
+        classes counting alike. Columns that can stand in for each other all get little. Of more
+        than 1,000 columns, only those that the map follows most are tried.
     cv_results_ : dict
         One entry for each tried candidate under "params", "param_objective", "param_scale",
         "param_weight", "split0_test_score" and so on, "mean_test_score", "std_test_score" and
@@ -139,7 +157,8 @@ class MetricLearnerCV(MetricEstimator):
         Parameters
         ----------
         X : array-like, DataFrame or sparse matrix of shape (n, d)
-            The rows.
+            The rows. A DataFrame may have text, category and boolean columns, and gaps. Ids,
+            dates and free text are then set aside, with a warning that names them.
         y : array-like of shape (n,), or 0/1 matrix of shape (n, n_labels)
             The class of each row, or for "r2" its number. With several labels a row, rows that
             share one are similar.
@@ -158,13 +177,14 @@ class MetricLearnerCV(MetricEstimator):
         device = self.device if is_on_host(X) else backend
         declarer = Declarer(is_balanced(self.class_weight), device, int(rng.integers(2**31)))
         with fitting(self):
-            X = read_rows(self, X, reset=True)
-            labeled, labels = self._read_labels(X, y)
-            check_n_components(self.n_components, X.shape[1])
+            table = Table.read(self, X)
+            labeled, labels, classes = self._read_labels(table.rows, y)
+            check_n_components(self.n_components, table.rows.shape[1])
             relation, balanced = labels.relation, declarer.balanced
-            groups = None if groups is None else _group_codes(groups, X.shape[0])
-            splits = given_splits(self.cv, X, fetch(y), groups, labeled)
-            X = X if len(labeled) == X.shape[0] else select_rows(X, labeled)
+            groups = None if groups is None else _group_codes(groups, table.rows.shape[0])
+            splits = given_splits(self.cv, table.rows, fetch(y), groups, labeled)
+            table = table[labeled]
+            X, self._encoding = table.rows, table.encoding
             distinct = without_copies(X, relation)
             if self.kernel != "rbf":
                 # The folds are small, so the last fit is what may not fit.
@@ -177,7 +197,8 @@ class MetricLearnerCV(MetricEstimator):
                 folds = list(usable_folds(X, relation, splits, balanced, rng))
             if not folds and (splits is not None or groups is not None):
                 warnings.warn(_NO_FOLD, UserWarning, stacklevel=2)
-            best = self._choose(X, [Part.of(X, labels, fold) for fold in folds], declarer)
+            parts = [Part.of(table, labels, fold) for fold in folds]
+            best = self._choose(useful_scalings(X, table.encoding), parts, classes, declarer)
             most = min(
                 sample_size(X), _MOST_SOFTMAX_ROWS if best.objective == "softmax" else len(relation)
             )
@@ -197,61 +218,53 @@ class MetricLearnerCV(MetricEstimator):
         if self.scoring == "r2" and self.class_weight is not None:
             raise ValueError("class_weight is for classes, and scoring='r2' predicts a number.")
 
-    def _read_labels(self, X: Data, y: Any) -> tuple[Indices, Labels]:
+    def _read_labels(self, X: Data, y: Any) -> tuple[Indices, Labels, Any]:
+        """Return the labelled rows, their labels, and the class that each code stands for."""
         if self.scoring != "r2":
             labeled, classes = labeled_rows(X, y, self.unlabeled)
-            return labeled, Labels(Relation.from_labels(classes))
+            relation = Relation.from_labels(classes)
+            firsts = np.unique(relation.groups, return_index=True)[1]
+            return (
+                labeled,
+                Labels(relation),
+                classes[firsts] if relation.label_sets is None else None,
+            )
         labeled, numbers = numbered_rows(X, y, self.unlabeled)
         # Ranges of equal size stand in for classes, so that every fold has all sizes of number.
         ranks = np.searchsorted(np.sort(numbers), numbers)
         ranges = np.round(ranks / ranks.max() * np.clip(len(ranks) // 20, 1, 9))
-        return labeled, Labels(Relation(np.unique(ranges, return_inverse=True)[1]), numbers)
+        return labeled, Labels(Relation(np.unique(ranges, return_inverse=True)[1]), numbers), None
 
-    def _choose(self, X: Data, parts: list[Part], declarer: Declarer) -> Candidate:
-        """Search the folds, record the scores, and return the winner."""
+    def _choose(
+        self, scalings: Sequence[str], parts: list[Part], classes: Any, declarer: Declarer
+    ) -> Candidate:
+        """Search the folds, record what was found, and return the winner."""
         deadline = current_deadline()
         # The folds' searches for neighbours are short, and the search itself heeds the time.
         deadline.end_set_up()
-
-        def time_left() -> float | None:
-            left = deadline.time_left
-            return None if left is None else max(left - (deadline.seconds or 0.0) / 2, 0.0)
-
         with (
             Parallel(self.n_jobs, require="sharedmem") as parallel,
             tqdm(desc="Choosing", unit=" candidates", disable=not self.verbose) as progress,
         ):
             search = Search(
-                self.scoring, parts, declarer, self.n_components, parallel, progress, time_left
+                self.scoring, parts, declarer, self.n_components, parallel, progress, deadline
             )
-            best = search.run(useful_scalings(X), self.kernel) if parts else EUCLIDEAN
+            best = search.run(scalings, self.kernel) if parts else EUCLIDEAN
         if search.was_cut_short:
             warnings.warn(_CUT_SHORT, ConvergenceWarning, stacklevel=3)
-        scores = {key: [score.value for score in row] for key, row in search.scores.items()}
-        self._report(scores or {EUCLIDEAN: []}, best)
-        return best
-
-    def _report(self, scores: dict[Candidate, list[float]], best: Candidate) -> None:
-        table = np.array(list(scores.values()))
-        self.n_splits_ = table.shape[1]
-        filled = table if self.n_splits_ else np.full((len(table), 1), np.nan)
-        means = filled.mean(axis=1).round(12)
-        names = [name for name in Candidate._fields if name != "gamma" or self.kernel != "linear"]
-        self.cv_results_: dict[str, Any] = {
-            "params": [{name: getattr(c, name) for name in names} for c in scores],
-            **{f"param_{name}": [getattr(c, name) for c in scores] for name in names},
-            **{f"split{fold}_test_score": column for fold, column in enumerate(table.T.copy())},
-            "mean_test_score": means,
-            "std_test_score": filled.std(axis=1),
-            "rank_test_score": 1 + (means > means[:, None]).sum(axis=1),
-        }
-        self.best_index_ = list(scores).index(best)
+        self.cv_results_ = candidate_table(search, with_gamma=self.kernel != "linear")
+        self.n_splits_, self.best_index_ = len(parts), [*search.scores, best].index(best)
         self.best_params_ = dict(self.cv_results_["params"][self.best_index_])
+        means = self.cv_results_["mean_test_score"]
         self.best_score_, self.euclidean_score_ = float(means[self.best_index_]), float(means[0])
         self.gain_ = self.best_score_ - self.euclidean_score_
+        self.held_out_ = held_out_findings(search, best, classes)
+        self.verdict_ = self.held_out_["verdict"]
+        self.feature_importances_ = held_out_importances(search, best, self.n_features_in_)
+        return best
 
     def _refit(self, X: Data, labels: Labels, best: Candidate, declarer: Declarer) -> None:
-        scales = feature_scales(X, best.scale)
+        scales = column_scales(X, best.scale, self._encoding)
         self._source_rows = None
         if best.weight is None:
             self._mapping = euclidean_mapping(X, scales, self.n_components)

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexdml._base.backend import Data
+from convexdml._base.span import Basis
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
 from convexdml._program.metric import Metric
-from convexdml.estimators._kernel import Kernel
+from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._scaling import total_variance
 from convexdml.estimators._search.candidates import declare_triplets
@@ -59,6 +60,15 @@ def with_weight(problem: Problem, candidate: Candidate) -> Problem:
     return replace(problem, regularizer=make(candidate.weight))
 
 
+class _Space(NamedTuple):
+    """A fold's rows in the coordinates that are learned on: of a `basis`, of a `kernel`, or own."""
+
+    train: Data
+    queries: Data
+    basis: Basis | None
+    kernel: Kernel | None
+
+
 @dataclass
 class Path:
     """What the weights of one candidate share on one fold. `family` has no weight."""
@@ -68,10 +78,11 @@ class Path:
     declarer: Declarer
     n_components: int | None
     answers: dict[float, Result] = field(default_factory=dict)
+    _mappings: dict[float, Mapping] = field(default_factory=dict)
 
     def mapped_by_ridge(self) -> tuple[Data, Data]:
         """Return the training rows and the queries under the start of a kernel's path."""
-        return self._mapped(self._ridge, self._rows[0], 1.0)
+        return self._mapped(self._cut(self._ridge, self._space.train, 1.0))
 
     def mapped(self, weight: float, max_time: float | None) -> tuple[Data, Data]:
         """Solve from the answer of the nearest weight, and map the training rows and queries."""
@@ -79,37 +90,50 @@ class Path:
         start: Result | Metric | None = None if self.family.gamma is None else self._ridge
         if self.answers:
             start = self.answers[min(self.answers, key=lambda known: abs(np.log(known / weight)))]
+        n_softmax_steps = _ROUGH_SOFTMAX_STEPS * (2 if start is None else 1)
         self.answers[weight], _ = solve_silently(
             with_weight(problem, self.family._replace(weight=weight)),
             tol=_ROUGH_TOL,
-            max_iter=_ROUGH_SOFTMAX_STEPS * (1 + (start is None))
-            if is_softmax
-            else _ROUGH_MAX_ITER,
+            max_iter=n_softmax_steps if is_softmax else _ROUGH_MAX_ITER,
             max_time=max_time,
             device=self.declarer.device,
             warm_start=start,
         )
-        return self._mapped(self.answers[weight].metric, problem.X, factor)
+        self._mappings[weight] = self._cut(self.answers[weight].metric, problem.X, factor)
+        return self._mapped(self._mappings[weight])
+
+    def mapping(self, weight: float) -> Mapping:
+        """Return a weight's answer as a map of the fold's own columns, up to a common factor."""
+        inner, scales = self._mappings[weight], self.part.scales(self.family.scale)
+        metric, (_, _, basis, kernel) = inner.metric, self._space
+        if kernel is not None:
+            return KernelMapping(scales, metric, inner.width, kernel)
+        if basis is not None:
+            metric = Metric(basis.combine(metric.basis), metric.eigenvalues, metric.rest_value)
+        return Mapping.of(scales, metric)
 
     @cached_property
-    def _rows(self) -> tuple[Data, Data]:
+    def _space(self) -> _Space:
         if self.family.gamma is None:
-            return self.part.narrowed(self.family.scale)
+            return _Space(*self.part.narrowed(self.family.scale), None)
         train, queries = self.part.scaled(self.family.scale)
         kernel = Kernel.fit(train, self.family.gamma, _LANDMARKS_OF_A_FOLD, self.declarer.seed)
-        return kernel.coordinates(train), kernel.coordinates(queries)
+        return _Space(kernel.coordinates(train), kernel.coordinates(queries), None, kernel)
 
     @cached_property
     def _ridge(self) -> Metric:
-        return ridge_metric(self._rows[0], self.part.train_labels)
+        return ridge_metric(self._space.train, self.part.train_labels)
 
     @cached_property
     def _problem(self) -> tuple[Problem, float]:
-        return self.declarer.declare(self._rows[0], self.part.train_labels, self.family.objective)
+        labels = self.part.train_labels
+        return self.declarer.declare(self._space.train, labels, self.family.objective)
 
-    def _mapped(self, metric: Metric, rows: Data, factor: float) -> tuple[Data, Data]:
-        (train, queries), width = self._rows, rows.shape[1]
-        mapping = Mapping.of(np.full(width, factor), metric)
-        if self.n_components is not None:
-            mapping = mapping.truncate(rows, min(self.n_components, width), center=True)
-        return mapping.transform(train), mapping.transform(queries)
+    def _cut(self, metric: Metric, rows: Data, factor: float) -> Mapping:
+        mapping = Mapping.of(np.full(rows.shape[1], factor), metric)
+        if self.n_components is None:
+            return mapping
+        return mapping.truncate(rows, min(self.n_components, rows.shape[1]), center=True)
+
+    def _mapped(self, mapping: Mapping) -> tuple[Data, Data]:
+        return mapping.transform(self._space.train), mapping.transform(self._space.queries)

@@ -1,34 +1,41 @@
 """The rows of one fold, and how well its held-out rows find their neighbours."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
 
-from convexdml._base.backend import Data, Floats, is_sparse
-from convexdml._base.span import find_span
+from convexdml._base.backend import Data, Floats, Indices, is_sparse
+from convexdml._base.span import Basis, find_span
 from convexdml._supervision.relation import Relation
+from convexdml.estimators._encoding import Encoding, column_scales
 from convexdml.estimators._mapping import scale_features
-from convexdml.estimators._scaling import feature_scales
 from convexdml.estimators._search.folds import Fold, subset
-from convexdml.evaluation import knn_accuracy
-from convexdml.evaluation._ranking import average_precisions
+from convexdml.estimators._search.table import Table
+from convexdml.evaluation._neighbors import knn_hits
+from convexdml.evaluation._outcomes import (
+    NEIGHBORS_OF_A_CLASS,
+    NEIGHBORS_OF_A_NUMBER,
+    SCORE_OF,
+    class_outcomes,
+    explained,
+    guessed_outcomes,
+)
 from convexdml.evaluation._retrieval import Retrieval
 from convexdml.evaluation._votes import neighbor_means, vote_shares
 
-_NEIGHBORS_OF_A_NUMBER = 10
-
 
 class Score(NamedTuple):
-    """A fold's score as it is reported, and each query's part in the choice.
+    """A fold's score, each query's outcome, and each query's evidence for the choice.
 
-    For classes, those parts average over several sizes of the vote and share a tied one, so that
-    they are less noisy than the accuracy.
+    For classes, the evidence averages over several sizes of the vote and shares a tied one, so
+    that it is less noisy than the accuracy.
     """
 
     value: float
+    outcomes: Floats
     evidence: Floats
 
 
@@ -43,6 +50,13 @@ class Labels:
         numbers = None if self.numbers is None else self.numbers[rows]
         return Labels(subset(self.relation, rows), numbers)
 
+    def targets(self, rows: Indices) -> Any:
+        """Return the numbers of some rows, the codes of their classes, or their sets of labels."""
+        groups, sets = self.relation.groups[rows], self.relation.label_sets
+        if self.numbers is not None:
+            return self.numbers[rows]
+        return groups if sets is None else sets[groups]
+
 
 @dataclass(frozen=True, eq=False)
 class Part:
@@ -50,77 +64,89 @@ class Part:
 
     train: Data
     queries: Data
+    encoding: Encoding | None
     train_labels: Labels
     query_labels: Labels
-    train_classes: Any
-    query_classes: Any
+    train_targets: Any
+    query_targets: Any
     has_unseen_classes: bool
 
     @classmethod
-    def of(cls, X: Data, labels: Labels, fold: Fold) -> Self:
-        relation, (train, queries, has_unseen_classes) = labels.relation, fold
-        sets = relation.label_sets
-        classes = relation.groups if sets is None else sets[relation.groups]
+    def of(cls, table: Table, labels: Labels, fold: Fold) -> Self:
+        train, queries, has_unseen_classes = fold
         return cls(
-            X[train],
-            X[queries],
+            *table.split(train, queries),
             labels[train],
             labels[queries],
-            classes[train],
-            classes[queries],
+            labels.targets(train),
+            labels.targets(queries),
             has_unseen_classes and labels.numbers is None,
         )
 
+    @cached_property
+    def scored(self) -> Indices:
+        """The queries that get an outcome: those with a relevant row to find."""
+        is_findable = self.query_labels.relation.n_related > 0
+        return np.flatnonzero(is_findable | (not self.has_unseen_classes))
+
+    def scales(self, scale: str | None) -> Floats:
+        return column_scales(self.train, scale, self.encoding)
+
     def scaled(self, scale: str | None) -> tuple[Data, Data]:
-        scales = feature_scales(self.train, scale)
+        scales = self.scales(scale)
         return scale_features(self.train, scales), scale_features(self.queries, scales)
 
-    def narrowed(self, scale: str | None) -> tuple[Data, Data]:
-        """Return the scaled rows, and wide ones in the coordinates of the searched rows' span.
+    def narrowed(self, scale: str | None) -> tuple[Data, Data, Basis | None]:
+        """Return the scaled rows, and wide ones in a basis of the searched rows' span.
 
         What a query has outside that span adds the same to all its squared distances.
         """
         train, queries = self.scaled(scale)
         if train.shape[0] >= train.shape[1]:
-            return train, queries
+            return train, queries, None
         stack = partial(scipy.sparse.vstack, format="csr") if is_sparse(train) else np.vstack
         span = find_span(stack([train, queries]) if self.has_unseen_classes else train)
         if span is None:
-            return train, queries
-        return span.coordinates[: train.shape[0]], span.basis.project(queries)
+            return train, queries, None
+        return span.coordinates[: train.shape[0]], span.basis.project(queries), span.basis
+
+    def weights(self, balanced: bool) -> Floats:
+        """Return the weight of each outcome, with a mean of one."""
+        if not balanced or self.has_unseen_classes:
+            return np.ones(len(self.scored))
+        weights = self.query_labels.relation.balancing_weights()
+        return np.asarray(weights / weights.mean())
 
     def score(self, train: Data, queries: Data, scoring: str, balanced: bool) -> Score:
         """Score the mapped queries among the mapped training rows, or among each other."""
-        known, wanted = self.train_labels.numbers, self.query_labels.numbers
-        if known is not None and wanted is not None:
-            errors = (neighbor_means(queries, train, known, _NEIGHBORS_OF_A_NUMBER) - wanted) ** 2
-            explained = 1 - errors / (wanted.var() or known.var() or 1.0)
-            return Score(float(explained.mean()), explained)
-        gallery: tuple[Any, Any] = (
-            (None, None) if self.has_unseen_classes else (train, self.train_classes)
-        )
-        task = Retrieval(queries, self.query_classes, *gallery, "euclidean")
-        weights = np.ones(queries.shape[0])
-        if balanced and not self.has_unseen_classes:
-            weights = self.query_labels.relation.balancing_weights()
-            weights /= weights.mean()
-        if scoring == "map":
-            evidence = np.concatenate(
-                [weights[b.rows] * average_precisions(b) for b in task.blocks()]
-            )
-            return Score(float(evidence.mean()), evidence)
+        if scoring == "r2":
+            means = neighbor_means(queries, train, self.train_targets, NEIGHBORS_OF_A_NUMBER)
+            outcomes = evidence = explained(means, self.query_targets)
+        elif scoring == "map":
+            name = SCORE_OF[scoring]
+            outcomes = evidence = class_outcomes(self._task(train, queries), [name])[name]
+        else:
+            outcomes, evidence = self._votes(self._task(train, queries))
+        weights = self.weights(balanced)
+        return Score(float(np.mean(weights * outcomes)), outcomes, weights * evidence)
+
+    def guessed(self, scoring: str) -> Floats:
+        """Return the outcomes of an answer that ignores the query."""
+        if scoring == "r2":
+            return explained(self.train_targets.mean(), self.query_targets)
+        blank = (np.zeros((len(each), 1)) for each in (self.train_targets, self.query_targets))
+        return guessed_outcomes(self._task(*blank), SCORE_OF[scoring])
+
+    def _task(self, train: Data, queries: Data) -> Retrieval:
+        if self.has_unseen_classes:
+            return Retrieval(queries, self.query_targets, None, None, "euclidean")
+        return Retrieval(queries, self.query_targets, train, self.train_targets, "euclidean")
+
+    def _votes(self, task: Retrieval) -> Any:
         searched = (self.query_labels if self.has_unseen_classes else self.train_labels).relation
-        n_classmates = np.median(searched.n_related)
         # A class of one or two rows could hardly win a vote of three.
-        size, sizes = (3, (1, 3, 5)) if n_classmates >= 2 else (1, (1,))
-        evidence = np.concatenate(
-            [weights[block.rows] * vote_shares(task, block, sizes) for block in task.blocks()]
+        has_votes = np.median(searched.n_related) >= 2
+        size, sizes = (NEIGHBORS_OF_A_CLASS, (1, 3, 5)) if has_votes else (1, (1,))
+        return np.hstack(
+            [[knn_hits(task, b, size), vote_shares(task, b, sizes)] for b in task.blocks()]
         )
-        value = 0.0
-        for weight in np.unique(weights):
-            some = np.flatnonzero(weights == weight)
-            accuracy = knn_accuracy(
-                queries[some], self.query_classes[some], *gallery, n_neighbors=size
-            )
-            value += weight * len(some) * accuracy
-        return Score(float(value / weights.sum()), evidence)

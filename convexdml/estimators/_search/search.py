@@ -5,7 +5,7 @@ of their noise. The first of any list here is the one that is preferred.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from joblib import Parallel, delayed
 from tqdm.auto import tqdm
 
 from convexdml._base.backend import Data
+from convexdml._base.deadline import Deadline
+from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._search.candidates import euclidean_mapping
 from convexdml.estimators._search.paths import Candidate, Declarer, Path
 from convexdml.estimators._search.scoring import Part, Score
@@ -54,7 +56,7 @@ class Search:
     n_components: int | None
     parallel: Parallel
     progress: tqdm
-    time_left: Callable[[], float | None]
+    deadline: Deadline
     scores: dict[Candidate, list[Score]] = field(default_factory=dict)
     was_cut_short: bool = False
     _ridge_scores: dict[Candidate, list[Score]] = field(default_factory=dict)
@@ -74,6 +76,15 @@ class Search:
             return best
         return self._best([best, self._best_kernel(scalings)])
 
+    def mappings(self, candidate: Candidate) -> Iterator[Mapping]:
+        """Yield a scored candidate's metric on each fold."""
+        for path in self._paths.get(candidate._replace(weight=None), []):
+            if candidate.weight is None:
+                scales = path.part.scales(candidate.scale)
+                yield euclidean_mapping(path.part.train, scales, self.n_components)
+            else:
+                yield path.mapping(candidate.weight)
+
     def _best_linear(self, scalings: Sequence[str]) -> Candidate:
         plan = PLANS[self.scoring]
         first = self._best([Candidate(plan.objectives[0], s, plan.usual_weight) for s in scalings])
@@ -87,7 +98,8 @@ class Search:
         """Choose the scaling and the width by a ridge regression, and then the weight."""
         family = self._best([Candidate("softmax", s, None, _USUAL_GAMMA) for s in scalings])
         family = self._walk(family, "gamma", GAMMAS)
-        self._paths = {key: paths for key, paths in self._paths.items() if key == family}
+        for other in [key for key in self._paths if key.gamma and key != family]:
+            del self._paths[other]
         start = family._replace(weight=KERNEL_PLAN.usual_weight)
         return self._walk(start, "weight", KERNEL_PLAN.weights)
 
@@ -129,7 +141,7 @@ class Search:
         known = self.scores if is_plain or candidate.weight else self._ridge_scores
         if candidate in known:
             return known[candidate]
-        if self.time_left() == 0 and not is_plain:
+        if self.deadline.time_to_half == 0 and not is_plain:
             self.was_cut_short = True
             return None
         self.progress.set_postfix_str(", ".join(str(part) for part in candidate if part))
@@ -148,7 +160,7 @@ class Search:
         elif candidate.weight is None:
             rows = path.mapped_by_ridge()
         else:
-            rows = path.mapped(candidate.weight, self.time_left())
+            rows = path.mapped(candidate.weight, self.deadline.time_to_half)
         return path.part.score(*rows, self.scoring, self.declarer.balanced)
 
     def _euclidean_rows(self, part: Part, scale: str | None) -> tuple[Data, Data]:

@@ -71,7 +71,7 @@ def _components(tuples: Indices, n_rows: int) -> Indices:
 
 
 def _deal(groups: Indices, signs: Indices, n_folds: int, rng: np.random.Generator) -> Indices:
-    """Return each tuple's fold. Groups are dealt in turn, so that folds get like shares of signs."""
+    """Return each tuple's fold. Groups are dealt in turn, which evens out the signs."""
     groups = np.unique(groups, return_inverse=True)[1]
     balances = np.bincount(groups, weights=signs)
     turns = np.argsort(np.lexsort((rng.random(len(balances)), balances)))

@@ -32,7 +32,9 @@ class PairSearch(PairEstimator, ConvexEstimator):
             )
         names = ("n_components", "tol", "device", "random_state", "verbose")
         return cls(
-            cv=check_count(search.cv, "cv", minimum=2) if isinstance(search.cv, Integral) else N_FOLDS,
+            cv=check_count(search.cv, "cv", minimum=2)
+            if isinstance(search.cv, Integral)
+            else N_FOLDS,
             max_time=getattr(search, "max_time", None),
             **{name: getattr(search, name) for name in names},
         )

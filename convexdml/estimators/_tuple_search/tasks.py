@@ -1,7 +1,7 @@
 """What is solved and what is scored, for pairs and for triplets."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class PairTask:
 
     tuples: Indices
     signs: Indices
-    regularizer: Regularizer = CVND(1.0)
+    regularizer: ClassVar[Regularizer] = CVND(1.0)
 
     @property
     def far_pairs(self) -> Indices:
@@ -61,8 +61,20 @@ class PairTask:
         offset = _SHARPNESS * _THRESHOLD
         terms = [
             Term(near, Linear(), weight=_PULL / len(near)),
-            Term(near, Logistic(), weight=1 / (_SHARPNESS * len(near)), scale=_SHARPNESS, offset=-offset),
-            Term(far, Logistic(), weight=1 / (_SHARPNESS * len(far)), scale=-_SHARPNESS, offset=offset),
+            Term(
+                near,
+                Logistic(),
+                weight=1 / (_SHARPNESS * len(near)),
+                scale=_SHARPNESS,
+                offset=-offset,
+            ),
+            Term(
+                far,
+                Logistic(),
+                weight=1 / (_SHARPNESS * len(far)),
+                scale=-_SHARPNESS,
+                offset=offset,
+            ),
         ]
         return Problem(rows, terms, regularizer=replace(self.regularizer, weight=weight))
 

@@ -1,0 +1,82 @@
+"""What `neighbors` and `predict` share: the records to search, and queries in blocks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.preprocessing import normalize
+from tqdm import tqdm
+
+from convexdml._base.backend import blocks
+from convexdml._base.stored import loaded
+from convexdml.cli._inputs import Model, Source, describe, read_for_model
+from convexdml.cli._scores import take_rows
+from convexdml.cli._terminal import Printer, shows_progress
+from convexdml.cli.readers import Dataset, InputError
+
+_ROWS_AT_A_TIME = 4096
+_NUMBERS_AT_A_TIME = 2**22
+
+
+def read_gallery(
+    printer: Printer, model: Model, source: Source, path: Path, *, with_labels: bool
+) -> Dataset:
+    """Read the records to search, with the reading options of the queries."""
+    gallery = read_for_model(model, replace(source, data=path), with_labels=with_labels)
+    describe(printer, gallery, key="gallery")
+    return gallery
+
+
+def require_enough(n_records: int, count: int, path: Path) -> None:
+    """Raise unless every query has `count` records to find."""
+    if count > n_records:
+        raise InputError(
+            f"-k {count} is more than the {n_records:,} record(s) to search in {path}."
+        )
+
+
+def mapped_blocks(
+    model: Model, X: Any, activity: str, count: int = 1
+) -> Iterator[tuple[slice, Any, Any]]:
+    """Yield ranges of rows, with those rows and their images. `count` results each must fit."""
+    width = max(X.shape[1], len(model.estimator.get_feature_names_out()))
+    size = int(np.clip(_NUMBERS_AT_A_TIME // (count * width), 16, _ROWS_AT_A_TIME))
+    hidden = not shows_progress()
+    with tqdm(desc=activity, total=X.shape[0], unit=" rows", leave=False, disable=hidden) as bar:
+        for block in blocks(X.shape[0], size):
+            rows = model.rows(loaded(take_rows(X, np.arange(block.start, block.stop))))
+            mapped = np.asarray(model.estimator.transform(rows))
+            yield block, rows, normalize(mapped) if similarity_of(model) == "cosine" else mapped
+            bar.update(len(mapped))
+
+
+def mapped_gallery(model: Model, X: Any) -> Any:
+    """Return the records as points among which the nearest, after `padded`, is the most alike."""
+    mapped = np.concatenate([part for *_, part in mapped_blocks(model, X, "Mapping the records")])
+    if similarity_of(model) is None:
+        return mapped
+    # One more column gives all records the same length, so distances order as inner products do.
+    squares = np.sum(mapped**2, axis=1)
+    return np.column_stack([mapped, np.sqrt(squares.max() - squares)])
+
+
+def padded(queries: Any, gallery: Any) -> Any:
+    """Return mapped queries with as many columns as the gallery has."""
+    return np.pad(queries, ((0, 0), (0, gallery.shape[1] - queries.shape[1])))
+
+
+def similarity_of(model: Model) -> str | None:
+    """Return "cosine" or "inner" for a model that compares so, and None for a distance."""
+    return getattr(model.estimator, "similarity", None)
+
+
+def with_new_columns(table: pd.DataFrame, **columns: Any) -> pd.DataFrame:
+    """Append columns. One whose name is taken gets "new_" in front."""
+    for name, values in columns.items():
+        while name in table.columns:
+            name = f"new_{name}"
+        table = table.assign(**{name: values})
+    return table

@@ -1,0 +1,70 @@
+"""The `predict` command."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+
+from convexdml.cli._exits import Exit
+from convexdml.cli._gallery import (
+    mapped_blocks,
+    mapped_gallery,
+    padded,
+    read_gallery,
+    require_enough,
+    with_new_columns,
+)
+from convexdml.cli._inputs import Source, describe, open_model, read_for_model
+from convexdml.cli._outputs import check_destination, write_array, write_table
+from convexdml.cli._scores import with_classes
+from convexdml.cli._terminal import Printer
+from convexdml.evaluation._outcomes import NEIGHBORS_OF_A_CLASS, NEIGHBORS_OF_A_NUMBER
+
+
+def run_predict(
+    printer: Printer,
+    model_path: Path,
+    gallery: Path,
+    count: int | None,
+    output: Path,
+    **options: Any,
+) -> Exit:
+    """Write the rows with the class that their neighbours vote for, or with their mean."""
+    source = Source(**options)
+    check_destination(output, [model_path, gallery, *source.files], is_table=True)
+    model = open_model(model_path)
+    records = read_gallery(printer, model, source, gallery, with_labels=True)
+    queries = read_for_model(model, replace(source, label=None))
+    describe(printer, queries)
+    X, y = with_classes(model.estimator, records.X, records.y)
+    is_number = model.schema.label_is_number
+    count = count or min(NEIGHBORS_OF_A_NUMBER if is_number else NEIGHBORS_OF_A_CLASS, len(y))
+    require_enough(len(y), count, gallery)
+    mapped = mapped_gallery(model, X)
+    voter = (KNeighborsRegressor if is_number else KNeighborsClassifier)(count).fit(mapped, y)
+    n_results = 1 if is_number else len(voter.classes_)
+
+    def answers() -> Iterator[tuple[slice, dict[str, Any]]]:
+        for block, _, images in mapped_blocks(model, queries.X, "Predicting", 1 + n_results // 16):
+            if is_number:
+                yield block, {"prediction": voter.predict(padded(images, mapped))}
+            else:
+                shares = voter.predict_proba(padded(images, mapped))
+                winners = voter.classes_[shares.argmax(axis=1)]
+                yield block, {"prediction": winners, "vote_share": shares.max(axis=1)}
+
+    if output.suffix.lower() == ".npy":
+        write_array(output, (found["prediction"] for _, found in answers()), len(queries.positions))
+    else:
+        cells = queries.carried if queries.table.is_numeric_store else queries.cells
+        write_table(output, (with_new_columns(cells.iloc[b], **found) for b, found in answers()))
+    printer.record(output=str(output), n_neighbors=count)
+    way = "the mean" if is_number else "the vote"
+    printer.say(
+        f"Wrote {output}: {len(queries.positions):,} predictions, {way} of {count} neighbours"
+    )
+    if source.data.samefile(gallery):
+        printer.say("Each row is among its own neighbours here, so these are too hopeful.")
+    return Exit.OK

@@ -1,0 +1,71 @@
+"""What the search reports: its table of candidates, its verdict and the columns that matter."""
+
+from typing import Any
+
+import numpy as np
+
+from convexdml._base.backend import Floats
+from convexdml.estimators._importance import Sample, column_importances
+from convexdml.estimators._search.paths import Candidate
+from convexdml.estimators._search.search import EUCLIDEAN, Search
+from convexdml.evaluation._outcomes import SCORE_OF, unit_of
+from convexdml.evaluation._verdict import Trial, judge
+
+NO_VERDICT = "Nothing was learned, since no rows could be held out to check it."
+_SHUFFLED_ROWS = 24_000
+
+
+def candidate_table(search: Search, *, with_gamma: bool) -> dict[str, Any]:
+    """Return `cv_results_`."""
+    scores = search.scores or {EUCLIDEAN: []}
+    table = np.array([[score.value for score in row] for row in scores.values()])
+    filled = table if table.shape[1] else np.full((len(table), 1), np.nan)
+    means = filled.mean(axis=1).round(12)
+    names = [name for name in Candidate._fields if name != "gamma" or with_gamma]
+    return {
+        "params": [{name: getattr(c, name) for name in names} for c in scores],
+        **{f"param_{name}": [getattr(c, name) for c in scores] for name in names},
+        **{f"split{fold}_test_score": column for fold, column in enumerate(table.T.copy())},
+        "mean_test_score": means,
+        "std_test_score": filled.std(axis=1),
+        "rank_test_score": 1 + (means > means[:, None]).sum(axis=1),
+    }
+
+
+def held_out_findings(search: Search, best: Candidate, classes: Any) -> dict[str, Any]:
+    """Return `held_out_`. `classes` has the label of each class code, unless a row has several."""
+    parts, scoring = search.parts, search.scoring
+    if not parts:
+        return {"verdict": NO_VERDICT, "helped": False, "n_queries": 0, "scores": {}, "errors": {}}
+    standardized = EUCLIDEAN._replace(scale="features")
+    rivals = {"euclidean": EUCLIDEAN, "standardized": standardized, "learned": best}
+    outcomes = {
+        name: np.concatenate([score.outcomes for score in search.scores[candidate]])
+        for name, candidate in rivals.items()
+        if candidate in search.scores
+    }
+    outcomes["guess"] = np.concatenate([part.guessed(scoring) for part in parts])
+    # Folds count alike, as in `best_score_`.
+    weights = [part.weights(search.declarer.balanced) for part in parts]
+    shares = np.concatenate([each / each.sum() for each in weights])
+    wanted = [part.query_targets[part.scored] for part in parts]
+    labels, units = np.concatenate(wanted), None
+    if scoring == "r2":
+        units = np.repeat([unit_of(numbers) for numbers in wanted], list(map(len, wanted)))
+    else:
+        labels = None if classes is None else classes[labels]
+    trial = Trial({SCORE_OF[scoring]: outcomes}, labels, shares, units)
+    return judge(trial, SCORE_OF[scoring], is_learned=best.weight is not None)
+
+
+def held_out_importances(search: Search, best: Candidate, n_features: int) -> Floats:
+    """Return `feature_importances_`, from each fold's own metric and its held-out rows."""
+    total, parts = np.zeros(n_features), search.parts[:5]
+    for part, mapping in zip(parts, search.mappings(best), strict=False):
+        queries = Sample(part.queries, part.query_targets)
+        gallery = None if part.has_unseen_classes else Sample(part.train, part.train_targets)
+        owners = np.arange(n_features) if part.encoding is None else part.encoding.owners
+        falls = column_importances(mapping, queries, gallery, owners, _SHUFFLED_ROWS // len(parts))
+        total[: len(falls)] += falls / len(parts)
+    # SelectFromModel takes absolute values, so a harmful column must not be negative.
+    return np.maximum(total, 0)

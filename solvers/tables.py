@@ -1,0 +1,125 @@
+"""Raw tables with categories and gaps: ``python -m solvers.tables --help``."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.datasets import make_classification
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.impute import SimpleImputer
+from sklearn.metrics import get_scorer
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from convexdml import MetricLearnerCV
+from solvers.measure import timed
+
+TARGETS = {
+    "credit.csv": "Status",
+    "attrition.csv": "Attrition",
+    "concrete.csv": "compressive_strength",
+    "sacramento.csv": "price",
+    "ames.csv.gz": "Sale_Price",
+}
+_file = click.argument("path", type=click.Path(exists=True, path_type=Path))
+# The command reports its own peak, since a child's counts that of its parent at the fork.
+_MEASURED = """import sys
+from convexdml.cli import main
+from solvers.measure import peak_gigabytes
+try:
+    main(sys.argv[1:])
+finally:
+    print(f"{peak_gigabytes():.2f} GB")"""
+
+
+def _read(path: Path, target: str) -> tuple[pd.DataFrame, Any]:
+    table = pd.read_csv(path)
+    return table.drop(columns=target), table[target].to_numpy()
+
+
+def _models(is_number: bool) -> dict[str, Any]:
+    voter = KNeighborsRegressor(10) if is_number else KNeighborsClassifier(25)
+    numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    encoder = make_column_transformer(
+        (numbers, make_column_selector(dtype_include="number")),
+        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+    )
+    search = {"scoring": "r2" if is_number else "knn", "random_state": 0}
+    trees = HistGradientBoostingRegressor if is_number else HistGradientBoostingClassifier
+    return {
+        "plain k-NN": make_pipeline(encoder, voter),
+        "linear": make_pipeline(MetricLearnerCV(**search), voter),  # type: ignore[arg-type]
+        "auto": make_pipeline(MetricLearnerCV(kernel="auto", **search), voter),  # type: ignore[arg-type]
+        "boosting": make_pipeline(encoder, trees(random_state=0)),
+    }
+
+
+@click.group()
+def main() -> None:
+    """Measure the scores on raw tables, the honesty of the verdict, or a large search."""
+
+
+@main.command()
+@_file
+def scores(path: Path) -> None:
+    """Fit to two thirds of each table in the folder PATH. Print ROC area or R2 on the rest."""
+    for name, target in TARGETS.items():
+        X, y = _read(path / name, target)
+        cut, is_number = 2 * len(y) // 3, y.dtype.kind in "if"
+        cells = []
+        for method, model in _models(is_number).items():
+            seconds, _ = timed(lambda: model.fit(X[:cut], y[:cut]))  # noqa: B023
+            score = get_scorer("r2" if is_number else "roc_auc")(model, X[cut:], y[cut:])
+            cells.append(f"{method} {score:.3f} ({seconds:.0f} s)")
+        click.echo(f"{name}: {', '.join(cells)}")
+
+
+@main.command()
+@_file
+@click.argument("label")
+@click.option("--seeds", type=click.IntRange(1), default=20)
+def honesty(path: Path, label: str, seeds: int) -> None:
+    """Rank a table's columns beside three of noise, and judge it with shuffled classes."""
+    X, y = _read(path, label)
+    noise = {f"noise {j}": np.random.default_rng(j).normal(size=len(y)) for j in range(3)}
+    model = MetricLearnerCV(random_state=0).fit(X.assign(**noise), y)
+    ranked = pd.Series(model.feature_importances_, model.feature_names_in_)
+    click.echo(ranked.sort_values(ascending=False).round(4).to_string())
+    shuffled = (np.random.default_rng(seed).permutation(y) for seed in range(seeds))
+    fits = (MetricLearnerCV(random_state=0).fit(X, labels) for labels in shuffled)
+    n_right = sum("did not help" in fit.verdict_ for fit in fits)
+    click.echo(f"With shuffled labels, {n_right} of {seeds} verdicts say that it did not help.")
+
+
+@main.command()
+@click.option("--rows", type=click.IntRange(2000), default=100_000)
+def search(rows: int) -> None:
+    """Run `neighbors` and `predict` for so many generated queries and as many records."""
+    X, y = make_classification(2 * rows, 20, n_informative=6, n_classes=4, random_state=0)
+    table = pd.DataFrame(X.round(4)).add_prefix("x").assign(label=y)
+    table = table.assign(town=[f"t{row % 9}" for row in table.index], id=table.index)
+    with tempfile.TemporaryDirectory() as folder:
+        model, few, old, new, out = (
+            f"{folder}/{name}" for name in ("m", *(f"{j}.csv" for j in range(4)))
+        )
+        for path, part in ((few, table[:1000]), (old, table[:rows]), (new, table[rows:])):
+            part.to_csv(path, index=False)
+        for line in (
+            ["fit", few, "--label", "label", "--categories", "-o", model],
+            ["neighbors", model, new, "--gallery", old, "-o", out],
+            ["predict", model, new, "--gallery", old, "-o", out],
+        ):
+            command = [sys.executable, "-c", _MEASURED, *line]
+            seconds, output = timed(lambda: subprocess.check_output(command, text=True))  # noqa: B023
+            click.echo(f"{line[0]}: {seconds:.0f} s, {output.splitlines()[-1]}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,157 @@
+"""--categories, --target, and the commands neighbors and predict."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import pairwise_distances
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+
+from convexdml import LRSML, MetricLearnerCV, load
+from convexdml.cli import _gallery
+
+QUICK = "--set cv=2 --set tol=0.01"
+FEATURES = ["area", "town", "age"]
+
+
+def homes(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    area, town = rng.uniform(40, 200, n_rows).round(1), rng.integers(3, size=n_rows)
+    return pd.DataFrame(
+        {
+            "id": [f"={seed}+{row:03}" for row in range(n_rows)],
+            "area": area,
+            "town": np.array(["Alt", "Berg", "None"])[town],
+            "age": np.where(np.arange(n_rows) % 7, rng.uniform(0, 90, n_rows).round(1), np.nan),
+            "price": (area * (1 + town) + rng.normal(0, 5, n_rows)).round(2),
+            "kind": np.where(area * (1 + town) > 220, "dear", "cheap"),
+        }
+    )
+
+
+OLD, NEW = homes(90, 0), homes(30, 1)
+
+
+@pytest.fixture(autouse=True)
+def _files(_own_folder, monkeypatch):
+    OLD.to_csv("old.csv", index=False)
+    NEW.drop(columns=["price", "kind"]).iloc[:, ::-1].to_csv("new.csv", index=False)
+    monkeypatch.setattr(_gallery, "_ROWS_AT_A_TIME", 16)
+
+
+@pytest.fixture
+def classes(run):
+    return run(f"fit old.csv --label kind --ignore price --categories {QUICK} -o m --json")
+
+
+def test_categories_are_suggested_and_then_used(run, classes):
+    assert "--categories also uses 'town'," in run(
+        "fit old.csv --label kind --missing drop --dry-run"
+    )
+    assert classes["data"]["features"] == FEATURES
+    assert classes["data"]["set_aside"] == {"id": "text", "price": "ignored"}
+    assert list(classes["scores"]["knn_accuracy"]) == ["euclidean", "learned"]
+    assert classes["findings"]["verdict"] == load("m").verdict_
+
+
+def test_predict_equals_the_pipeline(run, classes):
+    run("predict m new.csv --gallery old.csv -k 5 -o out.csv")
+    search = MetricLearnerCV(cv=2, tol=0.01, random_state=0)
+    pipeline = make_pipeline(search, KNeighborsClassifier(5)).fit(OLD[FEATURES], OLD.kind)
+    out = pd.read_csv("out.csv")
+    assert list(out.columns) == ["age", "town", "area", "id", "prediction", "vote_share"]
+    assert out.prediction.tolist() == pipeline.predict(NEW[FEATURES]).tolist()
+    np.testing.assert_allclose(out.vote_share, pipeline.predict_proba(NEW[FEATURES]).max(axis=1))
+    assert out.id[0] == "'=1+000"
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_number_from_fit_to_prediction(run, kernel):
+    options = f"--target price --ignore kind --categories --kernel {kernel} {QUICK}"
+    assert "Learning helped: k-NN R2" in run(f"fit old.csv {options} -o m --report page.html")
+    run("predict m new.csv --gallery old.csv -o out.npy")
+    search = MetricLearnerCV(scoring="r2", kernel=kernel, cv=2, tol=0.01, random_state=0)
+    pipeline = make_pipeline(search, KNeighborsRegressor(10)).fit(OLD[FEATURES], OLD.price)
+    np.testing.assert_allclose(np.load("out.npy"), pipeline.predict(NEW[FEATURES]))
+    NEW.to_csv("test.csv", index=False, sep=";", decimal=",")
+    scores = run("evaluate m test.csv --gallery old.csv --json")["scores"]
+    assert scores["r2"]["learned"] == pytest.approx(pipeline.score(NEW[FEATURES], NEW.price))
+    assert run("verify m old.csv --json")["verification"]["passed"]
+    run("neighbors m old.csv -o out.csv")
+    assert ("differs_most_in" in pd.read_csv("out.csv")) == (kernel == "linear")
+
+
+def test_neighbors_are_the_nearest_with_their_ids(run, classes):
+    run("neighbors m new.csv --gallery old.csv -k 4 -o out.parquet")
+    out, model = pd.read_parquet("out.parquet"), load("m")
+    distances = pairwise_distances(model.transform(NEW[FEATURES]), model.transform(OLD[FEATURES]))
+    nearest = distances.argsort(axis=1)[:, :4].ravel()
+    assert out.query_id.tolist() == NEW.id.repeat(4).tolist()
+    assert out.neighbor_id.tolist() == OLD.id[nearest].tolist()
+    assert out.neighbor_kind.tolist() == OLD.kind[nearest].tolist()
+    assert out.neighbor_row.tolist() == (nearest + 2).tolist()
+    np.testing.assert_allclose(out.distance, np.sort(distances)[:, :4].ravel(), atol=1e-6)
+
+
+def test_the_column_that_differs_is_named(run, classes):
+    OLD[1:2].to_csv("one.csv", index=False)
+    changes = [{}, {"town": "alt" if OLD.town[1] != "Alt" else "berg"}, {"area": 0.0}]
+    pd.concat([OLD[1:2].assign(**change) for change in changes]).to_csv("new.csv", index=False)
+    run("neighbors m new.csv --gallery one.csv -k 1 -o out.tsv")
+    assert pd.read_csv("out.tsv", sep="\t").differs_most_in.fillna("").tolist() == [
+        "",
+        "town",
+        "area",
+    ]
+
+
+@pytest.mark.parametrize("files", ["twice.csv", "--gallery twice.csv"])
+def test_with_one_file_a_row_finds_its_copy_and_not_itself(run, classes, files):
+    pd.concat([OLD, OLD]).to_csv("twice.csv", index=False)
+    run(f"neighbors m {files} -k 1 -o out.npy")
+    assert np.load("out.npy").ravel().tolist() == [*range(90, 180), *range(90)]
+
+
+def test_a_model_from_python_keeps_the_ids_that_it_set_aside(run):
+    with pytest.warns(UserWarning, match="'id'"):
+        model = MetricLearnerCV(cv=2, tol=0.01).fit(OLD[["id", *FEATURES]], OLD.kind)
+    model.save("m")
+    run("neighbors m new.csv --gallery old.csv -o out.xlsx")
+    assert pd.read_excel("out.xlsx", engine="calamine").query_id[0] == "=1+000"
+    run("transform m new.csv -o out.npy")
+    np.testing.assert_allclose(np.load("out.npy"), model.transform(NEW[["id", *FEATURES]]))
+
+
+@pytest.mark.parametrize("similarity", ["cosine", "inner"])
+def test_a_similarity_ranks_as_the_model_does(run, similarity):
+    rows, y = (
+        np.random.default_rng(0).normal(size=(30, 4)) + np.eye(4)[np.arange(30) % 3],
+        np.arange(30) % 3,
+    )
+    model = LRSML(similarity=similarity, tol=0.01).fit(rows, y)
+    model.save("m")
+    np.save("rows.npy", rows)
+    run("neighbors m rows.npy --gallery rows.npy -k 2 -o out.csv")
+    scores = model.pair_score(np.repeat(rows, 30, axis=0), np.tile(rows, (30, 1))).reshape(30, 30)
+    np.testing.assert_allclose(pd.read_csv("out.csv").similarity, -np.sort(-scores)[:, :2].ravel())
+
+
+def test_a_target_of_text_is_taken_as_classes(run):
+    assert "taken as classes" in run("fit old.csv --target kind --categories --dry-run")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("neighbors m -o out.csv", "--gallery DATA"),
+        ("neighbors m old.csv -k 90 -o out.csv", "more than the 89 record(s)"),
+        ("neighbors m new.csv --gallery old.csv -o old.csv", "would overwrite"),
+        ("predict m old.csv --gallery new.csv -o out.csv", "'kind' is not a column of new.csv"),
+        ("fit old.csv --target age --categories -o x", "row 2, column 'age': the target ''"),
+        ("fit old.csv --target price --label kind -o x", "only one of --target"),
+        ("fit old.csv --label kind --categories --method lmnn -o x", "no --method other than"),
+        ("fit old.csv --target price --categories --set scoring=map -o x", "is for classes"),
+    ],
+)
+def test_a_wrong_request_names_its_cause(run, classes, line, message):
+    assert message in run(line, code=2)
