@@ -2,7 +2,7 @@
 
 `warnings.catch_warnings` saves the filters and puts them back. If two threads overlap in it, the
 last to leave restores the other's filter, which then stays for good. Much of scikit-learn uses it
-too, through ``check_array``, and so does Numba's compiler.
+too, through ``check_array``, and so do pandas and Numba's compiler.
 """
 
 import os
@@ -21,6 +21,13 @@ if hasattr(os, "register_at_fork"):
         after_in_parent=filters_lock.release,
         after_in_child=filters_lock.release,
     )
+
+
+@contextmanager
+def holding_filters() -> Iterator[None]:
+    """Hold the lock. As a decorator, it suits a function that is mostly calls to pandas."""
+    with filters_lock:
+        yield
 
 
 @contextmanager

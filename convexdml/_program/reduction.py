@@ -14,7 +14,7 @@ from convexdml._base.linalg import Spectrum, complete_basis, nearest_psd
 from convexdml._base.span import Basis, find_span
 from convexdml._base.stored import loaded
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml._program.metric import Metric
+from convexdml._program.metric import Metric, basis_of
 from convexdml._program.prior import Prior
 from convexdml._program.program import Program
 from convexdml._program.term import Term
@@ -117,9 +117,14 @@ class Reduction:
             metric = self.prior.to_relative(metric)
         if self.basis is None and not metric.rest_value:
             return Spectrum(upload(metric.eigenvalues), upload(metric.basis))
-        overlap = metric.basis.T
-        if self.basis is not None and len(overlap):
-            overlap = self.basis.to_host().project(overlap)
+        own = basis_of(metric)
+        if self.basis is None or own.shape[1] == 0:
+            overlap = metric.basis.T
+        elif own.rows is None:
+            overlap = self.basis.to_host().project(own.coefficients.T)
+        else:
+            # A basis of sparse rows would be as large as those rows made dense.
+            overlap = own.coefficients.T @ self.basis.to_host().project(own.rows)
         overlap = overlap.reshape(-1, self.program.order)
         inside = (overlap.T * (metric.eigenvalues - metric.rest_value)) @ overlap
         spectrum = nearest_psd(inside + metric.rest_value * Backend().eye(self.program.order))

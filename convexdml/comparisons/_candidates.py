@@ -94,7 +94,8 @@ class Candidates(Comparisons):
         ):
             if len(rows):
                 raise ValueError(f"Row {rows[0]} of targets {fault}.")
-        checked.data /= totals[entries.row]
+        # Rows that were scaled before keep their bits, so that a saved term loads as it was.
+        checked.data /= np.where(abs(totals - 1) < 1e-14, 1.0, totals)[entries.row]
         return checked
 
 

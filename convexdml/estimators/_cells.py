@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from convexdml._base.backend import Floats
 from convexdml._base.columns import is_category, is_named_id
+from convexdml._base.warning_filters import holding_filters
 
 NUMBER, CATEGORY = "number", "category"
 _DATES = {"datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period"}
@@ -28,6 +29,7 @@ class Cells:
     words: NDArray[np.object_]
 
     @classmethod
+    @holding_filters()
     def read(cls, frame: pd.DataFrame, roles: Sequence[str]) -> Self:
         columns = [(role, frame.iloc[:, place]) for place, role in enumerate(roles)]
         numbers = [_checked_numbers(column) for role, column in columns if role == NUMBER]
@@ -41,6 +43,7 @@ class Cells:
         return Cells(self.numbers[rows], self.words[rows])
 
 
+@holding_filters()
 def holds_only_numbers(frame: pd.DataFrame) -> bool:
     """Tell whether every cell converts to a finite number, whatever its column's dtype."""
     with suppress(TypeError, ValueError):
@@ -50,6 +53,7 @@ def holds_only_numbers(frame: pd.DataFrame) -> bool:
     return False
 
 
+@holding_filters()
 def role_of(column: "pd.Series[Any]") -> str:
     """Return `NUMBER`, `CATEGORY`, or the reason to set the column aside."""
     if isinstance(column.dtype, pd.CategoricalDtype):

@@ -9,7 +9,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.memory import require_memory
-from convexdml._base.warning_filters import filters_lock
+from convexdml._base.warning_filters import holding_filters
 from convexdml._pickles import stable_path
 from convexdml.estimators._cells import CATEGORY, NUMBER, Cells, holds_only_numbers
 from convexdml.estimators._scaling import feature_scales
@@ -41,14 +41,14 @@ class Encoding:
             raise ValueError("the parts of an encoding do not fit together")
 
     @classmethod
+    @holding_filters()
     def fit(cls, cells: Cells, roles: list[str]) -> Self:
         n_rows = len(cells.numbers)
         least = int(np.clip(n_rows // 200, 2, 10))
         levels = []
         if cells.words.size:
             encoder = OneHotEncoder(min_frequency=least, max_categories=_MOST_LEVELS + 1)
-            with filters_lock:
-                encoder.fit(cells.words)
+            encoder.fit(cells.words)
             for found, rare in zip(
                 encoder.categories_, encoder.infrequent_categories_, strict=True
             ):
@@ -74,6 +74,7 @@ class Encoding:
     def applies_to(self, X: Any) -> bool:
         return not self.keeps_columns or (isinstance(X, pd.DataFrame) and not holds_only_numbers(X))
 
+    @holding_filters()
     def encode(self, cells: Cells) -> Floats:
         size = 2 * len(cells.numbers) * len(self.owners)
         require_memory(size, "The encoded table", "Use fewer rows or columns.")
@@ -82,9 +83,8 @@ class Encoding:
         if used := [place for place, levels in enumerate(self.levels) if levels]:
             categories = [self.levels[place] for place in used]
             encoder = OneHotEncoder(categories=categories, handle_unknown="ignore", dtype=bool)
-            with filters_lock:
-                parts.append(encoder.fit(cells.words[:1, used]).transform(cells.words[:, used]))
-            parts[-1] = parts[-1].toarray()
+            words = cells.words[:, used]
+            parts.append(encoder.fit(words[:1]).transform(words).toarray())
         return np.ascontiguousarray(np.hstack(parts), dtype=np.float64)
 
 

@@ -23,8 +23,9 @@ def read_rows(estimator: Any, X: Any, *, reset: bool = False) -> Data:
             raise ValueError(
                 "X must be a table of one or more rows, like the DataFrame of the fit."
             )
-        validate_data(estimator, X, reset=False, skip_check_array=True)
-        return encoding.encode(Cells.read(pd.DataFrame(X), encoding.roles))
+        with filters_lock:
+            validate_data(estimator, X, reset=False, skip_check_array=True)
+            return encoding.encode(Cells.read(pd.DataFrame(X), encoding.roles))
     if as_stored(X) is not None:
         validate_data(estimator, X, reset=reset, skip_check_array=True)
         return check_rows(X)

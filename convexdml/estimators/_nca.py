@@ -52,8 +52,8 @@ class NCA(LabelEstimator, RegularizedEstimator):
     the loss there (majorise-minimise). The certificate covers the last round's problem only: it
     does not say that the answer is the global optimum of the formula above.
 
-    `solver` serves every round, and `tol` and `checkpoint` the last. Copies of a row with the
-    same label count once.
+    `solver` serves every round, and `tol` and `checkpoint` the last. A warm start goes on with
+    further rounds. Copies of a row with the same label count once.
 
     Parameters
     ----------

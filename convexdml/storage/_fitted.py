@@ -72,8 +72,7 @@ def take_apart(estimator: Model) -> dict[str, Any]:
     attributes = {name: state[name] for name in sorted(state) if _is_public_attribute(name)}
     if estimator.result_ is not None:
         attributes["result_"] = without_remote_parts(estimator.result_)
-    stored = {part: state.get(name) for part, name in PRIVATE_ATTRIBUTES.items()}
-    private = {part: value for part, value in stored.items() if value is not None}
+    private = {part: state[name] for part, name in PRIVATE_ATTRIBUTES.items() if name in state}
     return {
         "parameters": parameters,
         "attributes": attributes | {"problem_": declaration_of(estimator)},

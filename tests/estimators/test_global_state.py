@@ -22,12 +22,14 @@ from tests.problems import blobs
 X, Y = blobs(36, 4, separation=1.0)
 FRAME = pd.DataFrame(X, columns=list("abcd"))
 PAIRS = X[np.vstack(sample_pairs(Y, 30, 30, random_state=0))]
+TABLE = FRAME.assign(kind=list("ab") * (len(Y) // 2))
 JOBS = {name: lambda name=name: make(name).fit_transform(X, Y) for name in ALL} | {
     "frame": lambda: make("LMNN").fit_transform(FRAME, pd.Series(Y)),
     "sparse": lambda: make("MDML", scale="features").fit(scipy.sparse.coo_array(X), Y).transform(X),
     "cvxpy": lambda: make("MDML", solver="cvxpy").fit(X, Y),
     "predict": lambda: make("LRSML").fit(X, 1.0 * Y).predict(X),
     "splitter": lambda: make("MetricLearnerCV", cv=StratifiedKFold(2)).fit(X, Y),
+    "table": lambda: make("MetricLearnerCV", kernel="rbf").fit_transform(TABLE, Y),
     "pairs": lambda: PairClassifier().fit(PAIRS, np.repeat([1, 0], 30)),
 }
 

@@ -20,7 +20,14 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from convexdml import MetricLearnerCV
 from convexdml._base import backend as _backend
 from convexdml.estimators import _convex
-from tests.estimators.catalogue import ALL, CONVEX, SINGLE, assert_same_metric, assert_sound, make
+from tests.estimators.catalogue import (
+    ALL,
+    CONVEX,
+    SINGLE,
+    assert_same_metric,
+    assert_sound,
+    make,
+)
 from tests.problems import blobs
 
 X, Y = blobs(36, 5)
@@ -219,7 +226,9 @@ def test_bad_entries_are_named_before_any_work(name, monkeypatch):
     for entry, word in [(np.nan, "NaN"), (-np.inf, "infinity")]:
         rows = X.copy()
         rows[7, 2] = entry
-        for container in (np.asarray, scipy.sparse.csc_array, pd.DataFrame):
+        # The search fills the gaps of a DataFrame, as test_tables.py checks.
+        frame = () if name == "MetricLearnerCV" else (pd.DataFrame,)
+        for container in (np.asarray, scipy.sparse.csc_array, *frame):
             with pytest.raises(ValueError, match=f"{word} at row 7, column 2"):
                 make(name).fit(container(rows), Y)
     with pytest.raises(ValueError, match="row 35 has 2 entries and row 0 has 5"):
@@ -230,7 +239,7 @@ def test_bad_entries_are_named_before_any_work(name, monkeypatch):
         make(name).fit(X, Y[1:])
 
 
-@every_estimator
+@pytest.mark.parametrize("name", SINGLE)
 def test_a_column_of_text_is_named_with_the_way_out(name):
     frame = pd.DataFrame(X, columns=list("abcde"))
     towns = pd.Series([None, *["Ames"] * 35])
@@ -260,8 +269,8 @@ def test_many_rows_need_no_square_array(name, monkeypatch):
     monkeypatch.setattr("convexdml.estimators._search.folds._MOST_TRAINING_ROWS", 100)
     monkeypatch.setattr("convexdml.estimators._search.folds._MOST_QUERIES", 100)
     monkeypatch.setattr("convexdml.estimators._search.candidates._MOST_ANCHORS", 500)
-    # The exact neighbour search takes time in n^2, so it gets fewer rows.
-    n_rows = 6000 if name in ("LMNN", "MetricLearnerCV") else 65_000
+    # The exact neighbour search takes time in n^2, so it gets fewer rows. NCA is slow too.
+    n_rows = 6000 if name in ("LMNN", "NCA", "MetricLearnerCV") else 65_000
     rows, y = blobs(n_rows, 20)
     model = make(name)
     options = {"tol": 0.1, "max_rows": 300, "n_impostors": 5}

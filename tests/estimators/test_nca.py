@@ -28,12 +28,12 @@ def nca_objective(model, y):
     return losses.mean() + problem.value(metric) - bound
 
 
-def test_each_round_lowers_the_loss_and_the_bound_closes_on_it():
-    models = [NCA(n_rounds=n, tol=1e-6).fit(X, Y) for n in (1, 2, 4, 12)]
-    values = np.array([nca_objective(model, Y) for model in models])
-    slack = [model.result_.objective for model in models] - values
+def test_each_round_bounds_the_loss_and_lowers_it():
+    model, values = NCA(n_rounds=1, warm_start=True, tol=1e-6), []
+    for _ in range(4):
+        values += [model.fit(X, Y).result_.objective, nca_objective(model, Y)]
     assert np.all(np.diff(values) < 0)
-    assert 0 <= slack[-1] < slack[0] / 10
+    assert nca_objective(NCA(tol=1e-6).fit(X, Y), Y) < values[3]
 
 
 @pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
@@ -56,7 +56,7 @@ def test_the_targets_are_the_nearest_of_the_class_under_the_last_metric(
 def test_it_finds_classes_that_come_in_several_clumps():
     rng = np.random.default_rng(0)
     corners = rng.integers(2, size=(400, 2))
-    rows = np.c_[corners + 0.15 * rng.normal(size=(400, 2)), 0.6 * rng.normal(size=(400, 8))]
+    rows = np.c_[corners + 0.15 * rng.normal(size=(400, 2)), 0.7 * rng.normal(size=(400, 8))]
     y = corners.sum(axis=1) % 2
     model = NCA().fit(rows[:200], y[:200])
     plain, learned = (

@@ -110,7 +110,8 @@ def test_more_components_than_the_rank_are_zero_columns_at_no_cost():
         make("MDML", n_components=6).fit(X, Y)
 
 
-@pytest.mark.parametrize("name", CONVEX)
+# A warm NCA goes on to its next convex problem, which test_nca.py checks.
+@pytest.mark.parametrize("name", [name for name in CONVEX if name != "NCA"])
 def test_a_warm_start_is_quicker_and_ends_at_the_same_optimum(name):
     model = make(name, warm_start=True, scale="features").fit(X, Y)
     cold = model.result_

@@ -1,6 +1,7 @@
 """Categories and gaps, the verdict, and the columns that matter."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -104,6 +105,13 @@ def test_saved_without_pickle_and_verified(kernel, tmp_path):
         np.testing.assert_array_equal(copy.transform(NEW), model.transform(NEW))
         assert copy.held_out_ == model.held_out_
     assert verify(restore_problem(loaded, TABLE), loaded.result_, tol=1e-2, reference=False).passed
+
+
+def test_a_stored_file_with_categories_and_a_kernel_goes_on_working():
+    model = load(Path(__file__).parents[1] / "storage" / "tables" / "format_1.cdml")
+    voter = KNeighborsClassifier(3).fit(model.transform(TABLE), Y)
+    assert voter.score(model.transform(NEW), NEW_Y) > 0.85
+    assert verify(restore_problem(model, TABLE), model.result_, tol=1e-2, reference=False).passed
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def test_tuples_that_say_nothing_leave_the_euclidean_metric(kind):
 def test_it_standardises_features_of_unlike_units(kind):
     model = fit(kind, X * np.geomspace(1, 1e4, 12))
     assert model.best_params_["scale"] == "features"
-    assert model.best_score_ > 0.85
+    assert model.best_score_ > model.euclidean_score_ + 0.2
 
 
 @both
@@ -137,7 +137,8 @@ def test_the_threshold_holds_its_rate_on_new_pairs():
     model = PairClassifier(estimator=MetricLearnerCV(), preprocessor=rows, random_state=0)
     options = {"strategy": "max_tnr", "min_rate": 0.9}
     model.fit(seen, SIGNS, options)
-    assert np.mean(model.predict(3000 + new[:2000]) > 0) == pytest.approx(0.9, abs=0.05)
+    # The last fit sees more pairs than the folds did, so it may do better than promised.
+    assert 0.9 <= np.mean(model.predict(3000 + new[:2000]) > 0) < 0.99
     model.calibrate_threshold(seen, SIGNS, **options)
     assert np.mean(model.predict(3000 + new[:2000]) > 0) < 0.8
 

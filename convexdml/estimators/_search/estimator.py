@@ -21,7 +21,7 @@ from convexdml._supervision.labels import encode_labels
 from convexdml._supervision.relation import Relation
 from convexdml.estimators._base import MetricEstimator, fitting, parameters
 from convexdml.estimators._docs import shared_docs
-from convexdml.estimators._encoding import column_scales
+from convexdml.estimators._encoding import column_scales, encoding_of
 from convexdml.estimators._inputs import check_n_components
 from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import scale_features
@@ -184,7 +184,11 @@ class MetricLearnerCV(MetricEstimator):
             groups = None if groups is None else _group_codes(groups, table.rows.shape[0])
             splits = given_splits(self.cv, table.rows, fetch(y), groups, labeled)
             table = table[labeled]
-            X, self._encoding = table.rows, table.encoding
+            X = table.rows
+            for name in ("_encoding", "_source_rows"):
+                vars(self).pop(name, None)
+            if table.encoding is not None:
+                self._encoding = table.encoding
             distinct = without_copies(X, relation)
             if self.kernel != "rbf":
                 # The folds are small, so the last fit is what may not fit.
@@ -207,7 +211,7 @@ class MetricLearnerCV(MetricEstimator):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_source_rows": None}
+        return {k: value for k, value in super().__getstate__().items() if k != "_source_rows"}
 
     def _check_options(self) -> None:
         check_choice(self.scoring, "scoring", tuple(PLANS))
@@ -264,8 +268,7 @@ class MetricLearnerCV(MetricEstimator):
         return best
 
     def _refit(self, X: Data, labels: Labels, best: Candidate, declarer: Declarer) -> None:
-        scales = column_scales(X, best.scale, self._encoding)
-        self._source_rows = None
+        scales = column_scales(X, best.scale, encoding_of(self))
         if best.weight is None:
             self._mapping = euclidean_mapping(X, scales, self.n_components)
             self.problem_ = self.result_ = None

@@ -9,6 +9,7 @@ from sklearn.utils.validation import validate_data
 
 from convexdml._base.backend import Data, Indices, is_sparse
 from convexdml._base.stored import select_rows
+from convexdml._base.warning_filters import holding_filters
 from convexdml.estimators._cells import CATEGORY, NUMBER, Cells, holds_only_numbers, role_of
 from convexdml.estimators._encoding import Encoding
 from convexdml.estimators._inputs import read_rows
@@ -23,6 +24,7 @@ class Table:
     cells: Cells | None = None
 
     @classmethod
+    @holding_filters()
     def read(cls, estimator: Any, X: Any) -> Self:
         """Check X, and record its features in the estimator."""
         is_frame = isinstance(X, pd.DataFrame) and X.size > 0 and not hasattr(X, "sparse")
@@ -45,7 +47,7 @@ class Table:
                 f"These columns of X are set aside: {aside}. Drop them to silence this, or give "
                 "one the dtype 'category' to use it."
             )
-            warnings.warn(message, UserWarning, stacklevel=3)
+            warnings.warn(message, UserWarning, stacklevel=4)
         return cls(encoding.encode(cells), encoding, cells)
 
     def __getitem__(self, kept: Indices) -> "Table":
