@@ -32,7 +32,8 @@ class Plan(NamedTuple):
 
 
 _TRIPLET_WEIGHTS = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5)
-_SOFTMAX_WEIGHTS = (3e-2, 7e-3, 2e-3, 4e-4, 1e-4, 2e-5, 5e-6)
+# A smaller weight would make the last fit several times slower.
+_SOFTMAX_WEIGHTS = (3e-2, 7e-3, 2e-3, 4e-4, 1e-4, 2e-5)
 PLANS = {
     "knn": Plan(("nearest", "neighborhood"), _TRIPLET_WEIGHTS, usual_weight=1e-2),
     "map": Plan(("ranking", "neighborhood"), _TRIPLET_WEIGHTS, usual_weight=1e-3),
