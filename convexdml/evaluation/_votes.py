@@ -1,4 +1,4 @@
-"""What each query's nearest rows say: the share of their vote, or the mean of their numbers."""
+"""What each query's nearest rows say: how well they vote, or the mean of their numbers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,17 +10,22 @@ from convexdml.evaluation._distances import GalleryDistances, float_rows
 from convexdml.evaluation._retrieval import QueryBlock, Retrieval
 
 
-def vote_shares(task: Retrieval, block: QueryBlock, sizes: Sequence[int]) -> Floats:
-    """Return each query's share of the labels that win a vote, as a mean over the vote's sizes."""
-    nearest = _nearest(block.distances, min(max(sizes), task.n_candidates))
-    own, shares = task.query_indicator[block.rows].toarray(), []
+def vote_quality(task: Retrieval, block: QueryBlock, sizes: Sequence[int], widest: int) -> Floats:
+    """Return a score of each query's neighbours that is less noisy than a hit or a miss.
+
+    It is the mean of its share of the winning labels in votes of several `sizes`, and of one minus
+    the Brier score of the `widest` vote, which also tells how sure that vote is.
+    """
+    nearest = _nearest(block.distances, min(max(*sizes, widest), task.n_candidates))
+    own, parts = task.query_indicator[block.rows].toarray(), []
     votes = np.zeros(own.shape, dtype=np.int8)
     for count, rows in enumerate(nearest.T, start=1):
         votes += task.gallery_indicator[rows].toarray()
         if count in sizes:
             wins = votes == votes.max(axis=1, keepdims=True)
-            shares.append(np.sum(wins & own, axis=1) / np.sum(wins, axis=1))
-    return np.asarray(np.mean(shares, axis=0))
+            parts.append(np.sum(wins & own, axis=1) / np.sum(wins, axis=1))
+    errors = np.sum((votes / np.float32(nearest.shape[1]) - own) ** 2, axis=1)
+    return np.asarray(np.mean([*parts, 1 - errors / np.maximum(own.sum(axis=1), 1)], axis=0))
 
 
 def neighbor_means(queries: Any, gallery: Any, numbers: Floats, n_neighbors: int) -> Floats:

@@ -271,8 +271,9 @@ def test_a_path_goes_on_while_it_gains_and_no_further(monkeypatch, peak, tried):
         return Score(value, np.full(3, value), np.full(3, value))
 
     monkeypatch.setattr(_cv_search.Search, "_score", score)
+    declarer = _cv_paths.Declarer(False, "cpu", 0, Deadline())
     parallel, progress = joblib.Parallel(), tqdm(disable=True)
-    search = _cv_search.Search("knn", [None], None, None, parallel, progress, Deadline())
+    search = _cv_search.Search("knn", [None], declarer, None, parallel, progress)
     assert search.run(["global"], "linear").weight == min(peak, 0.1)
     assert [c.weight for c in search.scores if c.objective == "nearest"] == tried
 

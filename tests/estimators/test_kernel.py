@@ -120,3 +120,12 @@ def test_a_number_is_predicted_better(kernel):
     assert model.euclidean_score_ == pytest.approx(expected)
     assert verify(model.problem_, model.result_, reference=False).passed
     assert set(np.argsort(model.feature_importances_)[-2:]) == {0, 1}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_metric_that_maps_all_rows_to_one_point_is_never_kept(seed):
+    # With no signal, always naming the common class is the most accurate vote.
+    rows, y = np.random.default_rng(seed).normal(size=(150, 30)), np.arange(150) % 4 == 0
+    model = make(kernel="rbf", scoring="knn", tol=1e-2).fit(rows, y)
+    assert np.ptp(model.transform(rows), axis=0).max() > 0
+    assert "did not help" in model.verdict_

@@ -39,7 +39,7 @@ from convexdml.estimators._search.folds import (
     usable_folds,
     without_copies,
 )
-from convexdml.estimators._search.paths import Candidate, Declarer, with_weight
+from convexdml.estimators._search.paths import SOFTMAX_OBJECTIVES, Candidate, Declarer, with_weight
 from convexdml.estimators._search.scoring import Labels, Part
 from convexdml.estimators._search.search import EUCLIDEAN, PLANS, Search
 from convexdml.estimators._search.softmax import ridge_metric
@@ -100,9 +100,10 @@ class MetricLearnerCV(MetricEstimator):
     Attributes
     ----------
     best_params_ : dict
-        The chosen "objective" ("nearest", "neighborhood", "ranking", "softmax" or "euclidean"),
-        "scale" ("global", "features" or None) and "weight". Unless `kernel` is "linear" there is
-        also "gamma", for rows of total variance one, which is None for a linear metric. Where the
+        The chosen "objective" ("nearest", "neighborhood", "ranking", "softmax", "nca" or
+        "euclidean"), "scale" ("global", "features" or None) and "weight". Unless `kernel` is
+        "linear" there is also "gamma", for rows of total variance one, which is None for a linear
+        metric. A weight that would make M zero on all rows is lowered. Where the
         objective is "euclidean", nothing was solved, and `problem_` and `result_` are None.
     best_score_, euclidean_score_ : float
         The mean held-out scores of that candidate, and of the Euclidean metric on X as given.
@@ -175,12 +176,13 @@ class MetricLearnerCV(MetricEstimator):
         backend = Backend.choose(self.device, X)
         # Rows that come on a device are solved there. Otherwise a worker process gets the name.
         device = self.device if is_on_host(X) else backend
-        declarer = Declarer(is_balanced(self.class_weight), device, int(rng.integers(2**31)))
+        balanced = is_balanced(self.class_weight)
         with fitting(self):
+            declarer = Declarer(balanced, device, int(rng.integers(2**31)), current_deadline())
             table = Table.read(self, X)
             labeled, labels, classes = self._read_labels(table.rows, y)
             check_n_components(self.n_components, table.rows.shape[1])
-            relation, balanced = labels.relation, declarer.balanced
+            relation = labels.relation
             groups = None if groups is None else _group_codes(groups, table.rows.shape[0])
             splits = given_splits(self.cv, table.rows, fetch(y), groups, labeled)
             table = table[labeled]
@@ -204,7 +206,8 @@ class MetricLearnerCV(MetricEstimator):
             parts = [Part.of(table, labels, fold) for fold in folds]
             best = self._choose(useful_scalings(X, table.encoding), parts, classes, declarer)
             most = min(
-                sample_size(X), _MOST_SOFTMAX_ROWS if best.objective == "softmax" else len(relation)
+                sample_size(X),
+                _MOST_SOFTMAX_ROWS if best.objective in SOFTMAX_OBJECTIVES else len(relation),
             )
             used = thin(distinct, relation, most, balanced, rng)
             self._refit(X[used], labels[used], best, declarer)
@@ -243,16 +246,13 @@ class MetricLearnerCV(MetricEstimator):
         self, scalings: Sequence[str], parts: list[Part], classes: Any, declarer: Declarer
     ) -> Candidate:
         """Search the folds, record what was found, and return the winner."""
-        deadline = current_deadline()
         # The folds' searches for neighbours are short, and the search itself heeds the time.
-        deadline.end_set_up()
+        declarer.deadline.end_set_up()
         with (
             Parallel(self.n_jobs, require="sharedmem") as parallel,
             tqdm(desc="Choosing", unit=" candidates", disable=not self.verbose) as progress,
         ):
-            search = Search(
-                self.scoring, parts, declarer, self.n_components, parallel, progress, deadline
-            )
+            search = Search(self.scoring, parts, declarer, self.n_components, parallel, progress)
             best = search.run(scalings, self.kernel) if parts else EUCLIDEAN
         if search.was_cut_short:
             warnings.warn(_CUT_SHORT, ConvergenceWarning, stacklevel=3)
@@ -278,28 +278,38 @@ class MetricLearnerCV(MetricEstimator):
         rows = scale_features(X, scales)
         if best.gamma is None:
             problem, factor = declarer.declare(rows, labels, best.objective)
-            self._solve(with_weight(problem, best), scales * factor, None, declarer)
+            self._solve(problem, best, scales * factor, None, declarer)
             return
         kernel = Kernel.fit(rows, best.gamma, _LANDMARKS, declarer.seed)
         coordinates = kernel.coordinates(rows)
         # These coordinates have unit variance already, and must stay as the kernel gives them.
         problem = replace(declarer.declare(coordinates, labels, best.objective)[0], X=coordinates)
         start = ridge_metric(coordinates, labels)
-        self._solve(with_weight(problem, best), np.ones(coordinates.shape[1]), start, declarer)
+        self._solve(problem, best, np.ones(coordinates.shape[1]), start, declarer)
         self._mapping = KernelMapping(scales, self._mapping.metric, self._mapping.width, kernel)
         self.scale_, self._source_rows = scales, rows
 
     def _solve(
-        self, problem: Problem, scales: Floats, start: Metric | None, declarer: Declarer
+        self,
+        declared: Problem,
+        best: Candidate,
+        scales: Floats,
+        start: Metric | None,
+        declarer: Declarer,
     ) -> None:
-        result, _ = solve_silently(
-            problem,
-            tol=self.tol,
-            max_time=current_deadline().time_left,
-            device=declarer.device,
-            warm_start=start,
-            progress=bool(self.verbose),
-        )
+        for weight in (best.weight or 0.0) / 4.0 ** np.arange(4):
+            self.best_params_["weight"] = float(weight)
+            problem = with_weight(declared, best._replace(weight=float(weight)))
+            result, _ = solve_silently(
+                problem,
+                tol=self.tol,
+                max_time=declarer.deadline.time_left,
+                device=declarer.device,
+                warm_start=start,
+                progress=bool(self.verbose),
+            )
+            if result.metric.rank or result.status != "optimal":
+                break
         if result.status != "optimal":
             message = f"{type(self).__name__} did not converge. {result.message}"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexdml._base.backend import Data
+from convexdml._base.deadline import Deadline
 from convexdml._base.span import Basis
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
@@ -25,6 +26,9 @@ _ROUGH_MAX_ITER = 300
 # The gap of a softmax lags far behind its objective, so its rough solves count steps.
 _ROUGH_SOFTMAX_STEPS = 10
 _LANDMARKS_OF_A_FOLD = 400
+SOFTMAX_OBJECTIVES = ("softmax", "nca")
+# Rows of total variance one start at a mean squared distance of 16, as in `NCA`.
+_NCA_START, _NCA_ROUNDS, _NCA_WEIGHT = 8**0.5, 2, 4e-4
 
 
 class Candidate(NamedTuple):
@@ -43,20 +47,39 @@ class Declarer:
     balanced: bool
     device: Any
     seed: int
+    deadline: Deadline
 
     def declare(self, rows: Data, labels: Labels, objective: str) -> tuple[Problem, float]:
         """Return the problem, to be given a weight, and the factor that its rows were given."""
         rng = np.random.default_rng(self.seed)
-        if objective != "softmax":
+        if objective not in SOFTMAX_OBJECTIVES:
             return declare_triplets(rows, labels.relation, objective, self.balanced, rng)
         factor = (total_variance(rows) or 1.0) ** -0.5
-        return Problem(rows * factor, softmax_terms(labels, self.balanced, rng)), factor
+        rows = rows * factor
+        mapped = self._locally_mapped(rows, labels, rng) if objective == "nca" else None
+        return Problem(rows, softmax_terms(labels, self.balanced, rng, mapped)), factor
+
+    def _locally_mapped(self, rows: Data, labels: Labels, rng: np.random.Generator) -> Data:
+        """Run NCA's first rounds roughly, at one weight, so that a path shares their outcome."""
+        mapped, metric = _NCA_START * rows, None
+        for _ in range(_NCA_ROUNDS):
+            terms = softmax_terms(labels, self.balanced, rng, mapped)
+            metric = solve_silently(
+                Problem(rows, terms, regularizer=elastic_net(_NCA_WEIGHT)),
+                tol=_ROUGH_TOL,
+                max_iter=2 * _ROUGH_SOFTMAX_STEPS,
+                max_time=self.deadline.time_left,
+                device=self.device,
+                warm_start=metric,
+            ).result.metric
+            mapped = metric.transform(rows)
+        return mapped
 
 
 def with_weight(problem: Problem, candidate: Candidate) -> Problem:
     """Return the problem with the candidate's regulariser."""
     assert candidate.weight is not None
-    make = elastic_net if candidate.objective == "softmax" else CVND
+    make = elastic_net if candidate.objective in SOFTMAX_OBJECTIVES else CVND
     return replace(problem, regularizer=make(candidate.weight))
 
 
@@ -84,9 +107,9 @@ class Path:
         """Return the training rows and the queries under the start of a kernel's path."""
         return self._mapped(self._cut(self._ridge, self._space.train, 1.0))
 
-    def mapped(self, weight: float, max_time: float | None) -> tuple[Data, Data]:
+    def mapped(self, weight: float) -> tuple[Data, Data]:
         """Solve from the answer of the nearest weight, and map the training rows and queries."""
-        (problem, factor), is_softmax = self._problem, self.family.objective == "softmax"
+        (problem, factor), is_softmax = self._problem, self.family.objective in SOFTMAX_OBJECTIVES
         start: Result | Metric | None = None if self.family.gamma is None else self._ridge
         if self.answers:
             start = self.answers[min(self.answers, key=lambda known: abs(np.log(known / weight)))]
@@ -95,7 +118,7 @@ class Path:
             with_weight(problem, self.family._replace(weight=weight)),
             tol=_ROUGH_TOL,
             max_iter=n_softmax_steps if is_softmax else _ROUGH_MAX_ITER,
-            max_time=max_time,
+            max_time=self.declarer.deadline.time_to_half,
             device=self.declarer.device,
             warm_start=start,
         )

@@ -24,14 +24,15 @@ from convexdml.evaluation._outcomes import (
     guessed_outcomes,
 )
 from convexdml.evaluation._retrieval import Retrieval
-from convexdml.evaluation._votes import neighbor_means, vote_shares
+from convexdml.evaluation._votes import neighbor_means, vote_quality
+
+_WIDEST_VOTE = 10
 
 
 class Score(NamedTuple):
     """A fold's score, each query's outcome, and each query's evidence for the choice.
 
-    For classes, the evidence averages over several sizes of the vote and shares a tied one, so
-    that it is less noisy than the accuracy.
+    For k-NN that evidence is `vote_quality`, in which no tie decides.
     """
 
     value: float
@@ -145,8 +146,9 @@ class Part:
     def _votes(self, task: Retrieval) -> Any:
         searched = (self.query_labels if self.has_unseen_classes else self.train_labels).relation
         # A class of one or two rows could hardly win a vote of three.
-        has_votes = np.median(searched.n_related) >= 2
-        size, sizes = (NEIGHBORS_OF_A_CLASS, (1, 3, 5)) if has_votes else (1, (1,))
+        n_classmates = int(np.median(searched.n_related))
+        size, sizes = (NEIGHBORS_OF_A_CLASS, (1, 3, 5)) if n_classmates >= 2 else (1, (1,))
+        widest = min(n_classmates + 1, _WIDEST_VOTE)
         return np.hstack(
-            [[knn_hits(task, b, size), vote_shares(task, b, sizes)] for b in task.blocks()]
+            [[knn_hits(task, b, size), vote_quality(task, b, sizes, widest)] for b in task.blocks()]
         )

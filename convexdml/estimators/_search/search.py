@@ -16,7 +16,6 @@ from joblib import Parallel, delayed
 from tqdm.auto import tqdm
 
 from convexdml._base.backend import Data
-from convexdml._base.deadline import Deadline
 from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._search.candidates import euclidean_mapping
 from convexdml.estimators._search.paths import Candidate, Declarer, Path
@@ -37,10 +36,10 @@ _SOFTMAX_WEIGHTS = (3e-2, 7e-3, 2e-3, 4e-4, 1e-4, 2e-5)
 PLANS = {
     "knn": Plan(("nearest", "neighborhood"), _TRIPLET_WEIGHTS, usual_weight=1e-2),
     "map": Plan(("ranking", "neighborhood"), _TRIPLET_WEIGHTS, usual_weight=1e-3),
-    "r2": Plan(("softmax",), _SOFTMAX_WEIGHTS, usual_weight=2e-3),
+    "r2": Plan(("softmax", "nca"), _SOFTMAX_WEIGHTS, usual_weight=4e-4),
 }
 KERNEL_PLAN = Plan(("softmax",), _SOFTMAX_WEIGHTS, usual_weight=1e-4)
-GAMMAS, _USUAL_GAMMA = (3.0, 1.0, 0.3, 0.1), 0.3
+GAMMAS, _USUAL_GAMMA = (3.0, 1.0, 0.3, 0.1, 0.03), 0.3
 EUCLIDEAN = Candidate("euclidean", None, None)
 
 # In standard errors of the paired difference.
@@ -57,7 +56,6 @@ class Search:
     n_components: int | None
     parallel: Parallel
     progress: tqdm
-    deadline: Deadline
     scores: dict[Candidate, list[Score]] = field(default_factory=dict)
     was_cut_short: bool = False
     _ridge_scores: dict[Candidate, list[Score]] = field(default_factory=dict)
@@ -124,11 +122,19 @@ class Search:
         return best
 
     def _is_clearly_better(self, rival: Candidate, best: Candidate) -> bool:
+        # M = 0 always votes for one class, which can score well but is no metric.
+        if self._is_collapsed(rival) or self._is_collapsed(best):
+            return not self._is_collapsed(rival) or (rival.weight or 0) < (best.weight or 0)
         pairs = zip(self._scores_of(rival) or [], self._scores_of(best) or [], strict=True)
         gains = np.concatenate([new.evidence - old.evidence for new, old in pairs])
         error = gains.std() / math.sqrt(len(gains))
         is_reported_better = self._mean(rival) > self._mean(best) or best.objective != "euclidean"
         return bool(gains.mean() > _CLEAR_GAIN * error + 1e-12) and is_reported_better
+
+    def _is_collapsed(self, candidate: Candidate) -> bool:
+        paths = self._paths.get(candidate._replace(weight=None), [])
+        answers = (path.answers.get(candidate.weight or 0.0) for path in paths)
+        return any(answer is not None and answer.metric.rank == 0 for answer in answers)
 
     def _mean(self, candidate: Candidate) -> float:
         # Equal counts of hits must tie, in whatever order they were added.
@@ -142,7 +148,7 @@ class Search:
         known = self.scores if is_plain or candidate.weight else self._ridge_scores
         if candidate in known:
             return known[candidate]
-        if self.deadline.time_to_half == 0 and not is_plain:
+        if self.declarer.deadline.time_to_half == 0 and not is_plain:
             self.was_cut_short = True
             return None
         self.progress.set_postfix_str(", ".join(str(part) for part in candidate if part))
@@ -161,7 +167,7 @@ class Search:
         elif candidate.weight is None:
             rows = path.mapped_by_ridge()
         else:
-            rows = path.mapped(candidate.weight, self.deadline.time_to_half)
+            rows = path.mapped(candidate.weight)
         return path.part.score(*rows, self.scoring, self.declarer.balanced)
 
     def _euclidean_rows(self, part: Part, scale: str | None) -> tuple[Data, Data]:

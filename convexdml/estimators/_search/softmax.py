@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 import scipy.sparse
+from sklearn.metrics.pairwise import euclidean_distances
 
-from convexdml._base.backend import Floats, Indices
+from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.linalg import factor_spectrum
 from convexdml._base.span import Basis
+from convexdml._base.warning_filters import filters_lock
 from convexdml._program.metric import Metric
 from convexdml._program.softmax_term import SoftmaxTerm
 from convexdml.estimators._search.folds import in_bundles
@@ -16,19 +18,24 @@ from convexdml.regularizers import Frobenius, Regularizer, Trace
 
 _ROWS_OF_A_BATCH = 1500
 # A target falls to 1/e at this squared difference of standardised numbers.
-_BANDWIDTH = 0.125
+_BANDWIDTH = 0.25
 _LEAST_EXPONENT = -9.0
 _RIDGE = 1e-4
 _VARIANCE_OF_START = 8.0
 
 
-def softmax_terms(labels: Labels, balanced: bool, rng: np.random.Generator) -> list[SoftmaxTerm]:
-    """Return MCML's loss as a mean over the rows, which choose among those of their batch."""
+def softmax_terms(
+    labels: Labels, balanced: bool, rng: np.random.Generator, mapped: Data = None
+) -> list[SoftmaxTerm]:
+    """Return MCML's loss as a mean over the rows, which choose among those of their batch.
+
+    With `mapped` rows, a number's targets also favour the rows that are near there, as in NCA.
+    """
     relation, terms = labels.relation, []
     weights = relation.balancing_weights() if balanced else np.ones(len(relation))
     order = in_bundles(np.arange(len(relation)), relation, False, rng)
     for batch in map(np.sort, np.array_split(order, math.ceil(len(order) / _ROWS_OF_A_BATCH))):
-        targets = _targets(labels, batch)
+        targets = _targets(labels, batch, mapped)
         if (is_anchor := targets.any(axis=1)).any():
             anchors, targets = batch[is_anchor], scipy.sparse.csr_array(targets[is_anchor])
             terms.append(
@@ -37,11 +44,14 @@ def softmax_terms(labels: Labels, balanced: bool, rng: np.random.Generator) -> l
     return terms
 
 
-def _targets(labels: Labels, batch: Indices) -> Floats:
+def _targets(labels: Labels, batch: Indices, mapped: Data) -> Floats:
     if labels.numbers is None:
         return labels.relation.related(batch, batch) & ~np.eye(len(batch), dtype=bool)  # type: ignore[return-value]
     numbers = labels.numbers[batch] / (labels.numbers.std() or 1.0)
     exponents = -((numbers[:, None] - numbers) ** 2) / _BANDWIDTH
+    if mapped is not None:
+        with filters_lock:
+            exponents -= euclidean_distances(mapped[batch], squared=True)
     np.fill_diagonal(exponents, -np.inf)
     # An outlier still has its nearest numbers as targets.
     exponents -= exponents.max(axis=1, keepdims=True)
