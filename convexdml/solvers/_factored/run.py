@@ -87,7 +87,9 @@ class Run:
         model, regularizer = Model.fit(lagrangian, point, spectrum), lagrangian.regularizer
         negligible = 0.01 * min(self.schedule.relative_gap, 0.01) * self.program.argument_unit
         spectrum = live_columns(spectrum, model, regularizer, negligible)
-        spare = _SPARE_GAP * self.schedule.wanted_gap if is_large(self.program) else 0.0
+        # A softmax takes its bound from M alone, which a dropped column can spoil.
+        may_thin = is_large(self.program) and not self.program.softmax
+        spare = _SPARE_GAP * self.schedule.wanted_gap if may_thin else 0.0
         if spare:
             curvature = lagrangian.mean_curvature(point)
             spectrum = without_smallest(spectrum, model, regularizer, curvature, spare)
