@@ -17,12 +17,14 @@ from solvers.measure import timed
 
 N_ROWS = 40_000
 CASES: list[tuple[str, dict[str, Any]]] = [
-    *((name, {}) for name in ("MDML", "ITML", "LDML", "MMC", "OnlineReg", "MLR", "LMNN")),
+    *((name, {}) for name in ("MDML", "ITML", "LDML", "MMC", "OnlineReg", "MLR", "LMNN", "NCA")),
     ("LMNN", {"n_impostors": None}),
     ("LRSML", {}),
     ("LRSML", {"max_rows": None}),
     *((name, {}) for name in ("PairClassifier", "TripletClassifier")),
-    *((name, {}) for name in ("GMML", "KISSME", "MetricLearnerCV")),
+    ("TripletClassifier", {"weight": "cv"}),
+    *((name, {}) for name in ("GMML", "KISSME", "MetricLearnerCV", "RetrievalAdapter")),
+    ("MetricLearnerCV", {"kernel": "auto"}),
 ]
 
 
@@ -36,17 +38,26 @@ def fit_of(name: str, options: dict[str, Any], X: Any, y: Any) -> Callable[[], A
     if name == "TripletClassifier":
         triplets = np.column_stack([similar, dissimilar[:, 1]])
         return lambda: kind(preprocessor=X, **options).fit(triplets)
+    if name == "RetrievalAdapter":
+        return lambda: kind(random_state=0, **options).fit(X, X, similar)
     return lambda: kind(random_state=0, **options).fit(X, y)
 
 
-def outcome(fit: Callable[[], Any]) -> str:
+def outcome(name: str, options: dict[str, Any], X: Any, y: Any) -> str:
     """Return the seconds that the fit takes, and how it ends."""
+    fit = fit_of(name, options, X, y)
 
     def run() -> str:
         try:
             model = fit()
         except MemoryError as error:
             return "refused" if "needs about" in str(error) else "ran out of memory"
+        except (TypeError, ValueError):
+            if not scipy.sparse.issparse(X):
+                raise
+            return "takes no sparse rows"
+        if model.result_ is None:
+            return "kept the plain metric"
         is_undeclared = model.problem_ is None and model.result_.status == "max_time"
         return "max_time in the set-up" if is_undeclared else str(model.result_.status)
 
@@ -76,10 +87,10 @@ def main(gigabytes: float, max_time: float) -> None:
     for name, options in CASES:
         # By default LRSML takes a sample of the rows, which fits.
         fits = (name, options) == ("LRSML", {})
-        row = ["" if fits else outcome(fit_of(name, options, X, y)) for X in too_large.values()]
-        if name not in ("GMML", "KISSME", "MetricLearnerCV"):
+        row = ["" if fits else outcome(name, options, X, y) for X in too_large.values()]
+        if name not in ("GMML", "KISSME"):
             options_in_time = options | {"max_time": max_time}
-            row += [outcome(fit_of(name, options_in_time, X, y)) for X in limited.values()]
+            row += [outcome(name, options_in_time, X, y) for X in limited.values()]
         table.append([f"{name} {options or ''}", *row])
     click.echo(tabulate(table, ["Features", *too_large, *limited], tablefmt="github"))
 

@@ -69,7 +69,7 @@ def tables(path: Path, methods: tuple[str, ...], jobs: int) -> None:
 def embeddings(path: Path) -> None:
     """Fit to few rows a class, and then for unseen classes. PATH has X, y and is_test."""
     with np.load(path) as file:
-        rows, labels, is_test = np.float32(file["X"]), file["y"], file["is_test"]
+        rows, labels, is_test = file["X"].astype(np.float32), file["y"], file["is_test"]
     X, y, test = rows[~is_test], labels[~is_test], (rows[is_test], labels[is_test])
     places = pd.Series(y).groupby(y).cumcount().to_numpy()
     for size in (5, 20):

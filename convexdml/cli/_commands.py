@@ -62,7 +62,7 @@ def main() -> None:
 
 @main.command()
 def demo() -> None:
-    """Solve a small problem two ways, then learn a metric for handwritten digits."""
+    """Learn a metric for handwritten digits, then check four solvers against each other."""
     from convexdml.cli._demo import run_demo
 
     if not run_demo():

@@ -142,6 +142,7 @@ class _Search:
 
     def _largest_parts(self, apart: Floats, differences: Floats) -> Any:
         """Name the columns j with the largest terms ``z_j (M z)_j`` of each squared distance."""
+        assert self._components is not None
         estimator, places = self.model.estimator, np.arange(apart.shape[1])
         owners = encoding.owners if (encoding := encoding_of(estimator)) else places
         by_owner = scipy.sparse.csr_array((np.ones(len(places)), (places, owners)))

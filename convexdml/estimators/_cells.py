@@ -104,7 +104,7 @@ def _number(cell: Any) -> float | None:
 
 def _words(column: "pd.Series[Any]") -> NDArray[np.object_]:
     codes, cells = _distinct(column)
-    return np.array([_key(cell) for cell in cells], dtype=object)[codes]
+    return np.array([_key(cell) for cell in cells], dtype=object).take(codes)
 
 
 def _key(cell: Any) -> str:

@@ -104,7 +104,7 @@ class _Linear:
     def moved(self, columns: Any, moves: Floats) -> Floats:
         slopes = self._pulled @ self._basis.features(columns).T
         slopes += self._rest * to_dense(self._others[:, columns])
-        return self.nearness + 2 * moves @ slopes.T
+        return np.asarray(self.nearness + 2 * moves @ slopes.T)
 
     def reach(self) -> Floats:
         return _reach(self._others, self._stretched, self._rest)

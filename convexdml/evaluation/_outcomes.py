@@ -29,7 +29,7 @@ def guessed_outcomes(task: Retrieval, name: str) -> Floats:
     """Return the outcomes of always naming the commonest class or, for a ranking, of a tie."""
     if name == "mean_average_precision":
         counts = np.concatenate([block.relevant.sum(axis=1) for block in task.blocks()])
-        return counts / task.n_candidates
+        return np.asarray(counts / task.n_candidates)
     commonest = task.gallery_indicator.sum(axis=0).argmax()
     return np.asarray(task.query_indicator[:, [commonest]].toarray()[task.rows, 0], np.float64)
 

@@ -188,7 +188,7 @@ class MetricLearnerCV(MetricEstimator):
             table = table[labeled]
             X = table.rows
             for name in ("_encoding", "_source_rows"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
             if table.encoding is not None:
                 self._encoding = table.encoding
             distinct = without_copies(X, relation)

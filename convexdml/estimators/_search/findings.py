@@ -49,7 +49,8 @@ def held_out_findings(search: Search, best: Candidate, classes: Any) -> dict[str
     weights = [part.weights(search.declarer.balanced) for part in parts]
     shares = np.concatenate([each / each.sum() for each in weights])
     wanted = [part.query_targets[part.scored] for part in parts]
-    labels, units = np.concatenate(wanted), None
+    labels: Any = np.concatenate(wanted)
+    units = None
     if scoring == "r2":
         units = np.repeat([unit_of(numbers) for numbers in wanted], list(map(len, wanted)))
     else:

@@ -44,6 +44,8 @@ EUCLIDEAN = Candidate("euclidean", None, None)
 
 # In standard errors of the paired difference.
 _CLEAR_GAIN = 0.5
+# Another objective is no small step along a path, so it has to be outside the whole error.
+_CLEAR_GAIN_OF_AN_OBJECTIVE = 1.0
 
 
 @dataclass
@@ -89,7 +91,8 @@ class Search:
         first = self._best([Candidate(plan.objectives[0], s, plan.usual_weight) for s in scalings])
         best = self._walk(first, "weight", plan.weights)
         for objective in plan.objectives[1:]:
-            if (rival := self._best([best, best._replace(objective=objective)])) != best:
+            rival = best._replace(objective=objective)
+            if self._best([best, rival], _CLEAR_GAIN_OF_AN_OBJECTIVE) == rival:
                 best = self._walk(rival, "weight", plan.weights)
         return best
 
@@ -114,14 +117,14 @@ class Search:
                 break
         return best
 
-    def _best(self, candidates: Sequence[Candidate]) -> Candidate:
+    def _best(self, candidates: Sequence[Candidate], margin: float = _CLEAR_GAIN) -> Candidate:
         """Return the best of those that there is time to score, or else the first."""
         best, *rivals = [c for c in candidates if self._scores_of(c) is not None] or candidates[:1]
         for rival in rivals:
-            best = rival if self._is_clearly_better(rival, best) else best
+            best = rival if self._is_clearly_better(rival, best, margin) else best
         return best
 
-    def _is_clearly_better(self, rival: Candidate, best: Candidate) -> bool:
+    def _is_clearly_better(self, rival: Candidate, best: Candidate, margin: float) -> bool:
         # M = 0 always votes for one class, which can score well but is no metric.
         if self._is_collapsed(rival) or self._is_collapsed(best):
             return not self._is_collapsed(rival) or (rival.weight or 0) < (best.weight or 0)
@@ -129,7 +132,7 @@ class Search:
         gains = np.concatenate([new.evidence - old.evidence for new, old in pairs])
         error = gains.std() / math.sqrt(len(gains))
         is_reported_better = self._mean(rival) > self._mean(best) or best.objective != "euclidean"
-        return bool(gains.mean() > _CLEAR_GAIN * error + 1e-12) and is_reported_better
+        return bool(gains.mean() > margin * error + 1e-12) and is_reported_better
 
     def _is_collapsed(self, candidate: Candidate) -> bool:
         paths = self._paths.get(candidate._replace(weight=None), [])

@@ -73,7 +73,8 @@ class TupleSearch:
                 best = challenger if challenger.beats(best) else best
         scale = None if best.weight is None and best.scale == "global" else best.scale
         report = {"scale": scale, "weight": best.weight}, best.mean, plain.mean
-        vars(self.estimator).update(zip(REPORTED, (*report, best.mean - plain.mean), strict=True))
+        for name, value in zip(REPORTED, (*report, best.mean - plain.mean), strict=True):
+            setattr(self.estimator, name, value)
         return best
 
     def problem(self, best: Trial) -> tuple[Problem, Floats]:
@@ -93,7 +94,8 @@ class TupleSearch:
         metric = self._cut(scale_features(self.X, scales), self._identity())
         estimator._mapping = Mapping(scales, metric, estimator.n_components or len(scales))
         is_whole = estimator.n_components in (None, len(scales))
-        vars(estimator).update(problem_=None, result_=None, scale_=scales, n_iter_=0)
+        estimator.problem_ = estimator.result_ = None
+        estimator.scale_, estimator.n_iter_ = scales, 0
         estimator.truncation_cost_ = 0.0 if is_whole else math.nan
 
     def _scalings(self) -> list[str | None]:

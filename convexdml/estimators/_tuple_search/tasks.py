@@ -124,7 +124,7 @@ class TripletTask:
         if self.pool is not None:
             return 1 / np.log2(2 + ranks(rows, metric, tuples[:, :2], self.pool))
         near, far = (_distances(rows, metric, tuples[:, [0, end]]) for end in (1, 2))
-        return (1 + np.sign(far - near)) / 2
+        return np.asarray((1 + np.sign(far - near)) / 2)
 
     def score(self, measures: Floats, positions: Indices) -> Score:
         return mean_by_anchor(measures, self.tuples[positions, 0])
