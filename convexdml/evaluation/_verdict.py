@@ -81,15 +81,15 @@ def _compare(outcomes: dict[str, Floats], weights: Floats) -> dict[str, Any]:
 def _sentence(scores: dict[str, Any], main: str, won: list[str], is_learned: bool) -> str:
     name = won[0] if won else main
     score, title = scores[name], TITLES[name]
-    plain = f"{score[score['best_plain']]:.3f}"
-    guess = f"{score['guess']:.3f} for {_GUESSES.get(name, 'always guessing the commonest class')}"
+    plain = f"{score[score['best_plain']]:z.3f}"
+    guess = f"{score['guess']:z.3f} for {_GUESSES.get(name, 'always guessing the commonest class')}"
     if not is_learned:
         return (
             f"Learning did not help, so a plain metric is kept: its {title} is "
-            f"{score['learned']:.3f}, against {guess}."
+            f"{score['learned']:z.3f}, against {guess}."
         )
     figures = (
-        f"{title} is {score['learned']:.3f}, against {plain} for Euclidean distance on "
+        f"{title} is {score['learned']:z.3f}, against {plain} for Euclidean distance on "
         f"{_PLAIN[score['best_plain']]} columns and {guess}"
     )
     if not won:
@@ -143,9 +143,9 @@ def score_table(held_out: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     rows = [
         [
             TITLES[name],
-            *(f"{score[rival]:.3f}" for rival in rivals),
-            f"{score['gain']:+.3f}",
-            f"{score['standard_error']:.3f}",
+            *(f"{score[rival]:z.3f}" for rival in rivals),
+            f"{score['gain']:+z.3f}",
+            f"{score['standard_error']:z.3f}",
         ]
         for name, score in scores.items()
     ]

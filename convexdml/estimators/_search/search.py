@@ -22,30 +22,34 @@ from convexdml.estimators._search.paths import Candidate, Declarer, Path
 from convexdml.estimators._search.scoring import Part, Score
 
 
+# In standard errors of the paired difference.
+_CLEAR_GAIN = 0.5
+
+
 class Plan(NamedTuple):
-    """The linear objectives for a scoring, their weights in falling order, and where to start."""
+    """The objectives for a scoring, their weights in falling order, and where to start.
+
+    A step to another weight or objective has to gain `margin` standard errors.
+    """
 
     objectives: tuple[str, ...]
     weights: tuple[float, ...]
     usual_weight: float
+    margin: float = _CLEAR_GAIN
 
 
 _TRIPLET_WEIGHTS = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5)
 # A smaller weight would make the last fit several times slower.
 _SOFTMAX_WEIGHTS = (3e-2, 7e-3, 2e-3, 4e-4, 1e-4, 2e-5)
+# The triplet candidates differ little, so a smaller margin would mostly follow the noise.
 PLANS = {
-    "knn": Plan(("nearest", "neighborhood"), _TRIPLET_WEIGHTS, usual_weight=1e-2),
-    "map": Plan(("ranking", "neighborhood"), _TRIPLET_WEIGHTS, usual_weight=1e-3),
+    "knn": Plan(("nearest", "neighborhood"), _TRIPLET_WEIGHTS, usual_weight=1e-2, margin=1.0),
+    "map": Plan(("ranking", "neighborhood"), _TRIPLET_WEIGHTS, usual_weight=1e-3, margin=1.0),
     "r2": Plan(("softmax", "nca"), _SOFTMAX_WEIGHTS, usual_weight=4e-4),
 }
 KERNEL_PLAN = Plan(("softmax",), _SOFTMAX_WEIGHTS, usual_weight=1e-4)
 GAMMAS, _USUAL_GAMMA = (3.0, 1.0, 0.3, 0.1, 0.03), 0.3
 EUCLIDEAN = Candidate("euclidean", None, None)
-
-# In standard errors of the paired difference.
-_CLEAR_GAIN = 0.5
-# Another objective is no small step along a path, so it has to be outside the whole error.
-_CLEAR_GAIN_OF_AN_OBJECTIVE = 1.0
 
 
 @dataclass
@@ -89,28 +93,31 @@ class Search:
     def _best_linear(self, scalings: Sequence[str]) -> Candidate:
         plan = PLANS[self.scoring]
         first = self._best([Candidate(plan.objectives[0], s, plan.usual_weight) for s in scalings])
-        best = self._walk(first, "weight", plan.weights)
+        best = self._walk(first, "weight", plan.weights, plan.margin)
         for objective in plan.objectives[1:]:
             rival = best._replace(objective=objective)
-            if self._best([best, rival], _CLEAR_GAIN_OF_AN_OBJECTIVE) == rival:
-                best = self._walk(rival, "weight", plan.weights)
+            if self._best([best, rival], plan.margin) == rival:
+                best = self._walk(rival, "weight", plan.weights, plan.margin)
         return best
 
     def _best_kernel(self, scalings: Sequence[str]) -> Candidate:
         """Choose the scaling and the width by a ridge regression, and then the weight."""
         family = self._best([Candidate("softmax", s, None, _USUAL_GAMMA) for s in scalings])
-        family = self._walk(family, "gamma", GAMMAS)
+        family = self._walk(family, "gamma", GAMMAS, KERNEL_PLAN.margin)
         for other in [key for key in self._paths if key.gamma and key != family]:
             del self._paths[other]
         start = family._replace(weight=KERNEL_PLAN.usual_weight)
-        return self._walk(start, "weight", KERNEL_PLAN.weights)
+        return self._walk(start, "weight", KERNEL_PLAN.weights, KERNEL_PLAN.margin)
 
-    def _walk(self, best: Candidate, name: str, values: Sequence[float]) -> Candidate:
+    def _walk(
+        self, best: Candidate, name: str, values: Sequence[float], margin: float
+    ) -> Candidate:
         """Step to larger values for as long as that gains or, if it does not, to smaller ones."""
         start = values.index(getattr(best, name))
         for steps in (values[:start][::-1], values[start + 1 :]):
             for value in steps:
-                if self._best([best, step := best._replace(**{name: value})]) != step:  # type: ignore[arg-type]
+                step = best._replace(**{name: value})  # type: ignore[arg-type]
+                if self._best([best, step], margin) != step:
                     break
                 best = step
             if getattr(best, name) != values[start]:
@@ -131,8 +138,9 @@ class Search:
         pairs = zip(self._scores_of(rival) or [], self._scores_of(best) or [], strict=True)
         gains = np.concatenate([new.evidence - old.evidence for new, old in pairs])
         error = gains.std() / math.sqrt(len(gains))
-        is_reported_better = self._mean(rival) > self._mean(best) or best.objective != "euclidean"
-        return bool(gains.mean() > margin * error + 1e-12) and is_reported_better
+        # Whatever the evidence, `gain_` must not be negative.
+        has_gain = self._mean(rival) > self._mean(EUCLIDEAN) or best.objective != "euclidean"
+        return bool(gains.mean() > margin * error + 1e-12) and has_gain
 
     def _is_collapsed(self, candidate: Candidate) -> bool:
         paths = self._paths.get(candidate._replace(weight=None), [])
