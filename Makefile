@@ -9,10 +9,15 @@ OLDEST_VENV ?= .venv-oldest
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := pytest -q -n auto --maxprocesses 4
 
-.PHONY: demo test test-oldest test-cupy gpu-check lint clean
+.PHONY: demo docs test test-oldest test-cupy gpu-check lint clean
 
 demo: $(VENV)/.package
 	$(BIN)/convexdml demo
+
+# A broken link or a malformed docstring is an error.
+docs: $(VENV)/.docs
+	rm -rf site docs/api
+	$(BIN)/sphinx-build --quiet --fail-on-warning --doctree-dir build/doctrees --fresh-env docs site
 
 test: $(VENV)/.test
 	$(ONE_THREAD) $(BIN)/$(PYTEST)
@@ -36,7 +41,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 clean:
-	rm -rf $(VENV) $(CUPY_VENV) $(OLDEST_VENV) build *.egg-info
+	rm -rf $(VENV) $(CUPY_VENV) $(OLDEST_VENV) build site docs/api *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -45,7 +50,7 @@ $(VENV)/.package: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.test $(VENV)/.lint $(VENV)/.docs: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 

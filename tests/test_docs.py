@@ -1,25 +1,28 @@
-"""The manual's examples run, its links resolve, and its API page matches the code."""
+"""The manual's examples run and print what it shows, and its links resolve."""
 
 import importlib
-import inspect
 import pkgutil
 import re
+import shlex
 import sys
 from pathlib import Path
-from types import ModuleType
 
 import pytest
+from click.testing import CliRunner
 
 import convexdml
+from convexdml.cli import main
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(
-    r"^(?P<skip><!-- not run: needs a (?:GPU|peer) -->\n+)?```python\n(?P<code>.*?)^```$",
+    r"^(?P<skip><!-- not run: needs a (?:GPU|peer|downloaded model) -->\n+)?"
+    r"```(?P<language>python|sh)\n(?P<code>.*?)^```$(?:\n\n```text\n(?P<output>.*?)^```$)?",
     re.MULTILINE | re.DOTALL,
 )
-# Their __all__ serves the rest of the package, not users.
-INTERNAL = ("convexdml.cli.readers",)
+NUMBER = re.compile(r"\d+\.\d+")
+# The first only repeats names of the top level, and the others have no interface in Python.
+NOT_IN_THE_API = ("convexdml.estimators", "convexdml.cli", "convexdml.cli.readers")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -42,36 +45,41 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def parameters(function):
-    """Return the parts of a signature as the API page writes them."""
-    parts = []
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind is parameter.KEYWORD_ONLY and "*" not in parts:
-            parts.append("*")
-        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
-        parts.append(parameter.name + default.replace("'", '"').replace("<factory>", "{}"))
-    return parts
+def assert_same_output(printed, shown):
+    """Other versions of the libraries may move a score by a few held-out rows."""
+    assert NUMBER.sub("#", printed) == NUMBER.sub("#", shown)
+    for ours, theirs in zip(NUMBER.findall(printed), NUMBER.findall(shown), strict=True):
+        assert float(ours) == pytest.approx(float(theirs), abs=0.025), printed
 
 
-def api_sections():
-    parts = re.split(r"^## (.+)$", read(ROOT / "docs" / "api.md"), flags=re.MULTILINE)
-    return dict(zip(parts[1::2], parts[2::2], strict=True))
+def run_commands(script):
+    for line in script.splitlines():
+        if line.startswith("convexdml "):
+            outcome = CliRunner().invoke(main, shlex.split(line, comments=True)[1:])
+            assert outcome.exit_code == 0, outcome.output
 
 
 @each_page
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     text, namespace = read(page), {"__name__": "__main__"}
     blocks = list(BLOCK.finditer(text))
-    assert len(blocks) == text.count("```python"), "A block is indented or not closed."
+    assert len(blocks) == text.count("```python") + text.count("```sh"), "A block is malformed."
     try:
         for block in blocks:
+            if block["language"] == "sh":
+                # The README's commands install the package, so .ci/check-install runs them.
+                run_commands("" if page.name == "README.md" else block["code"])
+                continue
             # The padding makes a traceback give the line of the page.
             padding = "\n" * text.count("\n", 0, block.start("code"))
             code = compile(padding + block["code"], str(page), "exec")
             if not block["skip"]:
+                capsys.readouterr()
                 exec(code, namespace)
+                if block["output"] is not None:
+                    assert_same_output(capsys.readouterr().out, block["output"])
     finally:
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")
@@ -87,33 +95,21 @@ def test_links_resolve(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links(PAGES[0]))
+    pages = {page.relative_to(ROOT).as_posix() for page in PAGES[1:]}
+    assert pages - {"docs/index.md"} <= set(links(PAGES[0]))
 
 
-def test_the_api_page_has_every_public_name():
-    sections = api_sections()
-    found = (module.name for module in pkgutil.walk_packages(convexdml.__path__, "convexdml."))
-    for path in ["convexdml", *found]:
-        if "._" in path or path in INTERNAL:
-            continue
-        module = importlib.import_module(path)
-        text = sections.get(path, "")
-        if module is convexdml:
-            text += sections["convexdml.estimators"]
-        for name in getattr(module, "__all__", ()):
-            if isinstance(getattr(module, name), ModuleType):
-                assert f"{path}.{name}" in sections
-            else:
-                assert re.search(rf"`{name}[`(]", text), f"{path}.{name}"
+def test_the_api_page_lists_every_public_module():
+    found = [module.name for module in pkgutil.walk_packages(convexdml.__path__, "convexdml.")]
+    public = {
+        name
+        for name in ["convexdml", *found]
+        if "._" not in name and hasattr(importlib.import_module(name), "__all__")
+    }
+    listed = re.findall(r"^ +(convexdml\S*)$", read(ROOT / "docs" / "api.md"), flags=re.MULTILINE)
+    assert set(listed) == public - set(NOT_IN_THE_API)
 
 
-def test_the_api_page_has_the_true_signatures():
-    for path, text in api_sections().items():
-        module = importlib.import_module(path)
-        names, _, rest = text.partition("| Shared parameters")
-        shared = set(re.findall(r"\w+=[^,`]+", rest))
-        for name, listed in re.findall(r"^\| `(\w+)\((.*?)\)` \|", names, flags=re.MULTILINE):
-            actual = parameters(getattr(module, name))
-            if listed.endswith("..."):
-                actual = [*(part for part in actual if part not in shared), "..."]
-            assert listed == ", ".join(actual), f"{path}.{name}"
+def test_the_citation_has_the_version():
+    version = re.search(r'^version = "(.+)"$', read(ROOT / "pyproject.toml"), flags=re.MULTILINE)
+    assert f"\nversion: {version[1]}\n" in read(ROOT / "CITATION.cff")

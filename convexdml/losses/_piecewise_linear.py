@@ -37,7 +37,7 @@ class _PiecewiseLinear(Loss):
 
 
 class Linear(_PiecewiseLinear):
-    """The loss ``t``, for distances: it pulls pairs together."""
+    """The loss ``t``, which pulls `Distances` in. Its term has no offset or negative scale."""
 
     slope_range = (1.0, 1.0)
     is_linear = True

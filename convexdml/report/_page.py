@@ -133,7 +133,9 @@ def _verdict(findings: dict[str, Any], scored_on: str) -> Iterator[str]:
     kind = "verdict helped" if findings["helped"] else "verdict"
     yield f'<p class="{kind}">{text(findings["verdict"])}</p>'
     if findings["scores"]:
-        header, rows = score_table(findings)
+        titles, scores = score_table(findings)
+        # With a column for each score, the table fits a phone.
+        header, *rows = zip(("", *titles[1:]), *scores, strict=True)
         caption = f"Measured on {text(scored_on)}. The gain is over the best plain metric."
         yield _section("Scores", caption, table(rows, header))
 

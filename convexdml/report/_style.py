@@ -6,7 +6,7 @@ body { max-width: 60rem; margin: 0 auto; padding: 2rem 1.25rem; background: #fff
 h1 { margin: 0; font-size: 1.7rem; }
 h2 { margin: 2.2rem 0 0.2rem; font-size: 1.15rem; }
 p { margin: 0.2rem 0 0.8rem; color: #59636e; }
-img { width: 100%; min-width: 36rem; }
+img { width: 100%; }
 .verdict { margin: 1.2rem 0 0; padding: 0.8rem 1rem; border-left: 5px solid #b07500;
   background: #fdf6e7; color: inherit; font-size: 1.1rem; }
 .helped { border-color: #1f883d; background: #edf8f0; }

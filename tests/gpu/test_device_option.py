@@ -71,6 +71,18 @@ def test_estimators_fit_on_the_device_and_hold_numpy(cuda, programs, name, given
     np.testing.assert_array_equal(pickle.loads(stored).transform(rows), model.transform(rows))
 
 
+@pytest.mark.parametrize("scoring", ["knn", "r2"])
+def test_a_kernel_metric_is_solved_on_the_device(cuda, programs, scoring):
+    rows = np.random.default_rng(0).normal(size=(40, 2))
+    radii = np.linalg.norm(rows, axis=1)
+    y = radii if scoring == "r2" else radii > np.median(radii)
+    options = {"scoring": scoring, "kernel": "rbf", "cv": 2, "random_state": 0}
+    model = convexdml.MetricLearnerCV(device="cuda", **options).fit(rows, y)
+    assert set(programs) == {True}
+    assert convexdml.verify(model.problem_, model.result_, reference=False).passed
+    assert isinstance(model.transform(rows), np.ndarray)
+
+
 def test_the_metric_function_takes_vectors_from_a_device(cuda):
     distance = convexdml.MDML(random_state=0).fit(X, Y).get_metric()
     expected = distance(X[0], X[1])

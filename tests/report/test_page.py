@@ -91,9 +91,11 @@ def test_a_search_with_no_fold_shows_no_scores(written):
 def test_one_fit_is_scored_on_the_rows_shown(written):
     model = fitted("lmnn")
     page = written(model, X, y)
-    place = page.texts.index("k-NN accuracy")
+    shown = [
+        page.texts[page.texts.index(row) + 1] for row in ("Euclidean", "standardised", "learned")
+    ]
     spaces = X, X / X.std(axis=0), model.transform(X)
-    assert page.texts[place + 2 : place + 5] == [f"{knn_accuracy(rows, y):.3f}" for rows in spaces]
+    assert shown == [f"{knn_accuracy(rows, y):.3f}" for rows in spaces]
     assert any("flatters" in text for text in page.texts)
 
 
