@@ -16,7 +16,7 @@ def test_the_demo_certifies_and_learns(run):
     assert output.count("optimal") == output.count("passed") == 4
     rows = {line.split()[0]: line.split()[1:] for line in output.splitlines() if line}
     learned, plain = (np.array(rows[name], float) for name in ("learned", "standardised"))
-    assert (learned > plain + [0.3, 0.005]).all()
+    assert (learned - plain > [0.3, 0.005]).all()
 
 
 def test_fit_cross_validates_by_default(plants, run):

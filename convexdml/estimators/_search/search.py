@@ -21,7 +21,6 @@ from convexdml.estimators._search.candidates import euclidean_mapping
 from convexdml.estimators._search.paths import Candidate, Declarer, Path
 from convexdml.estimators._search.scoring import Part, Score
 
-
 # In standard errors of the paired difference.
 _CLEAR_GAIN = 0.5
 
