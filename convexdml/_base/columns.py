@@ -5,6 +5,8 @@ import re
 ID_WORDS = frozenset({"id", "uid", "uuid", "guid", "rowid", "userid"})
 # With no more values than this, a column such as `store_id` is a category.
 _FEW_IDS = 20
+# Numbers and words with no more values than this are grades, such as 1, 2 and "3+".
+FEW_GRADES = 12
 
 
 def words_of(name: object) -> list[str]:

@@ -48,7 +48,9 @@ class FitRequest(Source):
             name for name, value in given.items() if value not in (None, False, "linear")
         ):
             if self.method != "auto" or self.pairs or self.triplets:
-                raise click.UsageError(f"{option} takes labels, and no --method other than auto.")
+                raise click.UsageError(
+                    f"{option} works with neither pairs, triplets nor a --method other than auto."
+                )
 
     @property
     def files(self) -> list[Path]:

@@ -1,6 +1,7 @@
 """Opening what a command names, and telling the user what was read."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -169,9 +170,11 @@ def read_for_model(model: Model, source: Source, *, with_labels: bool = False) -
         if with_labels and label is None:
             label = _label_of_fit(model.schema, table)
         schema = replace(model.schema, kept_labels=[*model.schema.kept_labels, *source.keep_labels])
-        return matched_dataset(
+        dataset = matched_dataset(
             table, schema, label, missing=source.missing, with_labels=with_labels
         )
+        table.notes.extend(_unknown_categories(model, dataset))
+        return dataset
 
     remembered = {name: v for name, v in model.options.items() if getattr(source, name) is None}
     errors = []
@@ -182,6 +185,21 @@ def read_for_model(model: Model, source: Source, *, with_labels: bool = False) -
             except InputError as error:
                 errors.append(error)
     raise errors[0]
+
+
+def _unknown_categories(model: Model, dataset: Dataset) -> Iterator[str]:
+    """Name the categories that are mostly unknown to the model, as after a change of codes."""
+    from convexdml.estimators._cells import CATEGORY, Cells
+    from convexdml.estimators._encoding import encoding_of
+
+    if not dataset.schema.categories or (encoding := encoding_of(model.estimator)) is None:
+        return
+    words = Cells.read(model.rows(dataset.X), encoding.roles).words
+    roles = zip(model.column_names, encoding.roles, strict=True)
+    names = [name for name, role in roles if role == CATEGORY]
+    for name, column, levels in zip(names, words.T, encoding.levels, strict=True):
+        if (count := int((~pd.Series(column).isin(["", *levels])).sum())) > len(column) / 2:
+            yield f"{count:,} value(s) of {name!r} were rare or absent in training, so count alike."
 
 
 def describe(
@@ -250,7 +268,9 @@ def _label_of_fit(schema: Schema, table: Table) -> str:
     """Return the table's column that corresponds to the label of the fit."""
     label, columns, names = schema.label, schema.columns or [], table.names
     if label is None or (columns and label not in columns):
-        raise InputError("The model names no label column. Give --label, --pairs or --triplets.")
+        raise InputError(
+            "The model names no label column. Give --label. evaluate also takes tuples."
+        )
     if not (table.has_header and schema.has_header) and len(columns) == len(names):
         return names[columns.index(label)]
     if not columns and label not in names:

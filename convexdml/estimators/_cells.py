@@ -12,13 +12,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from convexdml._base.backend import Floats
-from convexdml._base.columns import is_category, is_named_id
+from convexdml._base.columns import FEW_GRADES, is_category, is_named_id
 from convexdml._base.warning_filters import holding_filters
 
 NUMBER, CATEGORY = "number", "category"
 _DATES = {"datetime64", "datetime", "date", "time", "timedelta64", "timedelta", "period"}
-# Numbers and words with no more values than this are grades, such as 1, 2 and "3+".
-_FEW_GRADES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +65,7 @@ def role_of(column: "pd.Series[Any]") -> str:
         return "empty" if len(known) == 0 else "id" if is_id else NUMBER
     words = _words(column)
     n_distinct = len(set(words) - {""})
-    if len(known) > is_word.sum() and n_distinct > _FEW_GRADES:
+    if len(known) > is_word.sum() and n_distinct > FEW_GRADES:
         # `Cells.read` then names the word.
         return "id" if is_named_id(column.name, n_distinct) else NUMBER
     is_kind = is_category(column.name, n_distinct, int(np.sum(words != "")))

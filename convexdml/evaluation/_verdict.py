@@ -92,6 +92,8 @@ def _sentence(scores: dict[str, Any], main: str, won: list[str], is_learned: boo
         f"{title} is {score['learned']:z.3f}, against {plain} for Euclidean distance on "
         f"{_PLAIN[score['best_plain']]} columns and {guess}"
     )
+    if not won and score["gain"] < -_CLEAR_GAIN * score["standard_error"]:
+        return f"Learning did not help, and did harm: {figures}."
     if not won:
         return f"Learning did not help beyond the noise: {figures}."
     return f"Learning helped{'' if name == main else ' with the rarer classes only'}: {figures}."

@@ -195,3 +195,10 @@ def test_each_kind_of_model_refuses_what_is_for_the_other(run, fitted):
         write_report("page.html", adapter, QUERIES, None)
     with pytest.raises(ValueError, match="RetrievalAdapter does not have"):
         plots.before_after(adapter, QUERIES)
+
+
+def test_a_column_of_another_name_is_never_taken_for_grades_unsaid(run):
+    write("negatives.csv", ["query,positive,negative", *(f"{q},{d},{q}" for q, d in TRAIN)])
+    assert "may not hold grades" in run("adapt q.npy d.npy negatives.csv -o m", code=2)
+    write("marks.csv", ["query,doc,mark", *(f"{q},{d},{1 + q % 2}" for q, d in TRAIN)])
+    assert "'mark' is taken as the grade" in run("adapt q.npy d.npy marks.csv -o m")

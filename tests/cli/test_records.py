@@ -149,9 +149,46 @@ def test_a_target_of_text_is_taken_as_classes(run):
         ("predict m old.csv --gallery new.csv -o out.csv", "'kind' is not a column of new.csv"),
         ("fit old.csv --target age --categories -o x", "row 2, column 'age': the target ''"),
         ("fit old.csv --target price --label kind -o x", "only one of --target"),
-        ("fit old.csv --label kind --categories --method lmnn -o x", "no --method other than"),
+        ("fit old.csv --label kind --categories --method lmnn -o x", "nor a --method other than"),
         ("fit old.csv --target price --categories --set scoring=map -o x", "is for classes"),
     ],
 )
 def test_a_wrong_request_names_its_cause(run, classes, line, message):
     assert message in run(line, code=2)
+
+
+def test_numbers_that_name_kinds_are_categories(plants, run):
+    kinds = {
+        "rooms": ["0", "1", "2", "3+"] * 12,
+        "zip": ["00501", "02134"] * 24,
+        "shelf": pd.Categorical(["1", "2", "7"] * 16),
+    }
+    plants.drop(columns="site").assign(**kinds).to_parquet("plants.parquet")
+    line = "fit plants.parquet --label species --categories --use zip --dry-run --json"
+    assert run(line)["data"]["categories"] == list(kinds)
+
+
+def test_a_gap_in_the_target_costs_only_its_own_row(plants, run):
+    plants.loc[0, "length"] = plants.loc[1, "width"] = np.nan
+    plants.to_csv("plants.csv", index=False)
+    line = "fit plants.csv --target length --categories -o m"
+    assert "--missing impute to leave out the 1 such" in run(line, code=2)
+    assert run(f"{line} --missing impute --json")["data"]["rows_used"] == 47
+    facts = run("predict m plants.csv --gallery plants.csv -o out.csv --json")
+    assert (facts["gallery"]["rows_used"], facts["data"]["rows_used"]) == (47, 48)
+
+
+def test_a_recoded_category_is_named(plants, run):
+    plants.to_csv("plants.csv", index=False)
+    plants.assign(site="North").to_csv("new.csv", index=False)
+    run("fit plants.csv --label species --categories -o m")
+    facts = run("predict m new.csv --gallery plants.csv -o out.csv --json")
+    assert facts["gallery"]["notes"] == []
+    assert facts["data"]["notes"][0].startswith("48 value(s) of 'site' were rare or absent")
+
+
+def test_a_clear_loss_is_not_called_noise(plants, run):
+    plants.to_csv("plants.csv", index=False)
+    plants.assign(species=plants.mass > 3000).to_csv("other.csv", index=False)
+    run("fit other.csv --label species --method lmnn -o m")
+    assert "did harm" in run("evaluate m plants.csv")

@@ -197,3 +197,9 @@ def test_a_transform_needs_a_fit_and_the_right_width():
         ValueError, match="documents have 7 columns, but the adapter was fitted to 8"
     ):
         fitted("query").transform_documents(D[:, :7])
+
+
+def test_a_verdict_on_short_vectors_gives_the_frozen_score_of_all_columns():
+    frozen = fitted("both").held_out_["frozen"]
+    assert fitted("short").held_out_["all_columns"] == frozen != fitted("short").held_out_["frozen"]
+    assert f"With all columns they score {frozen:.3f}" in fitted("short").verdict_

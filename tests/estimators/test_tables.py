@@ -176,3 +176,19 @@ def test_shuffled_labels_do_not_help(seed):
     model = make(random_state=seed).fit(TABLE, np.random.default_rng(seed).permutation(Y))
     assert "did not help" in model.verdict_
     assert not model.held_out_["helped"]
+
+
+def test_a_verdict_on_few_components_gives_the_score_of_all_columns():
+    rng = np.random.default_rng(0)
+    y = np.arange(120) % 6
+    X = 4 * np.eye(6)[y] + rng.normal(size=(120, 6))
+    cut, whole = (MetricLearnerCV(n_components=k, random_state=0).fit(X, y) for k in (1, None))
+    assert cut.held_out_["all_columns"] == pytest.approx(whole.euclidean_score_)
+    assert cut.best_score_ < whole.euclidean_score_ - 0.1
+    assert cut.verdict_.endswith(f"a k-NN accuracy of {whole.euclidean_score_:.3f}.")
+
+
+def test_an_id_in_a_table_of_numbers_is_named_and_stays_a_feature():
+    with pytest.warns(UserWarning, match=r"\['client_id'\] of X look like ids"):
+        model = MetricLearnerCV(random_state=0).fit(TABLE[["age"]].assign(client_id=range(150)), Y)
+    assert model.components_.shape[1] == 2

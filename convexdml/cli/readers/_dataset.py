@@ -18,7 +18,7 @@ from convexdml.cli.readers._labels import check_classes, read_categories, read_l
 from convexdml.cli.readers._mapped import mapped_features
 from convexdml.cli.readers._matching import match_columns, match_matrix
 from convexdml.cli.readers._numbers import Numbers, as_numbers, holds_numbers, read_numbers
-from convexdml.cli.readers._roles import category_columns, non_features
+from convexdml.cli.readers._roles import category_columns, coded_categories, non_features
 from convexdml.cli.readers._schema import Schema
 from convexdml.cli.readers._svmlight import SVMLIGHT
 from convexdml.cli.readers._table import (
@@ -96,6 +96,9 @@ def training_dataset(
         reasons = non_features(table, candidates, numbers)
         kinds = category_columns(table, reasons)
         kinds += [n for n in forced if categories and reasons.get(n) == "text" and n not in kinds]
+        if categories and numbers:
+            used_ids = [name for name in forced if reasons.get(name) == "id"]
+            kinds += coded_categories(table, {n: numbers[n] for n in candidates}, used_ids)
         for name, reason in reasons.items():
             if categories and name in kinds:
                 continue
@@ -151,10 +154,12 @@ def matched_dataset(
         X = _stack(table, schema, numbers, refuse_words=missing is None)
     taken = {*(schema.features or ()), label}
     set_aside = {name: "not a feature" for name in table.names if name not in taken}
+    # A model that handles gaps takes every later row, and only those with no label are left out.
+    as_in_fit = schema.missing if schema.categories is None else schema.missing and "impute"
     schema = replace(
         schema,
         label=label,
-        missing=missing or (schema.missing if schema.categories is None else None),
+        missing=missing or as_in_fit,
         medians=schema.medians or column_medians(X),
     )
     labels = _labels(table, schema, label_cells if with_labels else None, numbers)
@@ -260,9 +265,10 @@ def _handle_gaps(
             fault = "the label is missing"
             if schema.label_is_number:
                 fault, advice = f"the target {cell!r} is not a finite number", ""
+            option = "drop" if schema.categories is None else "impute"
             raise InputError(
                 f"{table.path}, row {table.cells.index[row]}, column {schema.label!r}: {fault}. "
-                f"Add --missing drop to leave out the {unlabeled.sum():,} such row(s).{advice}"
+                f"Add --missing {option} to leave out the {unlabeled.sum():,} such row(s).{advice}"
             )
         kept &= ~unlabeled
     if not kept.any():

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from convexdml._base.columns import FEW_GRADES
 from convexdml.cli.readers._embeddings import Embeddings, id_text
 from convexdml.cli.readers._formats import read_table
 from convexdml.cli.readers._numbers import as_numbers, looks_numeric
@@ -26,7 +27,7 @@ from convexdml.cli.readers._table import (
 _NAMES = (
     re.compile(r"(q|query|question|topic)(id|no)?"),
     re.compile(r"(d|doc|document|corpus|p|passage|chunk|answer)(id|no)?"),
-    re.compile(r"score|grade|rel|relevance|relevant|label|judge?ment|rating"),
+    re.compile(r"score|grade|rel|relevance|relevant|label|judge?ment|rating|weight|gain"),
 )
 _LAYOUT = "a query, a document and optionally a grade, or TREC's four: query, 0, document, grade"
 
@@ -63,6 +64,13 @@ def read_qrels(
     ]
     has_grades = len(columns) == 3
     grades = _grades(path, columns[2]) if has_grades else np.ones(len(ends[0]))
+    if has_grades and table.has_header and not _NAMES[2].fullmatch(name_key(str(columns[2].name))):
+        if len(np.unique(grades)) > FEW_GRADES:
+            raise InputError(
+                f"{path}: the column {columns[2].name!r} may not hold grades. Name it 'score' if "
+                "it does, or else remove it. A negative document is a row with the grade 0."
+            )
+        table.notes.append(f"The column {columns[2].name!r} is taken as the grade.")
     if not (grades > 0).any():
         raise InputError(f"No query of {path} has a relevant document: no grade is above 0.")
     unanswered = id_text(columns[0][~np.isin(ends[0], ends[0][grades > 0])]).unique()

@@ -1,9 +1,10 @@
 """Telling features from the columns that only name or describe a row."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from convexdml._base.columns import ID_WORDS, is_category, words_of
+from convexdml._base.columns import FEW_GRADES, ID_WORDS, is_category, words_of
 from convexdml.cli.readers._labels import read_categories
 from convexdml.cli.readers._mapped import mapped_features, sample_in_memory
 from convexdml.cli.readers._numbers import Numbers
@@ -48,6 +49,21 @@ def category_columns(table: Table, reasons: dict[str, str]) -> list[str]:
         if is_category(name, text.nunique(), text.count())
         and not text.dropna().head(100).str.match(_DATE).all()
     ]
+
+
+def coded_categories(table: Table, numbers: dict[str, Numbers], used_ids: list[str]) -> list[str]:
+    """Return the columns of numbers that name kinds: grades, repeating ids, or so declared."""
+
+    def is_coded(name: str) -> bool:
+        column = table.cells[name]
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return True
+        if name in used_ids:
+            return bool(2 * column.nunique() <= column.count())
+        is_mixed = numbers[name].is_word.any() and not numbers[name].is_text
+        return bool(is_mixed and read_categories(column).nunique() <= FEW_GRADES)
+
+    return list(filter(is_coded, numbers))
 
 
 def _doubtful_columns(table: Table, names: list[str]) -> list[str]:

@@ -71,7 +71,8 @@ class RetrievalAdapter(Model):
         The map of a query and, for ``side="both"``, of a document.
     held_out_ : dict
         nDCG@10 of held-out queries among all documents: "frozen", and "adapted" at the best
-        weight. "standard_error" is that of their difference, over "n_queries".
+        weight. "standard_error" is that of their difference, over "n_queries". "frozen" is cut
+        to `n_components` too, and "all_columns" is its score with no cut.
     weight_ : float or None
         The chosen weight. It is None if the frozen embeddings were kept.
     verdict_ : str
@@ -199,6 +200,7 @@ class RetrievalAdapter(Model):
         self.weight_ = choice.weight if result else None
         self.held_out_ = {
             "frozen": float(choice.frozen.mean()),
+            "all_columns": choice.all_columns,
             "adapted": float(choice.adapted.mean()),
             "standard_error": choice.standard_error,
             "n_queries": len(choice.frozen),
@@ -242,6 +244,11 @@ def _describe(choice: Choice, keeps_groups: bool, n_components: int | None) -> s
     sentence = (
         f"Adapting helps: {scores}." if choice.helps else f"No clear gain, so {kept}: {scores}."
     )
+    if n_components:
+        sentence += (
+            f" The frozen embeddings are cut to {n_components} principal component(s) too. With "
+            f"all columns they score {choice.all_columns:.3f}."
+        )
     if keeps_groups:
         return sentence
     return f"{sentence} Most queries are linked, so held-out ones share documents with the rest."

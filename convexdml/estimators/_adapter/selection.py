@@ -54,8 +54,12 @@ def split_queries(judgements: Judgements, rng: np.random.Generator) -> Split:
 
 
 class Choice(NamedTuple):
-    """Held-out nDCG of each query, frozen and at the best weight, and a start for the refit."""
+    """Held-out nDCG of each query, frozen and at the best weight, and a start for the refit.
 
+    `frozen` is cut to `n_components` as the adapter is, and `all_columns` is its mean with no cut.
+    """
+
+    all_columns: float
     frozen: Floats
     adapted: Floats
     weight: float | None
@@ -111,7 +115,10 @@ def choose_weight(task: Task, split: Split, n_components: int | None, solve: Rou
         training = replace(task, judgements=task.judgements.of_queries(kept), order=kept)
         folds.append(_Fold(training, task.judgements.of_queries(split.order[part]), n_components))
     frozen = np.concatenate([fold.score(None) for fold in folds])
-    best = Choice(frozen, frozen, None, None, {})
+    uncut = frozen
+    if n_components is not None:
+        uncut = np.concatenate([replace(fold, n_components=None).score(None) for fold in folds])
+    best = Choice(float(uncut.mean()), frozen, frozen, None, None, {})
     place: int | None = 1
     while place is not None:
         weight, scores = _WEIGHTS[place], []

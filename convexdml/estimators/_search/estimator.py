@@ -115,7 +115,8 @@ class MetricLearnerCV(MetricEstimator):
         errors above both the best plain metric's, raw or standardised, and a constant guess's.
     held_out_ : dict
         The figures behind that: "helped", "n_queries", "scores" (with a balanced accuracy where
-        classes are uneven), and the "errors" by class or by range of the number.
+        classes are uneven), and the "errors" by class or by range of the number. With
+        `n_components`, "all_columns" is the best plain metric's score with no cut.
     feature_importances_ : ndarray of shape (d,)
         How far the held-out rows' score falls when a column of X is shuffled among them, and 0
         if it rises. That score is the R2, or the share of 10 neighbours in the right class, with

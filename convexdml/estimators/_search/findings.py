@@ -9,7 +9,7 @@ from convexdml.estimators._importance import Sample, column_importances
 from convexdml.estimators._search.paths import Candidate
 from convexdml.estimators._search.search import EUCLIDEAN, Search
 from convexdml.evaluation._outcomes import SCORE_OF, unit_of
-from convexdml.evaluation._verdict import Trial, judge
+from convexdml.evaluation._verdict import TITLES, Trial, judge
 
 NO_VERDICT = "Nothing was learned, since no rows could be held out to check it."
 _SHUFFLED_ROWS = 24_000
@@ -56,7 +56,24 @@ def held_out_findings(search: Search, best: Candidate, classes: Any) -> dict[str
     else:
         labels = None if classes is None else classes[labels]
     trial = Trial({SCORE_OF[scoring]: outcomes}, labels, shares, units)
-    return judge(trial, SCORE_OF[scoring], is_learned=best.weight is not None)
+    findings = judge(trial, SCORE_OF[scoring], is_learned=best.weight is not None)
+    if search.n_components is not None:
+        findings["all_columns"] = _best_uncut_score(search)
+        findings["verdict"] += (
+            f" The plain metrics are cut to {search.n_components} principal component(s) too. With "
+            f"all columns, the best has a {TITLES[SCORE_OF[scoring]]} of "
+            f"{findings['all_columns']:z.3f}."
+        )
+    return findings
+
+
+def _best_uncut_score(search: Search) -> float:
+    options = search.scoring, search.declarer.balanced
+    return max(
+        float(np.mean([part.score(*part.scaled(c.scale), *options).value for part in search.parts]))
+        for c in search.scores
+        if c.objective == "euclidean"
+    )
 
 
 def held_out_importances(search: Search, best: Candidate, n_features: int) -> Floats:

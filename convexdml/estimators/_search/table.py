@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.utils.validation import validate_data
 
 from convexdml._base.backend import Data, Indices, is_sparse
+from convexdml._base.columns import is_named_id
 from convexdml._base.stored import select_rows
 from convexdml._base.warning_filters import holding_filters
 from convexdml.estimators._cells import CATEGORY, NUMBER, Cells, holds_only_numbers, role_of
@@ -32,6 +33,7 @@ class Table:
             rows = read_rows(estimator, X, reset=True)
             if not is_frame or is_sparse(rows):
                 return cls(rows)
+            _warn_of_ids(X)
             # The medians serve gaps in later rows.
             return cls(rows, Encoding.fit(Cells(rows, rows[:, :0]), [NUMBER] * rows.shape[1]))
         validate_data(estimator, X, reset=True, skip_check_array=True)
@@ -66,3 +68,14 @@ class Table:
                     encoding,
                 )
         return self.rows[train], self.rows[queries], self.encoding
+
+
+def _warn_of_ids(X: pd.DataFrame) -> None:
+    """Name the ids of a table of numbers, which stay in so that `components_` fits its columns."""
+    named = (X.iloc[:, place] for place, name in enumerate(X) if is_named_id(name, len(X)))
+    if ids := [column.name for column in named if role_of(column) == "id"]:
+        message = (
+            f"The column(s) {ids} of X look like ids. Every column of a table that has only "
+            "numbers is a feature, so drop them, or they may give the labels away."
+        )
+        warnings.warn(message, UserWarning, stacklevel=5)
