@@ -120,7 +120,7 @@ def to_faiss(estimator: Model, index: str = "Flat") -> Any:
 def to_sentence_transformers(estimator: Model, folder: FilePath) -> None:
     """Write the matrix of `to_matrix` as a `Dense` module of sentence-transformers.
 
-    ``model.append(models.Dense.load(folder))`` makes it the model's last step. For a
+    ``model.append(Dense.load(folder))`` makes it the model's last step. For a
     `RetrievalAdapter` with ``side="both"``, the step before it must be `Normalize`, and with
     ``normalize=True`` another must follow. With ``side="query"``, encode only queries with it.
 

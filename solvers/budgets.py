@@ -1,5 +1,6 @@
 """How soon each estimator refuses a job or heeds `max_time`: ``python -m solvers.budgets``."""
 
+import gc
 import resource
 import warnings
 from collections.abc import Callable
@@ -45,6 +46,8 @@ def fit_of(name: str, options: dict[str, Any], X: Any, y: Any) -> Callable[[], A
 
 def outcome(name: str, options: dict[str, Any], X: Any, y: Any) -> str:
     """Return the seconds that the fit takes, and how it ends."""
+    # The last fit's arrays would count against the cap.
+    gc.collect()
     fit = fit_of(name, options, X, y)
 
     def run() -> str:

@@ -11,7 +11,7 @@ import scipy.sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 
-from convexdml import PairClassifier, TripletClassifier, load, solve, storage
+from convexdml import PairClassifier, RetrievalAdapter, TripletClassifier, load, solve, storage
 from convexdml._base import deadline, memory, threads
 from convexdml._supervision import neighbors
 from convexdml.estimators import _classifiers, _labels, _scaling
@@ -175,6 +175,13 @@ def test_a_job_that_cannot_fit_is_refused_before_its_set_up(name, kind):
     model, data = job(name, TOO_LARGE[kind](), np.arange(4000) % 3, **options)
     with pytest.raises(MemoryError, match=r"needs about .* but 0\.10 GB is available"):
         model.fit(*data)
+
+
+@pytest.mark.usefixtures("no_work")
+def test_an_adapter_that_cannot_fit_is_refused_before_its_set_up():
+    rows = np.random.default_rng(0).random((4000, 2000), dtype=np.float32)
+    with pytest.raises(MemoryError, match=r"needs about .* but 0\.10 GB is available"):
+        RetrievalAdapter().fit(rows, rows, np.c_[:4000, :4000])
 
 
 @pytest.mark.usefixtures("no_work")

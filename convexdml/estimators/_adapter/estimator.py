@@ -122,6 +122,7 @@ class RetrievalAdapter(Model):
             _require_enough(judgements)
             split = split_queries(judgements, check_random_state(self.random_state))
             task = Task(queries, documents, judgements, split.order, self.side, self.max_candidates)
+            task.require_room(self._backend)
 
             def solve_roughly(problem: Problem, start: Metric | None) -> Result | None:
                 share = deadline.time_to_half

@@ -9,7 +9,8 @@ import numpy as np
 import scipy.sparse
 from sklearn.preprocessing import normalize
 
-from convexdml._base.backend import Floats, Indices, blocks
+from convexdml._base.backend import Backend, Floats, Indices, blocks
+from convexdml._base.memory import require_memory
 from convexdml._problem.problem import Problem
 from convexdml._program.metric import Metric
 from convexdml._program.softmax_term import SoftmaxTerm
@@ -17,6 +18,7 @@ from convexdml._program.term import Term
 from convexdml._supervision.judgements import Judgements
 from convexdml.comparisons import Distances
 from convexdml.estimators._mapping import Mapping
+from convexdml.estimators._room import require_room
 from convexdml.losses import Linear
 from convexdml.regularizers import CVND
 
@@ -121,6 +123,14 @@ class Task:
         if len(self.softmax_terms) == 1:
             return f"{covers} {judged}."
         return f"{covers} those of its batch: at most {most:,} of {judged} (see max_candidates)."
+
+    def require_room(self, backend: Backend) -> None:
+        """Raise a MemoryError if the problem, or the mapped corpus, will not fit."""
+        n_rows = len(self.order) + len(self._document_numbers)
+        require_room(self.queries, len(self.order), CVND(1.0), "factored", backend, n_rows=n_rows)
+        if self.side == "both":
+            advice = "Use fewer documents, or side='query'."
+            require_memory(self.documents.nbytes / 8, "The mapped corpus", advice)
 
     def problem(self, weight: float) -> Problem:
         terms = [*filter(None, [self.pull]), *self.softmax_terms]
