@@ -145,7 +145,7 @@ def _fit_generated(n_queries: int, n_documents: int) -> float:
     rng, columns = np.random.default_rng(0), np.arange(384)
     documents = rng.standard_normal((n_documents, 384), np.float32)
     documents /= np.sqrt(1 + columns / 16, dtype=np.float32)
-    noise = np.where(columns % 8 == 0, 2.0, 0.5) * rng.standard_normal((n_queries, 384))
+    noise = np.where(columns % 8 == 0, 4.0, 0.8) * rng.standard_normal((n_queries, 384))
     queries = np.float32(documents[:n_queries] + noise)
     adapter, qrels = RetrievalAdapter(random_state=0, verbose=True), np.c_[:n_queries, :n_queries]
     seconds, _ = timed(lambda: adapter.fit(queries, documents, qrels))

@@ -75,11 +75,11 @@ def _bound_towards(
         # No loss is negative, which is the bound of all slopes at zero.
         zeros = [np.zeros(size) for size in terms.sizes]
         return LowerBound(objective.floor, zeros, -objective.floor, infeasibility)
+    summands = terms.total(map(np.abs, moves)) * float(abs(objective.coordinates).max()) ** 2
     if objective.spectral and not objective.regularizer.is_conic:
-        rounding = _rounding(objective.spectral, base + theta * move)
+        rounding = _rounding(objective.spectral, base + theta * move, summands)
     else:
         # The repair holds the weight against the last digits of the gradient, and of its summands.
-        summands = terms.total(map(np.abs, moves)) * float(abs(objective.coordinates).max()) ** 2
         lost = EPSILON * max(16 * float(np.abs(base).max()), summands)
         rounding = value * lost / (objective.regularizer.weight or math.inf)
     return LowerBound(value, repaired, conjugate, infeasibility, rounding)
@@ -126,11 +126,11 @@ def _spectral_repair(
     )
 
 
-def _rounding(regularizer: SpectralRegularizer, gradient: Floats) -> float:
+def _rounding(regularizer: SpectralRegularizer, gradient: Floats, summands: float) -> float:
     """Return the error of the eigenvalues times the conjugate's slope, which is the trace of M."""
     slopes = np.linalg.eigvalsh(-gradient) / regularizer.weight
     trace = np.sum(np.maximum(regularizer.inverse_slope(slopes), 0))
-    error = float(64 * EPSILON * regularizer.weight * np.abs(slopes).max() * trace)
+    error = float(EPSILON * max(64 * regularizer.weight * np.abs(slopes).max(), summands) * trace)
     return error if math.isfinite(error) else 0.0
 
 

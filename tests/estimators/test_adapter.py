@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from convexdml import RetrievalAdapter, export, load, verify
 from convexdml._supervision.judgements import Judgements
 from convexdml.estimators._adapter import estimator
-from convexdml.estimators._adapter.selection import split_queries
+from convexdml.estimators._adapter.selection import Choice, split_queries
 from convexdml.evaluation import retrieval_scores
 from convexdml.storage import restore_problem
 
@@ -203,3 +203,11 @@ def test_a_verdict_on_short_vectors_gives_the_frozen_score_of_all_columns():
     frozen = fitted("both").held_out_["frozen"]
     assert fitted("short").held_out_["all_columns"] == frozen != fitted("short").held_out_["frozen"]
     assert f"With all columns they score {frozen:.3f}" in fitted("short").verdict_
+
+
+@pytest.mark.parametrize(("frozen", "helps"), [(0.0, False), (0.5, True)])
+def test_a_slight_gain_counts_only_if_the_judgements_fit_the_embeddings(frozen, helps):
+    before = np.full(400, frozen)
+    choice = Choice(frozen, before, before + 0.4 * (np.arange(400) < 5), 1e-3, None, {})
+    assert choice.gain > 2 * choice.standard_error
+    assert choice.helps is helps

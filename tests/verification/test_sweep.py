@@ -24,6 +24,11 @@ def test_every_objective_meets_every_data_set_and_instances_repeat():
     assert first == again != other
 
 
+def test_a_gradient_that_cancels_under_a_tiny_weight_refutes_no_claimed_bound():
+    runs = cross_check.cross_check(make_instance(0, 1223), 1e-4)
+    assert [run.mismatches for run in runs] == [(), ()]
+
+
 def claim_optimal(result):
     worse = Metric(result.metric.basis, 2 * result.metric.eigenvalues)
     return replace(result, metric=worse, status="optimal")

@@ -245,6 +245,8 @@ def _describe(choice: Choice, keeps_groups: bool, n_components: int | None) -> s
     sentence = (
         f"Adapting helps: {scores}." if choice.helps else f"No clear gain, so {kept}: {scores}."
     )
+    if choice.is_suspect and not choice.helps:
+        sentence += " That is low, so check that the judgements name the right rows."
     if n_components:
         sentence += (
             f" The frozen embeddings are cut to {n_components} principal component(s) too. With "

@@ -16,6 +16,7 @@ from convexdml.estimators._adapter.task import Task, apply
 from convexdml.evaluation._judged import scores_of_queries
 
 DEPTH = 10
+_SUSPECT_NDCG = 0.2
 
 # The path starts at the second weight. It goes on in the direction that gains.
 _WEIGHTS = (2e-2, 6e-3, 2e-3, 6e-4)
@@ -78,7 +79,12 @@ class Choice(NamedTuple):
     @property
     def helps(self) -> bool:
         # The best of several weights is flattered, so one standard error would be too lenient.
-        return self.gain > 1.5 * self.standard_error
+        return self.gain > (4.0 if self.is_suspect else 1.5) * self.standard_error
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether the judgements may be wrong. A chance gain on those would ruin a good search."""
+        return self.all_columns < _SUSPECT_NDCG
 
 
 @dataclass
