@@ -21,7 +21,7 @@ def main(path: Path) -> None:
     model = MetricLearnerCV(scoring="map", kernel="auto", random_state=0).fit(train, y_train)
     figure = plots.before_after(model, test, y_test)
     figure.suptitle("Held-out images of four digits that look alike")
-    figure.savefig(path, dpi=100)  # type: ignore[union-attr]
+    figure.savefig(path, dpi=100)
 
 
 if __name__ == "__main__":

@@ -71,11 +71,18 @@ class TiledProgram(InMemoryProgram):
         return self.X.T @ self._apply(_pull_back, slopes, self.X @ factor)
 
     def spread(self, shares: Slopes) -> Array:
-        return symmetrize(self.X.T @ (self._degrees(shares) * self.X))
+        degrees = self._apply(_spread, shares, np.ones((self.n_rows, 1), dtype=self.dtype))
+        return symmetrize(self.X.T @ (degrees * self.X))
 
     def response(self, directions: Array) -> float:
-        ones = [np.ones(term.size) for term in self.terms]
-        return float(np.max(np.abs(self._degrees(ones) * (self.X @ directions))))
+        # A light pair sees a direction as surely as a heavy one. Some tiles stand for two.
+        counts = [
+            np.full(term.size, 1.0 if rows is columns else 2.0) * (term.gain != 0)
+            for term, (rows, columns, _) in zip(self.terms, self.tiles, strict=True)
+        ]
+        ones = np.ones((self.n_rows, 1))
+        degrees = self._apply(lambda term, *parts: term.operator.spread(*parts), counts, ones)
+        return float(np.max(np.abs(degrees * (self.X @ directions))))
 
     def curved(self, curvatures: Slopes) -> list[ActiveComparisons]:
         found = []
@@ -127,10 +134,6 @@ class TiledProgram(InMemoryProgram):
             return function(term, part, embedding[tile.members])
 
         return self._sum_rows(self._map(visit, self.tiles, slopes, width=embedding.shape[1]))
-
-    def _degrees(self, shares: Slopes) -> Array:
-        """Return the column by which `spread` multiplies the rows."""
-        return self._apply(_spread, shares, np.ones((self.n_rows, 1), dtype=self.dtype))
 
     def _sum_rows(self, parts: Iterable[Array]) -> Array:
         """Add up arrays that have a row for each member of their tile."""

@@ -102,7 +102,7 @@ def _number(cell: Any) -> float | None:
 
 def _words(column: "pd.Series[Any]") -> NDArray[np.object_]:
     codes, cells = _distinct(column)
-    return np.array([_key(cell) for cell in cells], dtype=object).take(codes)
+    return np.asarray(np.array([_key(cell) for cell in cells], dtype=object)[codes])
 
 
 def _key(cell: Any) -> str:

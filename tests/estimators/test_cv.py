@@ -266,11 +266,11 @@ def test_progress_names_the_candidates(short_search, capsys):
     ("peak", "tried"), [(3e-4, [1e-2, 3e-2, 3e-3, 1e-3, 3e-4, 1e-4]), (1.0, [1e-2, 3e-2, 1e-1])]
 )
 def test_a_path_goes_on_while_it_gains_and_no_further(monkeypatch, peak, tried):
-    def score(self, path, candidate):
+    def score(path, candidate, scoring):
         value = -abs(np.log(candidate.weight / peak)) if candidate.weight else -99.0
-        return Score(value, np.full(3, value), np.full(3, value))
+        return Score(value, np.full(3, value), np.full(3, value)), path
 
-    monkeypatch.setattr(_cv_search.Search, "_score", score)
+    monkeypatch.setattr(_cv_search, "_score", score)
     declarer = _cv_paths.Declarer(False, "cpu", 0, Deadline())
     parallel, progress = joblib.Parallel(), tqdm(disable=True)
     search = _cv_search.Search("knn", [None], declarer, None, parallel, progress)

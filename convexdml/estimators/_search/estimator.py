@@ -250,7 +250,7 @@ class MetricLearnerCV(MetricEstimator):
         # The folds' searches for neighbours are short, and the search itself heeds the time.
         declarer.deadline.end_set_up()
         with (
-            Parallel(self.n_jobs, require="sharedmem") as parallel,
+            Parallel(self.n_jobs, prefer="threads") as parallel,
             tqdm(desc="Choosing", unit=" candidates", disable=not self.verbose) as progress,
         ):
             search = Search(self.scoring, parts, declarer, self.n_components, parallel, progress)

@@ -163,26 +163,29 @@ class Search:
             return None
         self.progress.set_postfix_str(", ".join(str(part) for part in candidate if part))
         family = candidate._replace(weight=None)
-        paths = [Path(part, family, self.declarer, self.n_components) for part in self.parts]
-        jobs = (
-            delayed(self._score)(path, candidate) for path in self._paths.setdefault(family, paths)
-        )
-        known[candidate] = list(self.parallel(jobs))
+        paths = self._paths.get(family) or [
+            Path(part, family, self.declarer, self.n_components) for part in self.parts
+        ]
+        jobs = (delayed(_score)(path, candidate, self.scoring) for path in paths)
+        known[candidate], self._paths[family] = map(list, zip(*self.parallel(jobs), strict=True))
         self.progress.update()
         return known[candidate]
 
-    def _score(self, path: Path, candidate: Candidate) -> Score:
-        if candidate.objective == "euclidean":
-            rows = self._euclidean_rows(path.part, candidate.scale)
-        elif candidate.weight is None:
-            rows = path.mapped_by_ridge()
-        else:
-            rows = path.mapped(candidate.weight)
-        return path.part.score(*rows, self.scoring, self.declarer.balanced)
 
-    def _euclidean_rows(self, part: Part, scale: str | None) -> tuple[Data, Data]:
-        train, queries = part.scaled(scale)
-        if self.n_components is None:
-            return train, queries
-        mapping = euclidean_mapping(train, np.ones(train.shape[1]), self.n_components)
-        return mapping.transform(train), mapping.transform(queries)
+def _score(path: Path, candidate: Candidate, scoring: str) -> tuple[Score, Path]:
+    """Return the path too, since in another process it is a copy that holds the new answer."""
+    if candidate.objective == "euclidean":
+        rows = _euclidean_rows(path.part, candidate.scale, path.n_components)
+    elif candidate.weight is None:
+        rows = path.mapped_by_ridge()
+    else:
+        rows = path.mapped(candidate.weight)
+    return path.part.score(*rows, scoring, path.declarer.balanced), path
+
+
+def _euclidean_rows(part: Part, scale: str | None, n_components: int | None) -> tuple[Data, Data]:
+    train, queries = part.scaled(scale)
+    if n_components is None:
+        return train, queries
+    mapping = euclidean_mapping(train, np.ones(train.shape[1]), n_components)
+    return mapping.transform(train), mapping.transform(queries)
