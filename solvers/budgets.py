@@ -91,11 +91,14 @@ def main(gigabytes: float, max_time: float) -> None:
         # By default LRSML takes a sample of the rows, which fits.
         fits = (name, options) == ("LRSML", {})
         row = ["" if fits else outcome(name, options, X, y) for X in too_large.values()]
-        if name not in ("GMML", "KISSME"):
-            options_in_time = options | {"max_time": max_time}
-            row += [outcome(name, options_in_time, X, y) for X in limited.values()]
         table.append([f"{name} {options or ''}", *row])
-    click.echo(tabulate(table, ["Features", *too_large, *limited], tablefmt="github"))
+    header = ["Features", *too_large, *limited]
+    # The wide rows would leave the other fits no room under the cap.
+    too_large.clear()
+    for row, (name, options) in zip(table, CASES, strict=True):
+        if name not in ("GMML", "KISSME"):
+            row += [outcome(name, options | {"max_time": max_time}, X, y) for X in limited.values()]
+    click.echo(tabulate(table, header, tablefmt="github"))
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def bind(function, node):
 
 def test_each_call_of_the_adapter_fits_cupy():
     roots = {"cupy": cupy, "cupyx": cupyx}
-    found = list(calls(PACKAGE / "_cuda.py", roots))
+    found = list(calls(PACKAGE / "_base" / "cuda.py", roots))
     assert {"cuda.Device", "errstate", "RawKernel"} <= {name for _, name, _ in found}
     for root, name, node in found:
         function = operator.attrgetter(name)(roots[root])
