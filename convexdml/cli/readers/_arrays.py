@@ -78,6 +78,7 @@ def read_mat(path: Path) -> Table:
         matrix, form = matrix.T, f"{form}, one sample a column"
     if scipy.sparse.issparse(matrix):
         _as_plain_array(path, matrix.data)
+        matrix = matrix.tocsc() if matrix.format == "coo" else matrix
         matrix.check_format(full_check=True)
         return _around_matrix(path, form, scipy.sparse.csr_array(matrix), arrays)
     return _around_matrix(path, form, np.ascontiguousarray(_as_plain_array(path, matrix)), arrays)
