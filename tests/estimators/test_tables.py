@@ -141,8 +141,10 @@ def test_what_needs_vectors_says_why(fitted):
 def test_a_category_is_one_column_and_noise_ranks_last(fitted):
     importances = pd.Series(fitted.feature_importances_, TABLE.columns)
     assert importances[["plan", "age"]].min() > 5 * importances.drop(["plan", "age"]).max()
-    selector = SelectFromModel(make()).set_output(transform="pandas").fit(TABLE, Y)
+    selector = SelectFromModel(fitted, prefit=True).set_output(transform="pandas").fit(TABLE, Y)
     assert list(selector.transform(NEW).columns) == ["plan", "age"]
+    selector = SelectFromModel(make()).set_output(transform="pandas").fit(TABLE, Y)
+    assert list(selector.transform(NEW.dropna()).columns) == ["plan", "age"]
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])

@@ -69,7 +69,7 @@ def read_mat(path: Path) -> Table:
         raise InputError(f"{path} has MATLAB's format 7.3. Save it again with save(..., '-v7').")
     shapes = [shape for _, shape, kind in scipy.io.whosmat(path) if kind != "sparse"]
     check_size(path, max(8 * sum(map(math.prod, shapes)), path.stat().st_size), is_text=False)
-    stored = scipy.io.loadmat(path)
+    stored = scipy.io.loadmat(path, spmatrix=False)
     arrays = {name: _from_matlab(name, item) for name, item in stored.items() if name[:2] != "__"}
     name = _matrix_name(path, arrays)
     matrix, form = arrays.pop(name), f"MATLAB file, features in {name!r}"

@@ -214,6 +214,12 @@ class MetricLearnerCV(MetricEstimator):
             self._refit(X[used], labels[used], best, declarer)
         return self
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # Only a DataFrame may have gaps.
+        tags.input_tags.allow_nan = encoding_of(self) is not None
+        return tags
+
     def __getstate__(self) -> dict[str, Any]:
         return {k: value for k, value in super().__getstate__().items() if k != "_source_rows"}
 

@@ -24,10 +24,11 @@ from convexdml.solvers._admm.split import SplitForm
 from convexdml.solvers._admm.whitened import WhitenedForm, is_quadratic
 from convexdml.solvers._base import Solver
 from convexdml.solvers._cadence import Cadence, full_pass_cost
-from convexdml.solvers._driver.steps import Candidate, DivergenceError, Start, Step, Steps
+from convexdml.solvers._driver.steps import Candidate, DivergenceError, Feedback, Start, Step, Steps
 
 _STEP_MARGIN = 0.99
 _UNSTABLE_CHECKS = 10
+_NEAR_THE_BEST = 10.0
 
 _Form: TypeAlias = SpectralForm | SplitForm | WhitenedForm
 
@@ -132,7 +133,7 @@ class LinearizedADMM(Solver):
                 details=partial(_report, program, form, iterate, penalty, tau, path),
             )
             if watch and feedback:
-                watch.review(previous, iterate, feedback.candidate_gap)
+                watch.review(previous, iterate, feedback)
             if feedback and isinstance(form, WhitenedForm):
                 form.review(iterate, feedback.candidate_gap)
             previous = iterate
@@ -146,9 +147,13 @@ class _OscillationWatch:
         self._least_gap = math.inf
         self._n_unstable = 0
 
-    def review(self, before: Iterate, after: Iterate, gap: float) -> None:
+    def review(self, before: Iterate, after: Iterate, feedback: Feedback) -> None:
+        gap = feedback.candidate_gap
         if gap < 0.99 * self._least_gap:
-            self._least_gap, self._n_unstable = gap, 0
+            self._least_gap = gap
+            # Wild iterates also set records, by chance and far above the best gap.
+            if gap <= _NEAR_THE_BEST * feedback.relative_gap * feedback.gap_scale:
+                self._n_unstable = 0
             return
         # Under a safe tau, no move of W is stretched this much.
         move = _matrix(after) - _matrix(before)
