@@ -70,7 +70,7 @@ class RetrievalAdapter(Model):
     matrix_ : ndarray of shape (k, d)
         The map of a query and, for ``side="both"``, of a document.
     held_out_ : dict
-        nDCG@10 of held-out queries among all documents: "frozen", and "adapted" at the best
+        The top-10 nDCG of held-out queries among all documents: "frozen", and "adapted" at the best
         weight. "standard_error" is that of their difference, over "n_queries". "frozen" is cut
         to `n_components` too, and "all_columns" is its score with no cut.
     weight_ : float or None
