@@ -119,6 +119,13 @@ def row_products(left: Array, right: Array) -> Array:
     return np.vecdot(left, right) if xp is np else xp.sum(left * right, axis=1)
 
 
+def stacked_products(left: Array, right: Array) -> Array:
+    """Return ``left @ right`` for two stacks of matrices, one of whose three sizes is tiny."""
+    xp = namespace(left)
+    # A GPU's batched product is tiled for larger matrices than these.
+    return left @ right if xp is np else xp.sum(left[..., None] * right[:, None, :, :], axis=2)
+
+
 def quadratic_forms(matrix: Array, columns: Array) -> Array:
     """Return ``f' matrix f`` for each column f."""
     return namespace(columns).sum(columns * (matrix @ columns), axis=0)

@@ -22,7 +22,7 @@ from convexdml._base.backend import (
     to_dense,
     to_host,
 )
-from convexdml._base.linalg import inner, row_products, symmetrize
+from convexdml._base.linalg import inner, row_products, stacked_products, symmetrize
 from convexdml._base.sparse import BinSums
 from convexdml._program.softmax_term import SoftmaxTerm
 
@@ -149,7 +149,9 @@ class Choices:
                 continue
             shares = weights[strip] / sums[-1]
             if self.lists:
-                means.append((odds[:, None, :] @ self._listed(strip, averaged))[:, 0, :])
+                means.append(
+                    stacked_products(odds[:, None, :], self._listed(strip, averaged))[:, 0, :]
+                )
                 listed_masses.append(xp.reshape(shares[:, None] * odds, (-1,)))
                 continue
             means.append(odds @ averaged)
@@ -221,7 +223,7 @@ class Choices:
         """Return the exponentials of a strip's scores less each anchor's largest, and those."""
         xp = namespace(left)
         if self.lists:
-            scores = (self._listed(strip, right) @ left[:, :, None])[:, :, 0]
+            scores = stacked_products(self._listed(strip, right), left[:, :, None])[:, :, 0]
             biases = None if biases is None else self._listed(strip, biases[:, None])[:, :, 0]
         else:
             scores = left @ right.T

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from convexdml._base.backend import Array, blocks, cast, namespace
-from convexdml._base.linalg import count_true, eigh, positive_part
+from convexdml._base.linalg import count_true, eigh, positive_part, stacked_products
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.solvers._factored.lagrangian import Lagrangian, Point
@@ -91,7 +91,8 @@ def _jacobian(lagrangian: Lagrangian, point: Point, frame: Array, scales: Array)
         for part in blocks(left.shape[0], max(program.backend.cache_block // width, 256)):
             sides = left[part, :], right[part, :]
             framed = xp.stack([side @ frame for side in sides], axis=2)
-            rows = framed @ xp.stack([side @ factor for side in reversed(sides)], axis=1)
+            mapped = xp.stack([side @ factor for side in reversed(sides)], axis=1)
+            rows = stacked_products(framed, mapped)
             rows *= scales
             yield xp.reshape(rows, (rows.shape[0], width))
 
