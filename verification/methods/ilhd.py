@@ -25,7 +25,7 @@ def affinities(codes: Indices) -> Floats:
 
 def laplacian_bits(weights: Floats, rng: np.random.Generator) -> Floats:
     """Return signs z where no single flip lowers ``sum of weights_ij (z_i - z_j)^2``."""
-    signs: Floats = rng.choice([-1.0, 1.0], len(weights))
+    signs: Floats = rng.choice(np.array([-1.0, 1.0]), len(weights))
     field = weights @ signs
     while True:
         worst = np.argmin(signs * field)

@@ -156,4 +156,4 @@ def in_bundles(
     keys = rng.exponential(size=bundles[-1] + 1)[bundles]
     if balanced:
         keys /= subset(relation, rows).balancing_weights()
-    return rows[np.argsort(keys, kind="stable")]
+    return np.asarray(rows[np.argsort(keys, kind="stable")])
