@@ -12,7 +12,7 @@ from convexdml.sampling import sample_pairs
 from convexdml.solvers import solve
 from convexdml.verification import verify
 
-_TOLERANCE = 1e-5
+_TOLERANCE = 1e-6
 _SOLVERS = {
     "cvxpy": "CVXPY with Clarabel",
     "factored": "ours",
