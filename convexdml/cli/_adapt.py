@@ -6,6 +6,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
+from sklearn.exceptions import ConvergenceWarning
+
 from convexdml import storage
 from convexdml._base.backend import Backend
 from convexdml.cli._collection import METADATA_KEY, Collection
@@ -15,6 +17,7 @@ from convexdml.cli._outputs import check_destination
 from convexdml.cli._terminal import Printer, shows_progress
 from convexdml.cli.readers import InputError
 from convexdml.estimators import RetrievalAdapter
+from convexdml.estimators._adapter.estimator import FrozenKeptWarning
 
 
 def run_adapt(printer: Printer, output: Path, **options: Any) -> Exit:
@@ -31,7 +34,8 @@ def run_adapt(printer: Printer, output: Path, **options: Any) -> Exit:
     started = time.perf_counter()
     # The verdict and the status are printed afterwards.
     with warnings.catch_warnings(), redirect_stdout(None):
-        warnings.filterwarnings("ignore", ".*(frozen embeddings are kept|did not converge)")
+        warnings.simplefilter("ignore", FrozenKeptWarning)
+        warnings.simplefilter("ignore", ConvergenceWarning)
         adapter.set_params(verbose=shows_progress()).fit(queries.X, documents.X, qrels.rows)
     seconds = time.perf_counter() - started
     parts = {"queries": queries.X, "documents": documents.X, "judged": queries.X[qrels.answered]}

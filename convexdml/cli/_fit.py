@@ -159,7 +159,7 @@ def _read(request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None
         tuples = request.read_tuples(dataset)
     describe(printer, dataset, tuples)
     # Of whole numbers, the estimator warns when it is fitted.
-    has_classes = dataset.y is not None and not dataset.schema.label_is_number
+    has_classes = not dataset.schema.label_is_number
     if has_classes and dataset.y is not None and (request.dry_run or dataset.y.dtype.kind == "U"):
         warn_of_written_measurement(dataset.y)
     return dataset, tuples

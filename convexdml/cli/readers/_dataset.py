@@ -115,10 +115,8 @@ def training_dataset(
                 "--separator, --decimal and --header; --use COLUMN takes an id as a feature"
                 + (", and --categories takes text." if kinds else ".")
             )
-        schema = Schema(len(features), features, table.names, table.has_header)
-        schema = replace(
-            schema, categories=[n for n in features if n in kinds] if categories else None
-        )
+        encoded = [name for name in features if name in kinds] if categories else None
+        schema = Schema(len(features), features, table.names, table.has_header, categories=encoded)
         X = _stack(table, schema, numbers, refuse_words=categories and missing is None)
     schema = replace(
         schema, label=label, missing=missing, medians=column_medians(X), kept_labels=[*keep_labels]

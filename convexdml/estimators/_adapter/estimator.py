@@ -26,6 +26,10 @@ _LEAST_QUERIES = 10
 _ROUGH = {"tol": 1e-2, "max_iter": 5}
 
 
+class FrozenKeptWarning(UserWarning):
+    """The adapter learned nothing better than the frozen embeddings."""
+
+
 @parameters
 class RetrievalAdapter(Model):
     """A linear map that makes frozen embeddings search better, learned from relevant pairs.
@@ -209,7 +213,7 @@ class RetrievalAdapter(Model):
 
     def _announce(self) -> None:
         if self.result_ is None:
-            warnings.warn(self.verdict_, UserWarning, stacklevel=3)
+            warnings.warn(self.verdict_, FrozenKeptWarning, stacklevel=3)
             return
         if self.verbose:
             print(self.verdict_)

@@ -25,17 +25,16 @@ class PairSearch(PairEstimator, ConvexEstimator):
     @classmethod
     def like(cls, search: Any) -> Self:
         """Take the options of a `MetricLearnerCV` that apply to pairs."""
-        if (kernel := getattr(search, "kernel", "linear")) != "linear":
+        if search.kernel != "linear":
             raise ValueError(
                 f"From pairs, MetricLearnerCV learns only a linear metric, but kernel is "
-                f"{kernel!r}. Set kernel='linear'."
+                f"{search.kernel!r}. Set kernel='linear'."
             )
-        names = ("n_components", "tol", "device", "random_state", "verbose")
+        names = ("n_components", "tol", "max_time", "device", "random_state", "verbose")
         return cls(
             cv=check_count(search.cv, "cv", minimum=2)
             if isinstance(search.cv, Integral)
             else N_FOLDS,
-            max_time=getattr(search, "max_time", None),
             **{name: getattr(search, name) for name in names},
         )
 

@@ -14,8 +14,9 @@ from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
 from convexdml._program.metric import Metric
 from convexdml.estimators._convex import ConvexEstimator
-from convexdml.estimators._mapping import Mapping, scale_features
+from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._scaling import feature_scales, scaled_rows
+from convexdml.estimators._search.candidates import euclidean_mapping
 from convexdml.estimators._tuple_search.folds import Fold
 from convexdml.estimators._tuple_search.scores import Score
 from convexdml.estimators._tuple_search.tasks import Task
@@ -91,8 +92,7 @@ class TupleSearch:
     def keep_euclidean(self, scale: str | None) -> None:
         """Give the estimator the Euclidean metric, or that of the principal components."""
         estimator, scales = self.estimator, feature_scales(self.X, scale)
-        metric = self._cut(scale_features(self.X, scales), self._identity())
-        estimator._mapping = Mapping(scales, metric, estimator.n_components or len(scales))
+        estimator._mapping = euclidean_mapping(self.X, scales, estimator.n_components)
         is_whole = estimator.n_components in (None, len(scales))
         estimator.problem_ = estimator.result_ = None
         estimator.scale_, estimator.n_iter_ = scales, 0
