@@ -125,7 +125,7 @@ def lanes_for(n_parts: float) -> int:
 
 
 def launch(name: str, arguments: Sequence[Any], n_items: int, lanes: int = 1) -> None:
-    """Start one of `kernels.cu` with `lanes` threads an item, in its first array's precision."""
+    """Start a kernel with `lanes` threads an item, in its first array's precision."""
     # CUDA refuses an empty grid.
     if n_items:
         n_blocks = -(-n_items * lanes // _THREADS_A_BLOCK)
@@ -136,8 +136,10 @@ def launch(name: str, arguments: Sequence[Any], n_items: int, lanes: int = 1) ->
 
 def kernel_source(precision: str) -> str:
     """Return the source of all kernels, in "float32" or "float64"."""
-    source = files("convexdml._base").joinpath("kernels.cu").read_text(encoding="utf-8")
-    return f"typedef {_C_TYPES[precision]} real;\n{source}"
+    folder = files("convexdml._base") / "cuda_source"
+    names = ["common.cuh", *sorted(f.name for f in folder.iterdir() if f.name.endswith(".cu"))]
+    parts = [(folder / name).read_text(encoding="utf-8") for name in names]
+    return "\n".join([f"typedef {_C_TYPES[precision]} real;", *parts])
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The pair operations as fused CUDA kernels, whose source is in `kernels.cu`."""
+"""The pair operations as fused CUDA kernels, whose source is `listed_pairs.cu`."""
 
 from functools import cached_property
 

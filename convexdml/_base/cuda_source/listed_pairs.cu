@@ -1,31 +1,7 @@
-// The CUDA kernels. `_cuda.py` defines `real` as float or double, and compiles this on first use.
-//
-// A group of 2^log_lanes neighbouring threads, at most a warp, shares one item of work, so that
-// it reads a row in consecutive addresses. Each sum is taken in a fixed order, with no atomics,
-// so a result is the same on every run. Matrices are row-major, with rows `stride` numbers apart.
-
-typedef long long int64;
+// Comparisons of listed pairs of rows, and the products with their graph's matrices.
 
 // How many columns of a product one thread holds. `_kernels/cuda_graph.py` has the same number.
 #define COLUMNS_A_THREAD 4
-
-struct Place {
-    int64 item;
-    int lane, lanes;
-};
-
-__device__ inline Place place_of_thread(int64 log_lanes) {
-    const int64 thread = (int64)blockIdx.x * blockDim.x + threadIdx.x;
-    const int lanes = 1 << log_lanes;
-    return Place{thread >> log_lanes, (int)(thread & (lanes - 1)), lanes};
-}
-
-// The last lane of each group gets its sum. Every thread of the warp must make this call.
-template <typename Number>
-__device__ inline Number sum_over_group(Number value, int lanes) {
-    for (int gap = lanes / 2; gap > 0; gap /= 2) value += __shfl_up_sync(0xffffffffu, value, gap);
-    return value;
-}
 
 template <bool of_differences>
 __device__ inline void compare_rows(
@@ -140,16 +116,4 @@ extern "C" __global__ void bin_sums(
     }
     sum = sum_over_group(sum, place.lanes);
     if (has_bin && place.lane == place.lanes - 1) sums[place.item] = (real)sum;
-}
-
-// Solves omega + log(omega) = z, by the steps of `_scalar.wright_omega`.
-extern "C" __global__ void wright_omega(const real* z, int64 size, real* omega, int64 log_lanes) {
-    const int64 k = place_of_thread(log_lanes).item;
-    if (k >= size) return;
-    real log_omega = z[k] > 1 ? log(z[k]) : z[k];
-    for (int step = 0; step < 8; ++step) {
-        const real guess = exp(log_omega);
-        log_omega -= (guess + log_omega - z[k]) / (guess + 1);
-    }
-    omega[k] = exp(log_omega);
 }
