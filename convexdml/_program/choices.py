@@ -1,7 +1,7 @@
-"""One softmax term on a device, evaluated a strip of anchors at a time.
+"""The log-sum-exp part of one softmax term on a device, evaluated a strip of anchors at a time.
 
-A softmax ignores what all scores of an anchor share. So the candidates are centred, and minus a
-squared distance becomes ``2 a'M b - b'M b``: a similarity, and a bias for each candidate.
+A softmax ignores what all scores of an anchor share. So the candidates are centred, and the rows
+are scaled until a score is ``a'M b``, less a bias of ``b'M b / 2`` if it is a distance.
 """
 
 import math
@@ -11,41 +11,33 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 import scipy.sparse
 
-from convexdml._base.backend import (
-    Array,
-    Backend,
-    Data,
-    blocks,
-    cast,
-    namespace,
-    take_rows,
-    to_dense,
-    to_host,
-)
-from convexdml._base.linalg import inner, row_products, stacked_products, symmetrize
+from convexdml._base.backend import Array, Backend, Data, blocks, cast, take_rows, to_dense, to_host
+from convexdml._base.linalg import inner, row_products, stacked_products
 from convexdml._base.sparse import BinSums
+from convexdml._kernels.odds import Odds, exponentiate
 from convexdml._program.softmax_term import SoftmaxTerm
 
-# Below this, an exponential is negligible, and in float32 it would soon be a slow subnormal.
-_LEAST_EXPONENT = -60.0
 _SCORES_AT_A_TIME = 2**20
 _COST_OF_SCORE = 200
+# From this share of nonzero targets on, a dense product with them is the faster.
+_DENSE_TARGETS = 1 / 8
 
 
 class Sweep(NamedTuple):
     """What one pass over the scores gives, with probabilities P and the anchors' weights w.
 
-    `averages` is P times the candidates, `masses` is ``P' w``, and `doubts` is one minus the square
-    of each anchor's largest probability. `size` is that of the numbers that cancel in `loss`.
-    `half_gradient` is the gradient in the factor, after a sweep that averages the embedding.
+    `loss` is the weighted sum of the log-sum-exps, in float64. `averages` is P times the
+    candidates, and `masses` is ``P' w``. `gradient` is the gradient in the factor, after a sweep
+    that averages the embedding.
     """
 
     loss: Array
-    size: Array
-    doubts: Array
+    peaks: Array
+    totals: Array
+    biases: Array
     averages: Array = None
     masses: Array = None
-    half_gradient: Array = None
+    gradient: Array = None
 
 
 class _Lists(NamedTuple):
@@ -57,24 +49,24 @@ class _Lists(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Choices:
-    """The rows of the anchors and of the distinct candidates, with what the targets add up to.
+    """The rows of the anchors and of the distinct candidates, which may be one array.
 
-    `own` tells which scores to leave out: where the anchor's row index equals the candidate's.
+    `numbers` holds the declared row numbers of both, by which no anchor chooses itself.
     """
 
+    backend: Backend
     anchors: Array
     candidates: Array
-    target_averages: Array
     target_masses: Array
     weights: Array
-    entropy: float
-    scale: float
     is_distance: bool
     lists: _Lists | None
-    own: tuple[Array, Array] | None
+    numbers: tuple[Array, Array]
+    room: int
 
     @classmethod
-    def bind(cls, term: SoftmaxTerm, X: Data) -> Self:
+    def bind(cls, term: SoftmaxTerm, X: Data) -> tuple[Self, Array]:
+        """Return the term, and an L such that its targets add ``<L, M>`` to the log-sum-exps."""
         declared, backend = term.comparisons, Backend.of(X)
         upload, rows, targets, lists = backend.upload, declared.candidates, declared.targets, None
         if rows.ndim == 2:
@@ -83,71 +75,69 @@ class Choices:
             cells = entries.row, places[entries.row, entries.col]
             targets = scipy.sparse.csr_array((entries.data, cells), (len(declared), len(rows)))
             lists = _Lists(upload(places), BinSums(backend, places.ravel(), len(rows)))
-        anchors, candidates = (
-            to_dense(take_rows(X, upload(indices))) for indices in (declared.anchors, rows)
-        )
-        is_distance, center = declared.is_translation_invariant, backend.xp.mean(candidates, axis=0)
+        is_distance = declared.is_translation_invariant
+        root = math.sqrt(2 * term.scale if is_distance else term.scale)
+        anchors = candidates = to_dense(take_rows(X, upload(rows)))
+        center = backend.xp.mean(candidates, axis=0)
         candidates -= center
+        candidates *= root
+        if not (is_distance and np.array_equal(declared.anchors, rows)):
+            anchors = to_dense(take_rows(X, upload(declared.anchors)))
+            anchors = root * (anchors - center if is_distance else anchors)
         weights = np.full(len(declared), term.weight)
-        own = upload(declared.anchors[:, None]), upload(np.atleast_2d(declared.candidates))
-        return cls(
-            anchors=anchors - center if is_distance else anchors,
+        choices = cls(
+            backend=backend,
+            anchors=anchors,
             candidates=candidates,
-            target_averages=upload(targets @ to_host(candidates)),
             target_masses=upload(weights @ targets),
             weights=upload(weights),
-            entropy=float(weights @ declared.entropies),
-            scale=term.scale,
             is_distance=is_distance,
             lists=lists,
-            own=own if declared.n_own.any() else None,
+            numbers=(upload(declared.anchors), upload(declared.candidates)),
+            room=_SCORES_AT_A_TIME if backend.is_host else backend.memory_block,
         )
+        if targets.nnz >= _DENSE_TARGETS * math.prod(targets.shape):
+            targets = targets.toarray()
+        averages = upload(targets @ to_host(candidates))
+        return choices, -choices.gradient(averages, choices.target_masses)
 
     def astype(self, dtype: str) -> Self:
-        names = "anchors", "candidates", "target_averages", "target_masses", "weights"
-        return replace(self, **{name: cast(getattr(self, name), dtype) for name in names})
-
-    @property
-    def gain(self) -> float:
-        """The factor of ``a'M b`` in a score."""
-        return 2 * self.scale if self.is_distance else self.scale
+        candidates = cast(self.candidates, dtype)
+        anchors = candidates if self.anchors is self.candidates else cast(self.anchors, dtype)
+        weights = cast(self.weights, dtype)
+        return replace(self, anchors=anchors, candidates=candidates, weights=weights)
 
     @property
     def n_listed(self) -> int:
         """The number of candidates of one anchor."""
-        return int(self.lists.places.shape[1] if self.lists else self.candidates.shape[0])
+        return int(self.numbers[1].shape[-1])
 
-    def at_factor(self, factor: Array) -> tuple[Array, Array]:
-        if self._is_thin(factor) and self.lists is None:
-            sweep = self.sweep(factor, averages="embedding")
-            return sweep.loss, sweep.half_gradient
-        sweep = self.sweep(factor, averages="rows")
-        return sweep.loss, self.gradient(sweep) @ factor
+    def sweep(
+        self, factor: Array, matrix: Array | None, averages: Literal["rows", "embedding"] | None
+    ) -> Sweep:
+        """Pass over the scores at ``M = F F'``, averaging the candidates' rows or embedding.
 
-    def sweep(self, factor: Array, averages: Literal["rows", "embedding"] | None) -> Sweep:
-        """Pass over the scores at ``M = F F'``, averaging the candidates' rows or embedding."""
-        xp, weights = namespace(factor), self.weights
-        if self._is_thin(factor):
-            left, right, aimed = (
-                rows @ factor for rows in (self.anchors, self.candidates, self.target_averages)
-            )
-            biases = row_products(right, right) if self.is_distance else None
+        With a `matrix`, the products are with that and not with the factor.
+        """
+        xp, is_shared = self.backend.xp, self.anchors is self.candidates
+        if matrix is None:
+            right = beside = self.candidates @ factor
+            left = right if is_shared else self.anchors @ factor
         else:
-            matrix, right, aimed = factor @ factor.T, self.candidates, self.target_averages
-            left = self.anchors @ matrix
-            biases = row_products(right @ matrix, right) if self.is_distance else None
-        left *= self.gain
-        biases = None if biases is None else self.scale * biases
+            left, right, beside = self.anchors, self.candidates @ matrix, self.candidates
+        biases = row_products(right, beside) / 2 if self.is_distance else self._no_biases(right)
         averaged = right if averages == "embedding" else self.candidates
-        peaks, sums, means, listed_masses = [], [], [], []
-        masses, returned = xp.zeros_like(self.target_masses), 0.0
-        for strip in blocks(left.shape[0], self._strip_height(averaged.shape[1])):
-            odds, peak = self._odds(strip, left[strip, :], right, biases)
+        height = self.room // (self.n_listed * (max(averaged.shape[1], 1) if self.lists else 1))
+        peaks, totals, means, listed_masses = [], [], [], []
+        mass: Array = None
+        returned: Array = None
+        for strip in blocks(left.shape[0], height):
+            odds, peak, total = self._odds(strip, left[strip, :], right, biases)
             peaks.append(peak)
-            sums.append(xp.sum(odds, axis=1))
+            totals.append(total)
             if averages is None:
                 continue
-            shares = weights[strip] / sums[-1]
+            shares = self.weights[strip] / total
             if self.lists:
                 means.append(
                     stacked_products(odds[:, None, :], self._listed(strip, averaged))[:, 0, :]
@@ -155,59 +145,60 @@ class Choices:
                 listed_masses.append(xp.reshape(shares[:, None] * odds, (-1,)))
                 continue
             means.append(odds @ averaged)
-            masses += shares @ odds
+            mass = plus(mass, shares @ odds)
             if averages == "embedding":
-                returned = returned + odds.T @ (shares[:, None] * left[strip, :])
+                returned = plus(returned, odds.T @ (shares[:, None] * left[strip, :]))
 
-        totals, peak, aims = xp.concat(sums), xp.concat(peaks), row_products(left, aimed)
-        bias = 0.0 if biases is None else inner(self.target_masses, biases)
-        loss = inner(weights, xp.log(totals) + (peak - aims)) + (bias - self.entropy)
-        size = inner(weights, 1 + xp.abs(peak) + xp.abs(aims)) + bias
-        sweep = Sweep(loss, size, 1 - totals**-2)
+        peak, total = self._joined(peaks), self._joined(totals)
+        # The targets' part cancels most of this sum, so it needs more digits than its terms.
+        loss = xp.sum(self.weights * (xp.log(total) + peak), dtype=xp.float64)
+        sweep = Sweep(loss, peak, total, biases)
         if averages is None:
             return sweep
-        masses = self.lists.sums(xp.concat(listed_masses)) if self.lists else masses
-        sweep = sweep._replace(averages=xp.concat(means) / totals[:, None], masses=masses)
+        mass = self.lists.sums(self._joined(listed_masses)) if self.lists else mass
         if averages == "rows":
-            return sweep
-        returned /= 2
-        if self.is_distance:
-            returned -= self.scale * (masses - self.target_masses)[:, None] * right
-        half_gradient = (
-            self.anchors.T @ (self.gain / 2 * weights[:, None] * (sweep.averages - aimed))
-            + self.candidates.T @ returned
-            - self.target_averages.T @ (weights[:, None] / 2 * left)
-        )
-        return sweep._replace(half_gradient=half_gradient)
+            return sweep._replace(averages=self._joined(means) / total[:, None], masses=mass)
+        pulled = self._joined(means) * (self.weights / total)[:, None]
+        pushed = returned - mass[:, None] * right if self.is_distance else returned
+        if is_shared:
+            return sweep._replace(gradient=self.candidates.T @ (pulled + pushed))
+        return sweep._replace(gradient=self.anchors.T @ pulled + self.candidates.T @ pushed)
 
-    def gradient(self, sweep: Sweep) -> Array:
-        """Return the gradient in M, after a sweep that averaged the rows."""
-        errors = sweep.averages - self.target_averages
-        errors *= self.gain * self.weights[:, None]
-        gradient = self.anchors.T @ errors
+    def gradient(self, averages: Array, masses: Array) -> Array:
+        """Return a matrix whose symmetric part is the gradient in M of a weighted sum of scores."""
+        gradient = self.anchors.T @ (self.weights[:, None] * averages)
         if self.is_distance:
-            gradient -= _gram(self.candidates, self.scale * (sweep.masses - self.target_masses))
-        return symmetrize(gradient)
+            gradient -= self._gram(self.candidates, masses / 2)
+        return gradient
+
+    def size(self, sweep: Sweep) -> Array:
+        """Return the size of the numbers that cancel in the loss."""
+        peaks = inner(self.weights, 1 + abs(sweep.peaks))
+        return peaks + 2 * inner(self.target_masses, sweep.biases)
 
     def moments(self, sweep: Sweep) -> tuple[Array, Array, Array, Array]:
         """Return the gradient, the two factors of the Hessian, and the weight that is in doubt.
 
-        A score moves by ``gain a'D (b - average)`` along D, where for distances a is taken from
-        the average too. The factors are the second moments of those two vectors.
+        A score moves by ``a'D (b - average)`` along D, where for distances a is taken from the
+        average too. The factors are the second moments of those two vectors. An anchor's doubt is
+        one minus the square of its largest probability.
         """
-        doubts = self.weights * sweep.doubts
+        xp = self.backend.xp
+        doubts = self.weights * xp.maximum(1 - sweep.totals**-2, 0.0)
         anchors = self.anchors - sweep.averages if self.is_distance else self.anchors
-        spread = _gram(self.candidates, sweep.masses) - _gram(sweep.averages, self.weights)
-        factors = self.gain * _gram(anchors, doubts), self.gain * spread
-        return self.gradient(sweep), *factors, namespace(doubts).sum(doubts)
+        spread = self._gram(self.candidates, sweep.masses) - self._gram(
+            sweep.averages, self.weights
+        )
+        gradient = self.gradient(sweep.averages, sweep.masses)
+        return gradient, self._gram(anchors, doubts), spread, xp.sum(doubts)
 
     def scatter(self) -> Array:
-        mean_weight = float(namespace(self.weights).sum(self.weights)) / self.candidates.shape[0]
+        mean_weight = self.backend.xp.sum(self.weights) / self.candidates.shape[0]
         candidates = mean_weight * (self.candidates.T @ self.candidates)
-        return self.scale * (_gram(self.anchors, self.weights) + candidates)
+        return (self._gram(self.anchors, self.weights) + candidates) / (1 + self.is_distance)
 
     def response(self, directions: Array) -> float:
-        xp = namespace(directions)
+        xp = self.backend.xp
         extent = sum(xp.max(xp.abs(rows @ directions)) for rows in (self.anchors, self.candidates))
         return float(extent) if float(xp.max(self.weights)) > 0 else 0.0
 
@@ -217,44 +208,35 @@ class Choices:
         scores = n_anchors * self.n_listed * (2 * width + _COST_OF_SCORE)
         return float(scores + 2 * (n_anchors + n_candidates) * order * width)
 
-    def _odds(
-        self, strip: slice, left: Array, right: Array, biases: Array | None
-    ) -> tuple[Array, Array]:
-        """Return the exponentials of a strip's scores less each anchor's largest, and those."""
-        xp = namespace(left)
+    def _odds(self, strip: slice, left: Array, right: Array, biases: Array) -> Odds:
+        anchors, candidates = self.numbers
         if self.lists:
             scores = stacked_products(self._listed(strip, right), left[:, :, None])[:, :, 0]
-            biases = None if biases is None else self._listed(strip, biases[:, None])[:, :, 0]
+            biases, candidates = self._listed(strip, biases[:, None])[:, :, 0], candidates[strip, :]
         else:
             scores = left @ right.T
-        if biases is not None:
-            scores -= biases
-        if self.own:
-            anchors, candidates = self.own
-            is_own = anchors[strip, :] == (candidates[strip, :] if self.lists else candidates)
-            scores = xp.where(is_own, -math.inf, scores)
-        peaks = xp.max(scores, axis=1)
-        scores -= peaks[:, None]
-        if xp is np:
-            return np.exp(np.maximum(scores, _LEAST_EXPONENT, out=scores), out=scores), peaks
-        return xp.exp(xp.maximum(scores, _LEAST_EXPONENT)), peaks
+        n_scores = anchors.shape[0] * self.n_listed
+        return exponentiate(self.backend, scores, biases, anchors[strip], candidates, n_scores)
+
+    def _no_biases(self, rows: Array) -> Array:
+        return self.backend.xp.zeros(rows.shape[0], dtype=rows.dtype, device=self.backend.device)
 
     def _listed(self, strip: slice, rows: Array) -> Array:
         """Return the rows of each anchor's candidates, of shape (anchors, candidates, width)."""
         assert self.lists is not None
-        xp, places = namespace(rows), self.lists.places[strip, :]
+        xp, places = self.backend.xp, self.lists.places[strip, :]
         taken = xp.take(rows, xp.reshape(places, (-1,)), axis=0)
         return xp.reshape(taken, (*places.shape, rows.shape[1]))
 
-    def _strip_height(self, width: int) -> int:
-        backend = Backend.of(self.anchors)
-        room = _SCORES_AT_A_TIME if backend.is_host else backend.memory_block
-        return room // (self.n_listed * (max(width, 1) if self.lists else 1))
+    def _joined(self, strips: list[Array]) -> Array:
+        return strips[0] if len(strips) == 1 else self.backend.xp.concat(strips)
 
-    def _is_thin(self, factor: Array) -> bool:
-        """Return whether products with the factor are cheaper than those with M."""
-        return bool(2 * factor.shape[1] < factor.shape[0])
+    def _gram(self, rows: Array, weights: Array) -> Array:
+        # The product of an array with its own transpose takes half the work.
+        weighted = self.backend.xp.sqrt(weights)[:, None] * rows
+        return weighted.T @ weighted
 
 
-def _gram(rows: Array, weights: Array) -> Array:
-    return rows.T @ (weights[:, None] * rows)
+def plus(total: Array | None, part: Array) -> Array:
+    """Add to a sum that may be empty. Starting from zero would cost a GPU a launch."""
+    return part if total is None else total + part

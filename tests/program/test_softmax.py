@@ -124,8 +124,11 @@ def test_no_array_holds_all_scores(monkeypatch):
     monkeypatch.setattr(choices, "_SCORES_AT_A_TIME", 2**14)
     rows, anchors = blobs(3000, 4)[0], np.arange(1500)
     term = SoftmaxTerm(anchors, 1500 + anchors, scipy.sparse.eye_array(1500), weight=1e-3)
+    problem = Problem(rows, [term], regularizer=CVND(0.1))
+    # The first solve loads the compiler.
+    solve(problem, max_iter=2)
     tracemalloc.start()
-    solve(Problem(rows, [term], regularizer=CVND(0.1)), max_iter=2)
+    solve(problem, max_iter=2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1500**2
