@@ -93,8 +93,7 @@ class Impostors(Comparisons):
         crowded = np.flatnonzero(hinges[:, -1] > 0)
         for anchors, block in search.dissimilar_blocks(np.unique(self._anchors[crowded])):
             pairs = crowded[np.isin(self._anchors[crowded], anchors)]
-            sorter = np.argsort(anchors)
-            places = sorter[np.searchsorted(anchors, self._anchors[pairs], sorter=sorter)]
+            places = np.searchsorted(anchors, self._anchors[pairs])
             rows = backend.xp.take(block, backend.upload(places), axis=0)
             inside = positive_part(backend.upload(radii[pairs])[:, None] - rows)
             totals[pairs] = to_host(backend.xp.sum(inside, axis=1))

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.utils.extmath import row_norms
 
 from convexdml._base.backend import Data, Floats, Indices, is_sparse, to_dense
+from convexdml._kernels.gallery import Gallery
+from convexdml._kernels.nearest import smallest
 from convexdml._program.metric import basis_of
 from convexdml.estimators._kernel import KernelMapping
 from convexdml.estimators._mapping import Mapping, scale_features
+from convexdml.estimators._metric_gallery import MetricGallery
 from convexdml.evaluation._outcomes import explained
 
 _N_NEIGHBORS = 10
@@ -54,7 +56,7 @@ def column_importances(
         tried = np.argsort(-np.bincount(owners, space.reach()), kind="stable")[:_MOST_COLUMNS]
     n_repeats = int(np.clip(per_column // len(queries.labels), 1, _MOST_REPEATS))
     orders = [rng.permutation(len(queries.labels)) for _ in range(n_repeats)]
-    before, falls = score(space.nearness.copy()), np.zeros(n_owners)
+    before, falls = score(space.distances.copy()), np.zeros(n_owners)
     for owner in tried:
         columns = np.flatnonzero(owners == owner)
         values = to_dense(rows[:, columns])
@@ -64,17 +66,16 @@ def column_importances(
 
 
 def _scorer(wanted: Any, known: Any, *, has_itself: bool) -> Callable[[Floats], float]:
-    """Return the score as a function of how near each query is to each searched row."""
+    """Return the score as a function of the distances of the queries to the searched rows."""
     own = np.arange(len(wanted) if has_itself else 0)
 
-    def nearest(nearness: Floats, count: int) -> Indices:
-        nearness[own, own] = -np.inf
-        count = max(min(count, len(known) - has_itself), 1)
-        return np.argpartition(nearness, -count, axis=1)[:, -count:]
+    def nearest(distances: Floats, count: int) -> Indices:
+        distances[own, own] = np.inf
+        return smallest(distances, max(min(count, len(known) - has_itself), 1)).rows
 
     if known.dtype.kind == "f":
-        return lambda near: explained(
-            known[nearest(near, _N_NEIGHBORS)].mean(axis=1), wanted
+        return lambda apart: explained(
+            known[nearest(apart, _N_NEIGHBORS)].mean(axis=1), wanted
         ).mean()
     relevant = wanted[:, None] == known if known.ndim == 1 else wanted @ known.T
     relevant[own, own] = False
@@ -82,11 +83,13 @@ def _scorer(wanted: Any, known: Any, *, has_itself: bool) -> Callable[[Floats], 
     count = int(min(np.median(sizes), _N_NEIGHBORS))
     weights = (sizes > 0) / np.maximum(sizes, 1)
     weights /= weights.sum() or 1.0
-    return lambda near: weights @ np.take_along_axis(relevant, nearest(near, count), 1).mean(axis=1)
+    return lambda apart: (
+        weights @ np.take_along_axis(relevant, nearest(apart, count), 1).mean(axis=1)
+    )
 
 
 class _Linear:
-    """Minus the squared distances, up to a constant for each query, which is linear in it."""
+    """The squared distances, which up to a constant for each query are linear in it."""
 
     def __init__(self, mapping: Mapping, rows: Data, others: Data) -> None:
         if not is_sparse(others):
@@ -96,15 +99,15 @@ class _Linear:
         self._others, inside = others, self._basis.project(others)
         excess = mapping.metric.eigenvalues - self._rest
         self._pulled, self._stretched = inside * excess, inside * np.sqrt(np.maximum(excess, 0))
-        products = self._basis.project(rows) @ self._pulled.T
-        products += self._rest * to_dense(rows @ others.T)
-        norms = np.sum(self._pulled * inside, axis=1) + self._rest * row_norms(others, squared=True)
-        self.nearness: Floats = 2 * products - norms
+        self.distances = MetricGallery(mapping.metric, others).distances(rows)
 
     def moved(self, columns: Any, moves: Floats) -> Floats:
         slopes = self._pulled @ self._basis.features(columns).T
         slopes += self._rest * to_dense(self._others[:, columns])
-        return np.asarray(self.nearness + 2 * moves @ slopes.T)
+        # For one column, `dot` is several times faster than the operator.
+        distances: Floats = np.dot(-2 * moves, slopes.T)
+        distances += self.distances
+        return distances
 
     def reach(self) -> Floats:
         return _reach(self._others, self._stretched, self._rest)
@@ -118,13 +121,13 @@ class _Bent:
         self._kernel = replace(mapping.kernel, projection=mapping.kernel.projection @ factor)
         self._rows, self._others = to_dense(rows), others
         self._mapped = self._kernel.coordinates(others)
-        self.nearness = self.moved([], np.zeros((rows.shape[0], 0)))
+        self._gallery = Gallery(self._mapped)
+        self.distances = self.moved([], np.zeros((rows.shape[0], 0)))
 
     def moved(self, columns: Any, moves: Floats) -> Floats:
         rows = self._rows.copy()
         rows[:, columns] += moves
-        products = self._kernel.coordinates(rows) @ self._mapped.T
-        return np.asarray(2 * products - np.sum(self._mapped**2, axis=1))
+        return np.asarray(self._gallery.distances(self._kernel.coordinates(rows)))
 
     def reach(self) -> Floats:
         return _reach(self._others, self._mapped, 0.0)

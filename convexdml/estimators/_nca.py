@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import scipy.special
-from sklearn.utils.extmath import row_norms
 
-from convexdml._base.backend import Data, Floats, Indices, is_sparse, to_dense
+from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.deadline import OutOfTimeError, current_deadline
 from convexdml._base.stored import loaded, select_rows
 from convexdml._base.validation import check_count
+from convexdml._kernels.nearest import Neighbors, smallest
 from convexdml._problem.problem import Problem
-from convexdml._program.metric import Metric, basis_of
+from convexdml._program.metric import Metric
 from convexdml._program.softmax_term import SoftmaxTerm
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
@@ -22,6 +22,7 @@ from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._labels import LabelEstimator
+from convexdml.estimators._metric_gallery import MetricGallery
 from convexdml.estimators._room import require_room
 from convexdml.estimators._scaling import scaled_rows
 from convexdml.estimators._targets import row_weights, rows_without_copies
@@ -179,22 +180,14 @@ class _UpperBound:
         anchors = np.flatnonzero(relation.is_anchor)
         if len(anchors) == 0:
             return None
-        rows = self.rows[batch]
-        rows = rows if is_sparse(rows) else rows - rows.mean(axis=0)
-        inside = basis_of(metric).project(rows)
-        weighted = inside * (metric.eigenvalues - metric.rest_value)
-        norms = np.sum(weighted * inside, axis=1) + metric.rest_value * row_norms(rows, True)
-        parts = []
+        rows, parts = self.rows[batch], []
+        gallery, count = MetricGallery(metric, rows), min(_MOST_TARGETS, len(batch))
         for some in np.array_split(anchors, min(len(anchors), 1 + len(batch) ** 2 // 2**20)):
             current_deadline().check()
-            products = weighted[some] @ inside.T
-            if metric.rest_value:
-                products += metric.rest_value * to_dense(rows[some] @ rows.T)
-            # An anchor's own norm would shift all of its scores alike.
-            scores = self.scale * (2 * products - norms)
-            scores[~relation.related(some, slice(None))] = -np.inf
-            scores[np.arange(len(some)), some] = -np.inf
-            parts.append(_targets(scores))
+            distances = gallery.distances(rows[some])
+            distances[~relation.related(some, slice(None))] = np.inf
+            distances[np.arange(len(some)), some] = np.inf
+            parts.append(_targets(smallest(distances, count), self.scale, len(batch)))
         return SoftmaxTerm(
             batch[anchors],
             batch,
@@ -204,10 +197,9 @@ class _UpperBound:
         )
 
 
-def _targets(scores: Floats) -> Any:
-    """Return the softmax of each row's highest scores, as a sparse matrix."""
-    count = min(_MOST_TARGETS, scores.shape[1])
-    columns = np.sort(np.argpartition(scores, -count, axis=1)[:, -count:], axis=1)
-    shares = scipy.special.softmax(np.take_along_axis(scores, columns, axis=1), axis=1)
-    starts = count * np.arange(len(scores) + 1)
-    return scipy.sparse.csr_array((shares.ravel(), columns.ravel(), starts), shape=scores.shape)
+def _targets(nearest: Neighbors, scale: float, n_columns: int) -> Any:
+    """Return the softmax over each row's nearest, as a sparse matrix."""
+    shares = scipy.special.softmax(-scale * nearest.distances, axis=1)
+    kept = np.nonzero(shares)
+    entries = shares[kept], (kept[0], nearest.rows[kept])
+    return scipy.sparse.csr_array(entries, shape=(len(shares), n_columns))

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils.extmath import row_norms
 
+from convexdml._base.backend import blocks
 from convexdml._base.validation import check_count, check_number
-from convexdml.evaluation._distances import GalleryDistances, float_rows
-from convexdml.evaluation._retrieval import label_indicator
+from convexdml._kernels.gallery import Gallery
+from convexdml._kernels.nearest import nearest
+from convexdml.evaluation._retrieval import float_rows, label_indicator
 
 
 class FrequencySplit(NamedTuple):
@@ -103,13 +104,8 @@ def imbalance_factor(rows: Any, labels: Any) -> float:
     if len(used) < 2:
         raise ValueError("The imbalance factor needs more than one class.")
     means = sparse.diags_array(1 / sizes[used]) @ (indicator.T.tocsr()[used] @ rows)
-    largest, smallest = 0.0, np.inf
-    for block, distances in GalleryDistances(means, means, "euclidean").blocks(
-        np.arange(len(used))
-    ):
-        largest = max(largest, distances.max())
-        distances[np.arange(len(block)), block] = np.inf
-        # The smallest distances are the least accurate, so take them again from differences.
-        gaps = means[block] - means[distances.argmin(axis=1)]
-        smallest = min(smallest, row_norms(gaps, squared=True).min())
+    gallery = Gallery(means)
+    chunks = blocks(len(used), gallery.block_entries // len(used))
+    largest = max(gallery.distances(means[chunk]).max() for chunk in chunks)
+    smallest = nearest(gallery, means, 1, own=np.arange(len(used))).distances.min()
     return max(1.0, float(largest) / float(smallest)) if smallest > 0 else np.inf

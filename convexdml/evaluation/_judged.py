@@ -3,14 +3,12 @@
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
-from sklearn.utils.extmath import row_norms
 
-from convexdml._base.backend import Floats, blocks
+from convexdml._base.backend import Floats
 from convexdml._base.validation import check_choice, check_count
+from convexdml._kernels.gallery import Gallery, Metric
+from convexdml._kernels.nearest import count_before
 from convexdml._supervision.judgements import Judgements, check_both_sides
-from convexdml.evaluation._distances import Metric
-
-_SCORES_AT_A_TIME = 2**24
 
 
 class RetrievalScores(NamedTuple):
@@ -66,8 +64,9 @@ def scores_of_queries(
 ) -> Floats:
     """Return the rows nDCG, reciprocal rank and recall, with a column for each judged query."""
     relevant = judgements.relevant
-    ranks = _ranks(queries, documents, relevant, metric)
-    _, starts, counts = np.unique(relevant.queries, return_index=True, return_counts=True)
+    numbers, starts, counts = np.unique(relevant.queries, return_index=True, return_counts=True)
+    pairs = np.searchsorted(numbers, relevant.queries), relevant.documents
+    ranks = 1 + count_before(Gallery(documents, metric), queries[numbers], *pairs)
     ideal_ranks = 1 + np.arange(len(ranks)) - np.repeat(starts, counts)
     ideal_grades = relevant.grades[np.lexsort((-relevant.grades, relevant.queries))]
     gain, ideal_gain = (
@@ -76,29 +75,3 @@ def scores_of_queries(
     )
     found = np.add.reduceat(1.0 * (ranks <= k), starts)
     return np.array([gain / ideal_gain, 1 / np.minimum.reduceat(ranks, starts), found / counts])
-
-
-def _ranks(queries: Any, documents: Any, relevant: Judgements, metric: Metric) -> Floats:
-    """Return the rank of each relevant document, by counting those that come before it."""
-    numbers, places = np.unique(relevant.queries, return_inverse=True)
-    dtype = np.result_type(queries, documents)
-    queries, documents = queries[numbers].astype(dtype), documents.astype(dtype, copy=False)
-    squares = row_norms(documents, squared=True)
-    if metric == "euclidean":
-        center = documents.mean(axis=0, dtype=np.float64).astype(dtype)
-        # Far from the origin, the expansion of a squared distance cancels.
-        if center @ center > 0.99 * squares.mean():
-            queries, documents = queries - center, documents - center
-            squares = row_norms(documents, squared=True)
-    ranks = np.empty(len(places))
-    for block in blocks(len(numbers), _SCORES_AT_A_TIME // len(documents)):
-        scores = queries[block] @ documents.T
-        if metric == "euclidean":
-            scores -= squares / 2
-        elif metric == "cosine":
-            scores /= np.sqrt(np.where(squares > 0, squares, 1))
-        for judgement in range(*np.searchsorted(places, [block.start, block.stop])):
-            row, own = scores[places[judgement] - block.start], relevant.documents[judgement]
-            before = np.count_nonzero(row[:own] > row[own])
-            ranks[judgement] = before + np.count_nonzero(row[own:] >= row[own])
-    return ranks

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from convexdml.evaluation._distances import Metric
+from convexdml._kernels.gallery import Metric
 from convexdml.evaluation._retrieval import QueryBlock, Retrieval
 
 
@@ -46,16 +46,19 @@ def knn_accuracy(
     """
     task = Retrieval(queries, query_labels, gallery, gallery_labels, metric)
     task.check_count(n_neighbors, "n_neighbors")
-    return float(np.concatenate([knn_hits(task, b, n_neighbors) for b in task.blocks()]).mean())
+    return float(task.score_nearest(n_neighbors, lambda b: knn_hits(b, n_neighbors)).mean())
 
 
-def knn_hits(task: Retrieval, block: QueryBlock, n_neighbors: int) -> NDArray[np.float64]:
+def knn_hits(block: QueryBlock, n_neighbors: int) -> NDArray[np.float64]:
     """Return 1 for each query of a block whose neighbours vote for its label, and else 0."""
-    closer, tied = _split_at_kth(block.distances, n_neighbors)
+    task, (closer, tied) = block.task, _split_at_kth(block.distances, n_neighbors)
     n_places = n_neighbors - closer.sum(axis=1, keepdims=True)
     # Scaled by the size of the tie, votes are integers and compare exactly.
     weights = closer * tied.sum(axis=1, keepdims=True) + tied * n_places
-    votes = sparse.csr_array(weights) @ task.gallery_indicator
+    voters = np.nonzero(weights)
+    entries = weights[voters], (voters[0], block.gallery_rows(*voters))
+    shape = len(weights), task.gallery_indicator.shape[0]
+    votes = sparse.csr_array(entries, shape=shape) @ task.gallery_indicator
     winners = votes.argmax(axis=1).ravel()
     has_votes = np.diff(votes.indptr) > 0
     return np.asarray(task.query_indicator[block.rows, winners] & has_votes, dtype=np.float64)
@@ -90,7 +93,7 @@ def recall_at_k(
     """
     task = Retrieval(queries, query_labels, gallery, gallery_labels, metric)
     task.check_count(k, "k")
-    return float(np.concatenate([recall_hits(block, k) for block in task.blocks()]).mean())
+    return float(task.score_nearest(k, lambda block: recall_hits(block, k)).mean())
 
 
 def recall_hits(block: QueryBlock, k: int) -> NDArray[np.float64]:

@@ -7,7 +7,7 @@ import numpy as np
 from convexdml._base.backend import Floats
 from convexdml.evaluation._neighbors import knn_hits, recall_hits
 from convexdml.evaluation._ranking import average_precisions
-from convexdml.evaluation._retrieval import QueryBlock, Retrieval
+from convexdml.evaluation._retrieval import Retrieval
 
 NEIGHBORS_OF_A_CLASS, NEIGHBORS_OF_A_NUMBER = 3, 10
 SCORE_OF = {"knn": "knn_accuracy", "map": "mean_average_precision", "r2": "r2"}
@@ -15,14 +15,16 @@ SCORE_OF = {"knn": "knn_accuracy", "map": "mean_average_precision", "r2": "r2"}
 
 def class_outcomes(task: Retrieval, names: Sequence[str]) -> dict[str, Floats]:
     """Return the named scores for each query that has a relevant row."""
+    k = min(NEIGHBORS_OF_A_CLASS, task.n_candidates)
 
-    def score(block: QueryBlock, name: str) -> Floats:
+    def outcomes(name: str) -> Floats:
         if name == "knn_accuracy":
-            return knn_hits(task, block, min(NEIGHBORS_OF_A_CLASS, task.n_candidates))
-        return recall_hits(block, 1) if name == "recall_at_1" else average_precisions(block)
+            return task.score_nearest(k, lambda block: knn_hits(block, k))
+        if name == "recall_at_1":
+            return task.score_nearest(1, lambda block: recall_hits(block, 1))
+        return np.concatenate([average_precisions(block) for block in task.blocks()])
 
-    parts = [[score(block, name) for name in names] for block in task.blocks()]
-    return dict(zip(names, np.hstack(parts), strict=True))
+    return {name: outcomes(name) for name in names}
 
 
 def guessed_outcomes(task: Retrieval, name: str) -> Floats:

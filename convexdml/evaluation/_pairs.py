@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from convexdml.evaluation._distances import Metric
+from convexdml._kernels.gallery import Metric
 from convexdml.evaluation._retrieval import Retrieval
 
 _BATCH_PAIRS = 2**22

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from convexdml.evaluation._distances import Metric
+from convexdml._kernels.gallery import Metric
 from convexdml.evaluation._retrieval import QueryBlock, Retrieval
 
 

@@ -1,23 +1,47 @@
 """Checked queries and gallery, with which gallery rows are relevant to which query."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from convexdml._base.backend import Floats, Indices, blocks, cast, fetch
+from convexdml._base.validation import check_choice, check_data
+from convexdml._kernels.gallery import Gallery, Metric
+from convexdml._kernels.nearest import nearest
 from convexdml._supervision.labels import check_indicator, encode_labels, is_multilabel
-from convexdml.evaluation._distances import GalleryDistances, Metric, float_rows
+
+# How far past the k-th row to look for the end of a tie, before all rows are ranked.
+_PLACES_FOR_A_TIE = (1, 64)
 
 
-class QueryBlock(NamedTuple):
-    """Some queries against the whole gallery. A query is infinitely far from itself."""
+@dataclass(frozen=True, eq=False)
+class QueryBlock:
+    """Some queries against the gallery rows `columns`, or all. None is near to itself."""
 
-    rows: NDArray[np.intp]
-    distances: NDArray[np.float64]
-    relevant: NDArray[np.bool_]
+    task: "Retrieval"
+    rows: Indices
+    distances: Floats
+    columns: Indices | None = None
+
+    @cached_property
+    def relevant(self) -> NDArray[np.bool_]:
+        task = self.task
+        if self.columns is None:
+            shared = (task.query_indicator[self.rows] @ task.rows_by_label).toarray()
+        else:
+            asking = task.query_indicator[np.repeat(self.rows, self.columns.shape[1])]
+            shared = np.diff((asking * task.gallery_indicator[self.columns.ravel()]).indptr) > 0
+        return np.asarray(shared.reshape(self.distances.shape) & (self.distances < np.inf))
+
+    def gallery_rows(self, queries: Any, places: Indices) -> Indices:
+        """Return the gallery rows at these entries of the block."""
+        return places if self.columns is None else self.columns[queries, places]
 
 
 class Retrieval:
@@ -55,19 +79,56 @@ class Retrieval:
                     "indicators with the same number of columns."
                 )
             self.query_indicator = self.query_indicator @ _matching(query_names, names)
-        self._rows_by_label = self.gallery_indicator.T.tocsr()
+        self.rows_by_label = self.gallery_indicator.T.tocsr()
         self.rows = self._select_queries(names.tolist(), classes)
-        self._distances = GalleryDistances(queries, gallery, metric)
+        check_choice(metric, "metric", get_args(Metric))
+        self._queries, self._gallery = queries, Gallery(gallery, metric)
         self.n_candidates: int = gallery.shape[0] - self._leave_one_out
 
-    def blocks(self) -> Iterator[QueryBlock]:
-        """Yield the queries a block at a time."""
-        for rows, distances in self._distances.blocks(self.rows):
-            relevant = (self.query_indicator[rows] @ self._rows_by_label).toarray()
+    def blocks(self, rows: Indices | None = None) -> Iterator[QueryBlock]:
+        """Yield the queries, or those of `rows`, with their distances to the whole gallery."""
+        rows, (distinct, copy_of) = self.rows if rows is None else rows, self._distinct
+        for chunk in blocks(len(rows), self._gallery.block_entries // len(self._gallery)):
+            distances = distinct.distances(self._queries[rows[chunk]])
+            distances = distances if copy_of is None else distances.take(copy_of, axis=1)
             if self._leave_one_out:
-                own = np.arange(len(rows)), rows
-                distances[own], relevant[own] = np.inf, False
-            yield QueryBlock(rows, distances, relevant)
+                distances[np.arange(len(distances)), rows[chunk]] = np.inf
+            yield QueryBlock(self, rows[chunk], distances)
+
+    def score_nearest(self, k: int, score: Callable[[QueryBlock], Any]) -> Floats:
+        """Return each query's `score` of its k nearest rows and all that tie with the k-th.
+
+        The last axis is that of the queries.
+        """
+        rows, parts = zip(*((b.rows, score(b)) for b in self._nearest_blocks(k)), strict=True)
+        return np.concatenate(parts, axis=-1).take(np.argsort(np.concatenate(rows)), axis=-1)
+
+    def _nearest_blocks(self, k: int) -> Iterator[QueryBlock]:
+        rows, gallery = self.rows, self._gallery
+        for count in (k + more for more in _PLACES_FOR_A_TIE):
+            is_open = np.zeros(len(rows), dtype=bool)
+            width = max(count, self.query_indicator.shape[1])
+            for chunk in blocks(len(rows), gallery.block_entries // width):
+                some = rows[chunk]
+                own = some if self._leave_one_out else None
+                columns, distances = nearest(gallery, self._queries[some], count, own=own)
+                is_open[chunk] = distances[:, -1] == distances[:, k - 1]
+                if (done := ~is_open[chunk]).any():
+                    yield QueryBlock(self, some[done], distances[done], columns[done])
+            rows = rows[is_open]
+        if len(rows):
+            yield from self.blocks(rows)
+
+    @cached_property
+    def _distinct(self) -> tuple[Gallery, Indices | None]:
+        """The gallery without copies, since BLAS rounds by position and would break their ties."""
+        if sparse.issparse(self._gallery.rows):
+            return self._gallery, None
+        packed = np.add(self._gallery.rows, 0.0, order="C")  # Adding zero turns -0.0 into 0.0.
+        keys = packed.view(np.dtype((np.void, packed.itemsize * packed.shape[1]))).ravel()
+        distinct, copy_of = np.unique(keys, return_inverse=True)
+        rows = distinct.view(np.float64).reshape(len(distinct), -1)
+        return Gallery(rows, self._gallery.metric), copy_of
 
     def check_count(self, count: Any, name: str) -> None:
         """Raise unless each query has ``count`` neighbours."""
@@ -79,7 +140,7 @@ class Retrieval:
             )
 
     def _select_queries(self, names: list[Any], classes: Any) -> NDArray[np.intp]:
-        findable = np.diff(self._rows_by_label.indptr) > self._leave_one_out
+        findable = np.diff(self.rows_by_label.indptr) > self._leave_one_out
         selected = self.query_indicator @ findable
         if classes is not None:
             wanted = {classes} if np.isscalar(classes) else set(classes)
@@ -88,6 +149,11 @@ class Retrieval:
             among = "" if classes is None else " in the chosen classes"
             raise ValueError(f"No query{among} shares a label with a row that it searches.")
         return np.flatnonzero(selected)
+
+
+def float_rows(rows: Any, name: str) -> Any:
+    """Return finite float64 rows, dense or CSR, which may share memory with the input."""
+    return cast(check_data(fetch(rows), name), "float64")
 
 
 def label_indicator(

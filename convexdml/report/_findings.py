@@ -11,6 +11,8 @@ import pandas as pd
 
 from convexdml._base.backend import Data, Floats, Indices, cast, to_dense, to_host
 from convexdml._base.html import Markup, table
+from convexdml._kernels.gallery import Gallery
+from convexdml._kernels.nearest import nearest
 from convexdml._supervision.labels import check_indicator, is_multilabel, label_array
 from convexdml.estimators._base import MetricEstimator, mapping_of
 from convexdml.estimators._comparison import compare, scoring_of
@@ -81,25 +83,21 @@ class Shown:
         """Return a table for each of a few rows, with its nearest others."""
         mapped = mapping_of(self.estimator).transform(self._numbers)
         similarity = getattr(self.estimator, "similarity", None)
-        if similarity == "cosine":
-            mapped /= np.maximum(np.linalg.norm(mapped, axis=1, keepdims=True), 1e-300)
         columns = self._leading[:_COLUMNS_OF_AN_EXAMPLE]
         label = [] if self.labels is None else ["label"]
         header = ("row", "similarity" if similarity else "distance", *label, *self._names[columns])
-        parts = []
-        for query in self._example_places():
-            measures = (
-                mapped @ mapped[query]
-                if similarity
-                else np.linalg.norm(mapped - mapped[query], axis=1)
-            )
-            order = np.argsort(-measures if similarity else measures, kind="stable")
-            near = [
-                (place, f"{measures[place]:.3g}") for place in order[order != query][:_N_NEIGHBORS]
-            ]
-            parts.append(
-                [self._describe(p, measure, columns) for p, measure in [(query, ""), *near]]
-            )
+        queries, parts = self._example_places(), []
+        gallery, count = (
+            Gallery(mapped, similarity or "euclidean"),
+            min(_N_NEIGHBORS, len(mapped) - 1),
+        )
+        rows, distances = nearest(gallery, mapped[queries], _N_NEIGHBORS, own=queries)
+        measures = 0 - distances if similarity else np.sqrt(distances)
+        for query, places, values in zip(
+            queries, rows[:, :count], measures[:, :count], strict=True
+        ):
+            near = [(place, f"{value:.3g}") for place, value in zip(places, values, strict=True)]
+            parts.append([self._describe(*entry, columns) for entry in [(query, ""), *near]])
         return table(parts, header, grouped=True)
 
     def _example_places(self) -> Indices:

@@ -13,6 +13,7 @@ from sklearn.model_selection import GridSearchCV
 
 from convexdml import PairClassifier, RetrievalAdapter, TripletClassifier, load, solve, storage
 from convexdml._base import deadline, memory, threads
+from convexdml._kernels import gallery, nearest
 from convexdml._supervision import neighbors
 from convexdml.estimators import _classifiers, _labels, _scaling
 from convexdml.sampling import sample_pairs
@@ -124,8 +125,8 @@ def test_max_time_counts_from_the_start_of_fit(name, clock, monkeypatch):
 def test_the_search_for_neighbors_stops_when_the_time_is_up(kind, clock, monkeypatch, tmp_path):
     rows, y = blobs(3000, 4)
     if kind == "compiled":
-        monkeypatch.setattr(neighbors, "_PAIRS_WORTH_COMPILING", 0)
-    slow_down(monkeypatch, clock, neighbors.NeighborSearch, "_range_of_similar", 100)
+        monkeypatch.setattr(nearest, "_PAIRS_A_NUMBER", 0)
+    slow_down(monkeypatch, clock, gallery.LowerBounds, "side", 100)
     with pytest.warns(ConvergenceWarning, match="learned nothing.*Euclidean") as caught:
         model = make("LMNN", max_time=250).fit(
             scipy.sparse.csr_array(rows) if kind == "sparse" else rows, y

@@ -3,13 +3,15 @@ import pytest
 import pytrec_eval
 from scipy.spatial.distance import cdist
 
-from convexdml.evaluation import _judged, retrieval_scores
+from convexdml._kernels import gallery, nearest
+from convexdml.evaluation import retrieval_scores
 
 
 @pytest.mark.parametrize("metric", ["cosine", "euclidean", "inner"])
 @pytest.mark.parametrize(("seed", "k"), [(0, 1), (1, 3), (2, 10), (3, 100)])
 def test_the_scores_are_those_of_trec_eval(monkeypatch, metric, seed, k):
-    monkeypatch.setattr(_judged, "_SCORES_AT_A_TIME", 300)
+    monkeypatch.setattr(gallery, "_BLOCK_ENTRIES", 100)
+    monkeypatch.setattr(nearest, "_LONGEST_TILE", 15)
     rng = np.random.default_rng(seed)
     queries, documents = rng.normal(size=(20, 3)), rng.normal(size=(40, 3))
     if metric != "cosine":

@@ -8,8 +8,8 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
+from convexdml._kernels import gallery as _gallery
 from convexdml.evaluation import (
-    _distances,
     _pairs,
     knn_accuracy,
     mean_average_precision,
@@ -22,7 +22,7 @@ SCORES = [knn_accuracy, mean_average_precision, pair_auc, partial(recall_at_k, k
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(_distances, "_BLOCK_ENTRIES", 500)
+    monkeypatch.setattr(_gallery, "_BLOCK_ENTRIES", 500)
     monkeypatch.setattr(_pairs, "_BATCH_PAIRS", 150)
 
 
@@ -129,7 +129,7 @@ def test_pair_auc_restricts_the_queries_alone():
 
 @pytest.mark.parametrize("score", SCORES)
 def test_no_square_array(score, monkeypatch):
-    monkeypatch.setattr(_distances, "_BLOCK_ENTRIES", 20_000)
+    monkeypatch.setattr(_gallery, "_BLOCK_ENTRIES", 20_000)
     monkeypatch.setattr(_pairs, "_BATCH_PAIRS", 20_000)
     X, _ = blobs(1200)
     tracemalloc.start()

@@ -12,9 +12,9 @@ import convexdml
 from convexdml import objectives, regularizers, solve, storage, verify
 from convexdml._base import stored as _stored
 from convexdml._base.stored import StoredRows
+from convexdml._kernels import nearest as _nearest
 from convexdml._problem.problem import in_memory, place
 from convexdml._program.sharded import ShardedProgram
-from convexdml._supervision import neighbors as _neighbors
 from convexdml._supervision.neighbors import NeighborSearch
 from convexdml._supervision.relation import Relation
 from convexdml.sampling import sample_pairs
@@ -119,7 +119,7 @@ def test_every_estimator_learns_the_same_metric(tiny_blocks, mapped, tmp_path, n
 @pytest.mark.parametrize("similar", [True, False])
 @pytest.mark.parametrize("multilabel", [True, False])
 def test_the_search_by_tiles_finds_the_same_neighbours(monkeypatch, similar, multilabel):
-    monkeypatch.setattr(_neighbors, "_STORED_TILE", 16)
+    monkeypatch.setattr(_nearest, "_LONGEST_TILE", 16)
     rng = np.random.default_rng(0)
     X = 1e3 + rng.normal(size=(100, 3))
     y = rng.random((100, 4)) < 0.3 if multilabel else np.r_[rng.integers(5, size=97), 5, 5, 6]

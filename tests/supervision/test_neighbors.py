@@ -8,7 +8,6 @@ from convexdml._base.backend import Backend
 from convexdml._base.bits import count_bits, pack, select_bits
 from convexdml._base.stored import StoredRows
 from convexdml._kernels import nearest
-from convexdml._supervision import neighbors as _neighbors
 from convexdml._supervision.neighbors import NeighborSearch
 from convexdml._supervision.relation import Relation
 from tests.objectives.plain import label_sets, same_class
@@ -66,9 +65,9 @@ def awkward_rows(kind, rng, shape):
     "kind", ["plain", "ties", "copies", "equal", "huge", "tiny", "far clusters"]
 )
 def test_the_compiled_search_equals_the_array_code(monkeypatch, kind, n_labels, similar):
-    monkeypatch.setattr(_neighbors, "_PAIRS_WORTH_COMPILING", 0)
-    monkeypatch.setattr(_neighbors, "_STORED_TILE", 90)
-    monkeypatch.setattr(nearest, "_TILE_WIDTH", 75)
+    monkeypatch.setattr(nearest, "_PAIRS_A_NUMBER", 0)
+    monkeypatch.setattr(nearest, "_LONGEST_TILE", 90)
+    monkeypatch.setattr(nearest, "_COMPILED_ROWS", 75)
     rng = np.random.default_rng(n_labels)
     for n_rows, width, count in [(23, 1, 30), (129, 7, 1), (301, 33, 5)]:
         X = awkward_rows(kind, rng, (n_rows, width))
@@ -96,8 +95,8 @@ def test_the_compiled_search_equals_the_array_code(monkeypatch, kind, n_labels, 
 
 
 def test_a_backend_without_kernels_searches_in_array_code(monkeypatch):
-    monkeypatch.setattr(_neighbors, "_PAIRS_WORTH_COMPILING", 0)
-    monkeypatch.setattr(nearest, "Gallery", None)
+    monkeypatch.setattr(nearest, "_PAIRS_A_NUMBER", 0)
+    monkeypatch.setattr(nearest, "_CompiledSearch", None)
     X, y = blobs(30, 4)
     relation = Relation.from_labels(y)
     NeighborSearch(X, relation, Backend(has_kernels=False)).nearest(2, similar=False)

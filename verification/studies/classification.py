@@ -9,8 +9,8 @@ from typing import Any
 from sklearn.preprocessing import FunctionTransformer
 
 from convexdml import ITML, LRSML, MLR
+from convexdml._kernels.gallery import Metric
 from convexdml.evaluation import knn_accuracy
-from convexdml.evaluation._distances import Metric
 from verification import methods
 from verification.studies import convergence
 from verification.studies.cells import Cell, Record

@@ -149,6 +149,7 @@ class Part:
         n_classmates = int(np.median(searched.n_related))
         size, sizes = (NEIGHBORS_OF_A_CLASS, (1, 3, 5)) if n_classmates >= 2 else (1, (1,))
         widest = min(n_classmates + 1, _WIDEST_VOTE)
-        return np.hstack(
-            [[knn_hits(task, b, size), vote_quality(task, b, sizes, widest)] for b in task.blocks()]
+        return task.score_nearest(
+            min(max(*sizes, widest), task.n_candidates),
+            lambda block: [knn_hits(block, size), vote_quality(block, sizes, widest)],
         )

@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 import scipy.sparse
-from sklearn.metrics.pairwise import euclidean_distances
 
 from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.linalg import factor_spectrum
 from convexdml._base.span import Basis
-from convexdml._base.warning_filters import filters_lock
+from convexdml._kernels.gallery import Gallery
 from convexdml._program.metric import Metric
 from convexdml._program.softmax_term import SoftmaxTerm
 from convexdml.estimators._search.folds import in_bundles
@@ -50,8 +49,7 @@ def _targets(labels: Labels, batch: Indices, mapped: Data) -> Floats:
     numbers = labels.numbers[batch] / (labels.numbers.std() or 1.0)
     exponents = -((numbers[:, None] - numbers) ** 2) / _BANDWIDTH
     if mapped is not None:
-        with filters_lock:
-            exponents -= euclidean_distances(mapped[batch], squared=True)
+        exponents -= Gallery(mapped[batch]).distances(mapped[batch])
     np.fill_diagonal(exponents, -np.inf)
     # An outlier still has its nearest numbers as targets.
     exponents -= exponents.max(axis=1, keepdims=True)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.stats
 
-from convexdml._base.backend import Data, Floats, Indices, blocks, is_sparse, to_dense
-from convexdml._program.metric import Metric, basis_of
+from convexdml._base.backend import Data, Floats, Indices, blocks
+from convexdml._program.metric import Metric
+from convexdml.estimators._metric_gallery import MetricGallery
 
 # The best of several weights is flattered, so one standard error would be too lenient.
 _CONFIDENCE = float(scipy.stats.norm.cdf(1.5))
@@ -50,17 +51,12 @@ def ranks(rows: Data, metric: Metric, pairs: Indices, pool: Indices) -> Floats:
     A tie counts half.
     """
     pairs, repeats = np.unique(pairs, axis=0, return_inverse=True)
-    counts, candidates = np.empty(len(pairs)), rows[pool]
-    center = 0 if is_sparse(rows) else candidates.mean(axis=0)
-    candidates = candidates - center
-    norms, inside = metric.similarity(candidates, candidates), basis_of(metric).project(candidates)
+    counts, candidates = np.empty(len(pairs)), MetricGallery(metric, rows[pool])
     for block in blocks(len(pairs), 256):
         first, second = pairs[block].T
-        anchors, seconds = rows[first] - center, rows[second] - center
-        products = basis_of(metric).project(anchors) * (metric.eigenvalues - metric.rest_value)
-        products = products @ inside.T + metric.rest_value * to_dense(anchors @ candidates.T)
-        own = metric.similarity(seconds, seconds) - 2 * metric.similarity(anchors, seconds)
-        nearer = (1 + np.sign(own[:, None] - norms + 2 * products)) / 2
+        apart = rows[first] - rows[second]
+        own = metric.similarity(apart, apart)
+        nearer = (1 + np.sign(own[:, None] - candidates.distances(rows[first]))) / 2
         is_other = (pool != first[:, None]) & (pool != second[:, None])
         counts[block] = np.sum(nearer * is_other, axis=1)
     return counts[repeats.ravel()]
