@@ -18,7 +18,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from convexdml import MetricLearnerCV
+from convexdml import MetricLearnerCV, load
 from solvers.measure import timed
 
 TARGETS = {
@@ -36,7 +36,7 @@ from solvers.measure import peak_gigabytes
 try:
     main(sys.argv[1:])
 finally:
-    print(f"{peak_gigabytes():.2f} GB")"""
+    print(peak_gigabytes())"""
 
 
 def _read(path: Path, target: str) -> tuple[pd.DataFrame, Any]:
@@ -100,25 +100,57 @@ def honesty(path: Path, label: str, seeds: int) -> None:
 
 @main.command()
 @click.option("--rows", type=click.IntRange(2000), default=100_000)
-def search(rows: int) -> None:
-    """Run `neighbors` and `predict` for so many generated queries and as many records."""
-    X, y = make_classification(2 * rows, 20, n_informative=6, n_classes=4, random_state=0)
-    table = pd.DataFrame(X.round(4)).add_prefix("x").assign(label=y)
-    table = table.assign(town=[f"t{row % 9}" for row in table.index], id=table.index)
-    with tempfile.TemporaryDirectory() as folder:
-        model, few, old, new, out = (
-            f"{folder}/{name}" for name in ("m", *(f"{j}.csv" for j in range(4)))
-        )
-        for path, part in ((few, table[:1000]), (old, table[:rows]), (new, table[rows:])):
-            part.to_csv(path, index=False)
-        for line in (
-            ["fit", few, "--label", "label", "--categories", "-o", model],
-            ["neighbors", model, new, "--gallery", old, "-o", out],
-            ["predict", model, new, "--gallery", old, "-o", out],
-        ):
-            command = [sys.executable, "-c", _MEASURED, *line]
-            seconds, output = timed(lambda: subprocess.check_output(command, text=True))  # noqa: B023
-            click.echo(f"{line[0]}: {seconds:.0f} s, {output.splitlines()[-1]}")
+@click.option("--repeats", type=click.IntRange(1), default=3)
+def search(rows: int, repeats: int) -> None:
+    """Time `neighbors` and `predict` for so many generated queries and as many records.
+
+    Each is the whole command, from its start to the written file. FAISS's flat index is given the
+    mapped rows in memory. They take turns, and the figures are medians.
+    """
+    for name, width in (("30 numeric columns", 30), ("20 numeric columns and a category", 20)):
+        X, y = make_classification(2 * rows, width, n_informative=6, n_classes=4, random_state=0)
+        table = pd.DataFrame(X.round(4)).add_prefix("x").assign(label=y)
+        if width == 20:
+            table = table.assign(town=[f"t{row % 9}" for row in table.index], id=table.index)
+        with tempfile.TemporaryDirectory() as folder:
+            click.echo(f"{name}: {_time_search(table, folder, repeats)}")
+
+
+def _time_search(table: pd.DataFrame, folder: str, repeats: int) -> str:
+    model, few, old, new, out = (
+        f"{folder}/{name}" for name in ("m", *(f"{j}.csv" for j in range(4)))
+    )
+    half = len(table) // 2
+    for path, part in ((few, table[:1000]), (old, table[:half]), (new, table[half:])):
+        part.to_csv(path, index=False)
+    _run_command("fit", few, "--label", "label", "--categories", "-o", model)
+    estimator = load(model)
+    mapped = estimator.transform(table[list(estimator.feature_names_in_)]).astype(np.float32)
+    lines = [(name, model, new, "--gallery", old, "-o", out) for name in ("neighbors", "predict")]
+    turns = [
+        [_run_faiss(mapped[:half], mapped[half:]), *(_run_command(*line) for line in lines)]
+        for _ in range(repeats)
+    ]
+    (peer, _), *commands = np.median(turns, axis=0)
+    return f"FAISS {peer:.1f} s on {mapped.shape[1]} mapped columns" + "".join(
+        f"; {line[0]} {seconds:.1f} s, {seconds / peer:.2f} times FAISS, {peak:.2f} GB"
+        for line, (seconds, peak) in zip(lines, commands, strict=True)
+    )
+
+
+def _run_command(*line: str) -> tuple[float, float]:
+    """Return the seconds and the gigabytes that a command takes."""
+    command = [sys.executable, "-c", _MEASURED, *line]
+    seconds, output = timed(lambda: subprocess.check_output(command, text=True))
+    return seconds, float(output.split()[-1])
+
+
+def _run_faiss(records: Any, queries: Any) -> tuple[float, float]:
+    """Return the seconds of a search for as many neighbours as the command finds."""
+    import faiss
+
+    index = faiss.IndexFlatL2(records.shape[1])
+    return timed(lambda: (index.add(records), index.search(queries, 5)))[0], np.nan
 
 
 if __name__ == "__main__":

@@ -30,7 +30,9 @@ from convexdml._kernels.gallery import Gallery, LowerBounds, Side
 
 _TILE_NUMBERS, _SHORTEST_TILE, _LONGEST_TILE = 2**20, 2048, 8192
 # The product of so many queries and rows is still in the cache when the compiled loop reads it.
-_COMPILED_QUERIES, _COMPILED_ROWS = 192, 1024
+_COMPILED_QUERIES, _COMPILED_ROWS = 512, 512
+# Few queries are still shared among the threads.
+_LEAST_CHUNKS, _SHORTEST_CHUNK = 8, 128
 # So many pairs count as one number of `Backend.least_compiled`.
 _PAIRS_A_NUMBER = 16
 # The kernels sort by insertion, which suits few neighbours.
@@ -106,9 +108,11 @@ def nearest(
         search.merge(chunk, bounds.side(queries[chunk, :], is_query=True), tile, rows)
 
     for tile, rows in _tiles(bounds):
-        chunks = blocks(n_queries, search.queries_at_a_time(rows))
-        work = n_queries * (tile.stop - tile.start) if backend.is_host else 0
-        run_blocks(partial(merge, tile, rows), chunks, work)
+        size, work = search.queries_at_a_time(rows), 0
+        if backend.is_host:
+            work = n_queries * (tile.stop - tile.start)
+            size = min(size, max(-(-n_queries // _LEAST_CHUNKS), _SHORTEST_CHUNK))
+        run_blocks(partial(merge, tile, rows), blocks(n_queries, size), work)
     rows, distances = map(to_host, search.found)
     return Neighbors(rows, distances / (1 + search.step * rows) if tilt else distances)
 
@@ -143,8 +147,8 @@ def count_before(gallery: Gallery, queries: Data, first: Indices, second: Indice
             counts[pairs] += np.bitwise_count(np.packbits(is_before, axis=1)).sum(1, np.int64)
 
     for tile, rows in _tiles(bounds):
-        chunks = blocks(len(queries), _queries_in_a_block(gallery, rows))
-        run_blocks(partial(count, tile, rows), chunks, len(queries) * len(rows.rows))
+        for chunk in blocks(len(queries), _queries_in_a_block(gallery, rows)):
+            count(tile, rows, chunk)
     return counts
 
 

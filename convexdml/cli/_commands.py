@@ -171,6 +171,8 @@ def neighbors(model: Path, **options: Any) -> None:
 def predict(model: Path, **options: Any) -> None:
     """Add the class that each row's neighbours vote for, or the mean of their numbers.
 
+    A tied vote goes to the class with the nearest neighbour.
+
     \b
     Examples:
       convexdml predict wine.cdml new.csv --gallery wine.csv -o predicted.csv

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.preprocessing import normalize
 from tqdm import tqdm
 
 from convexdml._base.backend import blocks
 from convexdml._base.stored import loaded
+from convexdml._kernels.gallery import Gallery, Metric
 from convexdml.cli._inputs import Model, Source, describe, read_for_model
 from convexdml.cli._scores import take_rows
 from convexdml.cli._terminal import Printer, shows_progress
@@ -49,26 +49,17 @@ def mapped_blocks(
         for block in blocks(X.shape[0], size):
             rows = model.rows(loaded(take_rows(X, np.arange(block.start, block.stop))))
             mapped = np.asarray(model.estimator.transform(rows))
-            yield block, rows, normalize(mapped) if similarity_of(model) == "cosine" else mapped
+            yield block, rows, mapped
             bar.update(len(mapped))
 
 
-def mapped_gallery(model: Model, X: Any) -> Any:
-    """Return the records as points among which the nearest, after `padded`, is the most alike."""
+def mapped_gallery(model: Model, X: Any) -> Gallery:
+    """Return the mapped records, to be compared as the model compares."""
     mapped = np.concatenate([part for *_, part in mapped_blocks(model, X, "Mapping the records")])
-    if similarity_of(model) is None:
-        return mapped
-    # One more column gives all records the same length, so distances order as inner products do.
-    squares = np.sum(mapped**2, axis=1)
-    return np.column_stack([mapped, np.sqrt(squares.max() - squares)])
+    return Gallery(mapped, similarity_of(model) or "euclidean")
 
 
-def padded(queries: Any, gallery: Any) -> Any:
-    """Return mapped queries with as many columns as the gallery has."""
-    return np.pad(queries, ((0, 0), (0, gallery.shape[1] - queries.shape[1])))
-
-
-def similarity_of(model: Model) -> str | None:
+def similarity_of(model: Model) -> Metric | None:
     """Return "cosine" or "inner" for a model that compares so, and None for a distance."""
     return getattr(model.estimator, "similarity", None)
 

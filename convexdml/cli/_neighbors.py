@@ -10,14 +10,14 @@ import click
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from sklearn.neighbors import NearestNeighbors
 
-from convexdml._base.backend import Floats, Indices, to_dense
+from convexdml._base.backend import Floats, to_dense
+from convexdml._kernels.gallery import Gallery
+from convexdml._kernels.nearest import Neighbors, nearest
 from convexdml.cli._exits import Exit
 from convexdml.cli._gallery import (
     mapped_blocks,
     mapped_gallery,
-    padded,
     read_gallery,
     require_enough,
     similarity_of,
@@ -56,7 +56,7 @@ def run_neighbors(
     require_enough(len(records.positions) - (queries is records), count, path)
     search = _Search(model, queries, records, count)
     if output.suffix.lower() == ".npy":
-        places = (records.positions[nearest] for *_, nearest in search.blocks())
+        places = (records.positions[found.rows] for *_, found in search.blocks())
         write_array(output, places, len(queries.positions))
     else:
         write_table(output, (search.table(*found) for found in search.blocks()))
@@ -76,33 +76,26 @@ class _Search:
     count: int
 
     @cached_property
-    def mapped(self) -> Any:
+    def gallery(self) -> Gallery:
         return mapped_gallery(self.model, self.records.X)
 
-    def blocks(self) -> Iterator[tuple[slice, Any, Any, Indices]]:
+    def blocks(self) -> Iterator[tuple[slice, Any, Any, Neighbors]]:
         """Yield ranges of queries, their rows, their images and their nearest records."""
-        index, has_itself = NearestNeighbors().fit(self.mapped), self.queries is self.records
-        for block, rows, mapped in mapped_blocks(
-            self.model, self.queries.X, "Searching", self.count
-        ):
-            mapped = padded(mapped, self.mapped)
-            nearest = index.kneighbors(mapped, self.count + has_itself, return_distance=False)
-            if has_itself:
-                # Among many copies a row may not find itself, and then the last one is left out.
-                is_itself = nearest == np.arange(block.start, block.stop)[:, None]
-                order = np.argsort(is_itself, axis=1, kind="stable")[:, : self.count]
-                nearest = np.take_along_axis(nearest, order, axis=1)
-            yield block, rows, mapped, nearest
+        gallery = self.gallery
+        parts = mapped_blocks(self.model, self.queries.X, "Searching", self.count)
+        for block, rows, mapped in parts:
+            own = np.arange(block.start, block.stop) if self.queries is self.records else None
+            yield block, rows, mapped, nearest(gallery, mapped, self.count, own=own)
 
-    def table(self, block: slice, rows: Any, mapped: Any, nearest: Indices) -> pd.DataFrame:
+    def table(self, block: slice, rows: Any, mapped: Any, near: Neighbors) -> pd.DataFrame:
         """Return one line for each query and neighbour."""
-        asking, found = np.repeat(np.arange(len(mapped)), self.count), nearest.ravel()
-        differences = mapped[asking] - self.mapped[found]
+        asking, found = np.repeat(np.arange(len(mapped)), self.count), near.rows.ravel()
         if similarity_of(self.model):
-            measures = {"similarity": np.sum(mapped[asking] * self.mapped[found], axis=1)}
+            measures = {"similarity": 0 - near.distances.ravel()}
         else:
-            measures = {"distance": np.linalg.norm(differences, axis=1)}
+            measures = {"distance": np.sqrt(near.distances.ravel())}
         if self._components is not None:
+            differences = mapped[asking] - self.gallery.rows[found]
             apart = read_rows(self.model.estimator, rows)[asking] - self._encoded[found]
             measures["differs_most_in"] = self._largest_parts(to_dense(apart), differences)
         parts = [
@@ -151,7 +144,10 @@ class _Search:
         least = _LEAST_SHARE * terms.sum(axis=1, keepdims=True)
         is_named = np.take_along_axis(terms, leading, axis=1) > least
         is_named[:, 0] = least[:, 0] > 0
-        names = np.array(self.model.column_names, dtype=object)[leading]
-        return pd.array(
-            [", ".join(n[kept]) for n, kept in zip(names, is_named, strict=True)], "string"
-        )
+        # Few sets of names occur, so each is spelt out once.
+        names, shape = self.model.column_names, (by_owner.shape[1] + 1,) * leading.shape[1]
+        keys = np.ravel_multi_index(tuple(np.where(is_named, leading + 1, 0).T), shape)
+        distinct, places = np.unique(keys, return_inverse=True)
+        sets = np.transpose(np.unravel_index(distinct, shape)).tolist()
+        texts = [", ".join(names[j - 1] for j in columns if j) for columns in sets]
+        return pd.array(texts, "string").take(places)

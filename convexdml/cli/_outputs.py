@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -18,8 +19,8 @@ from convexdml.cli.readers import InputError
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
 # A sheet keeps 15 digits, so a longer id has to be text.
 _LARGEST_NUMBERS = {int: 1e15, float: 1e308}
-_FORMULA = r"\s*[=+\-@]"
-_SIGNED_NUMBER = r"\s*[-+][0-9.,]*(?:[eE][-+]?[0-9]+)?\s*"
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_SIGNED_NUMBER = re.compile(r"\s*[-+][0-9.,]*(?:[eE][-+]?[0-9]+)?\s*")
 _DATA_SUFFIXES = {".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".arff", ".npy", ".data"}
 
 
@@ -65,8 +66,12 @@ def _escape_formulas(column: "pd.Series[Any]") -> "pd.Series[Any]":
     if column.dtype.kind in "biuf":
         return column
     text = column.astype("string").fillna("")
-    is_formula = text.str.match(_FORMULA) & ~text.str.fullmatch(_SIGNED_NUMBER)
-    return text.mask(is_formula, "'" + text)
+    formulas = [
+        cell
+        for cell in text.unique().tolist()
+        if _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell)
+    ]
+    return text.mask(text.isin(formulas), "'" + text) if formulas else text
 
 
 def _write_text(parts: Iterable[pd.DataFrame], file: BinaryIO, separator: str) -> None:

@@ -5,13 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+import numpy as np
 
+from convexdml._base.backend import Indices
+from convexdml._kernels.nearest import nearest
+from convexdml._supervision.labels import encode_labels
 from convexdml.cli._exits import Exit
 from convexdml.cli._gallery import (
     mapped_blocks,
     mapped_gallery,
-    padded,
     read_gallery,
     require_enough,
     with_new_columns,
@@ -43,17 +45,16 @@ def run_predict(
     count = count or min(NEIGHBORS_OF_A_NUMBER if is_number else NEIGHBORS_OF_A_CLASS, len(y))
     require_enough(len(y), count, gallery)
     mapped = mapped_gallery(model, X)
-    voter = (KNeighborsRegressor if is_number else KNeighborsClassifier)(count).fit(mapped, y)
-    n_results = 1 if is_number else len(voter.classes_)
+    classes, codes = encode_labels(y)
 
     def answers() -> Iterator[tuple[slice, dict[str, Any]]]:
-        for block, _, images in mapped_blocks(model, queries.X, "Predicting", 1 + n_results // 16):
+        for block, _, images in mapped_blocks(model, queries.X, "Predicting", 1 + count // 16):
+            rows = nearest(mapped, images, count).rows
             if is_number:
-                yield block, {"prediction": voter.predict(padded(images, mapped))}
+                yield block, {"prediction": y[rows].mean(axis=1)}
             else:
-                shares = voter.predict_proba(padded(images, mapped))
-                winners = voter.classes_[shares.argmax(axis=1)]
-                yield block, {"prediction": winners, "vote_share": shares.max(axis=1)}
+                winners, votes = _vote(codes[rows])
+                yield block, {"prediction": classes[winners], "vote_share": votes / count}
 
     if output.suffix.lower() == ".npy":
         write_array(output, (found["prediction"] for _, found in answers()), len(queries.positions))
@@ -68,3 +69,12 @@ def run_predict(
     if source.data.samefile(gallery):
         printer.say("Each row is among its own neighbours here, so these are too hopeful.")
     return Exit.OK
+
+
+def _vote(codes: Indices) -> tuple[Indices, Indices]:
+    """Return each row's commonest code and its count. In a tie, the code that comes first wins."""
+    queries = np.arange(len(codes))
+    keys = queries[:, None] * (codes.max() + 1) + codes
+    _, places, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    votes = counts[places].reshape(codes.shape)
+    return codes[queries, votes.argmax(axis=1)], votes.max(axis=1)

@@ -7,7 +7,7 @@ from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
-from convexdml import LRSML, MetricLearnerCV, load
+from convexdml import GMML, LRSML, MetricLearnerCV, load
 from convexdml.cli import _gallery
 
 QUICK = "--set cv=2 --set tol=0.01"
@@ -63,6 +63,26 @@ def test_predict_equals_the_pipeline(run, classes):
     assert out.prediction.tolist() == pipeline.predict(NEW[FEATURES]).tolist()
     np.testing.assert_allclose(out.vote_share, pipeline.predict_proba(NEW[FEATURES]).max(axis=1))
     assert out.id[0] == "'=1+000"
+
+
+def test_a_tied_vote_goes_to_the_nearer_neighbor(run, classes):
+    pair = OLD.groupby("kind").head(1)
+    pair.to_csv("pair.csv", index=False)
+    run("predict m pair.csv --gallery pair.csv -k 2 -o out.csv")
+    out = pd.read_csv("out.csv")
+    assert (out.prediction.tolist(), out.vote_share.tolist()) == (pair.kind.tolist(), [0.5, 0.5])
+
+
+def test_copies_far_from_the_origin_are_found(run):
+    rows, y = np.random.default_rng(0).normal(size=(40, 20)), np.arange(40) % 2
+    model = GMML(random_state=0).fit(rows, y)
+    model.save("m")
+    np.save("far.npy", np.tile(rows + 1e8, (3, 1)))
+    np.save("queries.npy", rows + 1e8 + 1e-3)
+    run("neighbors m queries.npy --gallery far.npy -k 3 -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy") % 40, np.repeat(np.c_[:40], 3, axis=1))
+    run("neighbors m far.npy -k 2 -o out.csv")
+    assert pd.read_csv("out.csv").distance.max() < 1e-6
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])

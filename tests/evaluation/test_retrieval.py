@@ -83,6 +83,21 @@ def test_tied_rows_share_the_last_places():
     assert recalls == pytest.approx([0, 0.25, 0.5, 0.75, 1])
 
 
+@pytest.mark.parametrize("n_tied", [2, 30, 200])
+def test_a_tie_of_any_length_is_shared(n_tied):
+    gallery = np.c_[np.r_[np.ones(n_tied), 5, 6, 7]], [*["a"] * (n_tied - 1), "b", "b", "c", "c"]
+    queries = [[0], [5.1], [0]], ["b", "b", "a"]
+    assert recall_at_k(*queries, *gallery) == pytest.approx((1 / n_tied + 1 + 1 - 1 / n_tied) / 3)
+    assert recall_at_k([[0]], ["b"], *gallery) == pytest.approx(1 / n_tied)
+    assert knn_accuracy(*queries, *gallery, n_neighbors=1) == pytest.approx(2 / 3)
+
+
+def test_neighbors_are_exact_in_clusters_far_apart():
+    X, y = blobs()
+    both = np.r_[X, X + 1e9], np.r_[y, y]
+    assert knn_accuracy(*both) == knn_accuracy(X, y)
+
+
 def test_multilabel_knn_asks_for_the_commonest_label():
     gallery = [[0], [1], [2], [10], [11], [12]], [[1, 1], [0, 1], [0, 1], [0, 0], [0, 0], [0, 0]]
     labels = [[1, 1], [0, 1], [1, 0], [1, 1]]
