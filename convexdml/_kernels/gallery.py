@@ -155,9 +155,8 @@ class Gallery:
 
         Unlike a mean, a median ignores outliers and keeps the ties of whole numbers exact.
         """
-        step = -(-len(self) // _ROWS_FOR_CENTER)
-        sample = self.backend.xp.sort(self.read(self.rows[::step, :]), axis=0, stable=False)
-        return sample[sample.shape[0] // 2, :]
+        sample = self.read(self.rows[:: -(-len(self) // _ROWS_FOR_CENTER), :])
+        return at_rank(sample.T, sample.shape[0] // 2)
 
     @cached_property
     def _whole(self) -> Side:
@@ -196,6 +195,14 @@ class LowerBounds:
             return 6 * self._slack * squares, 1 / (1 - 4 * self._slack)
         longest = float(self.gallery.backend.xp.max(rows.squares))
         return 2 * self._slack * np.sqrt(squares * longest), 1.0
+
+
+def at_rank(values: Array, rank: int) -> Array:
+    """Return the entry of each row that has this rank, where 0 is the smallest."""
+    xp = namespace(values)
+    if xp is np:
+        return np.sort(values, axis=1)[:, rank]
+    return xp.take_along_axis(values, xp.argsort(values, axis=1)[:, rank : rank + 1], axis=1)[:, 0]
 
 
 def _row_sums(terms: Data) -> Array:

@@ -26,7 +26,7 @@ from convexdml._base.backend import (
 from convexdml._base.deadline import Deadline
 from convexdml._base.linalg import true_positions
 from convexdml._base.threads import run_blocks
-from convexdml._kernels.gallery import Gallery, LowerBounds, Side
+from convexdml._kernels.gallery import Gallery, LowerBounds, Side, at_rank
 
 _TILE_NUMBERS, _SHORTEST_TILE, _LONGEST_TILE = 2**20, 2048, 8192
 # The product of so many queries and rows is still in the cache when the compiled loop reads it.
@@ -94,10 +94,10 @@ def nearest(
             kind = _CudaSearch
         elif backend.is_host and n_pairs >= _PAIRS_A_NUMBER * backend.least_compiled:
             kind = _CompiledSearch
-    if labels is None:
-        # Every row is of the query's class.
-        codes = (backend.zeros(n, 1, dtype="int64") for n in (n_queries, len(gallery)))
-        labels = None if kind is _Search else LabelFilter(next(codes), next(codes), False, True)
+    if labels is None and kind is not _Search:
+        # For a kernel, every row is then of the query's class.
+        codes = [backend.zeros(n, 1, dtype="int64") for n in (n_queries, len(gallery))]
+        labels = LabelFilter(codes[0], codes[1], are_sets=False, similar=True)
     found = Neighbors(np.zeros((n_queries, count), np.int64), np.full((n_queries, count), np.inf))
     own = np.full(n_queries, -1) if own is None else own
     search = kind(bounds, found, own, labels, tilt / len(gallery))
@@ -260,7 +260,7 @@ def _above_smallest(block: Array, count: int) -> Floats:
     n_bundles = max(4 * count, _LEAST_BUNDLES)
     if (size := n_columns // n_bundles) > 1:
         block = xp.min(xp.reshape(block[:, : size * n_bundles], (n_rows, size, -1)), axis=1)
-    limits: Floats = to_host(xp.sort(block, axis=1, stable=False)[:, count - 1])
+    limits: Floats = to_host(at_rank(block, count - 1))
     return limits
 
 

@@ -26,8 +26,11 @@ class NeighborSearch:
     """
 
     def __init__(self, rows: Data, relation: Relation, backend: Backend | None = None) -> None:
-        self._gallery, self._relation = Gallery(rows, backend=backend), relation
-        self._backend, self._deadline = self._gallery.backend, current_deadline()
+        self._backend, self._relation = backend or Backend.of(rows), relation
+        self._deadline = current_deadline()
+        # CuPy makes an array on the current device, whatever device it is asked for.
+        with self._backend.session():
+            self._gallery = Gallery(rows, backend=self._backend)
 
     def nearest(self, count: int, *, similar: bool) -> Neighbors:
         """Return each row's `count` nearest other rows of that kind, and their distances."""

@@ -1,13 +1,18 @@
 """The neighbour search on a device: its kernel, and the array code."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 
+from convexdml import evaluation, objectives, solve, verify
+from convexdml._base import cuda as _cuda
 from convexdml._base.backend import Backend
 from convexdml._kernels import nearest as _nearest
 from convexdml._kernels.gallery import Gallery
 from convexdml._supervision.neighbors import NeighborSearch
 from convexdml._supervision.relation import Relation
+from tests.gpu.family import FAMILY, X, Y
 from tests.nearest import KINDS, all_distances, assert_exact_on, assert_nearest
 
 
@@ -69,3 +74,50 @@ def test_no_block_passes_through_the_host(simulated_cuda, monkeypatch):
     assert simulated_cuda.downloads == [(400, 3), (400, 3)]
     # Two columns of labels, the rows to skip, the two results and the kernel's constants.
     assert len(uploads) == 6
+
+
+def use_every_entry(rows, declare):
+    problem = declare(rows)
+    result = solve(problem, tol=0.1, random_state=0)
+    assert problem.value(result.metric) == pytest.approx(result.objective)
+    assert problem.dual_value(result.dual) == pytest.approx(result.lower_bound)
+    assert verify(problem, result, tol=0.1, reference=False).passed
+
+
+ENTRIES = {
+    **{name: FAMILY[name] for name in ("lmnn", "lrsml", "itml", "mmc", "softmax-all")},
+    "listed impostors": lambda rows: objectives.lmnn(rows, Y, n_impostors=2),
+}
+
+
+@pytest.mark.parametrize("name", ENTRIES)
+def test_no_array_is_made_while_another_device_may_be_current(simulated_cuda, monkeypatch, name):
+    rows, sessions = simulated_cuda.upload(X), []
+    make = type(rows)._new
+
+    @contextmanager
+    def session(where):
+        sessions.append(where)
+        yield
+        sessions.pop()
+
+    def make_in_session(array, /, device):
+        assert device != simulated_cuda.where or sessions
+        return make(array, device=device)
+
+    monkeypatch.setattr(_cuda, "session", session)
+    monkeypatch.setattr(type(rows), "_new", staticmethod(make_in_session))
+    use_every_entry(rows, ENTRIES[name])
+    assert evaluation.knn_accuracy(rows, Y) == evaluation.knn_accuracy(X, Y)
+
+
+@pytest.mark.parametrize("name", ENTRIES)
+def test_rows_on_a_second_card_work_while_the_first_is_current(gpu, name):
+    try:
+        _, second = _cuda.open_device(1)
+    except ValueError:
+        pytest.skip("there is only one GPU")
+    with second:
+        rows = gpu.upload(X)
+    with gpu.where:
+        use_every_entry(rows, ENTRIES[name])
