@@ -28,7 +28,7 @@ from convexdml._base.linalg import true_positions
 from convexdml._base.threads import run_blocks
 from convexdml._kernels.gallery import Gallery, LowerBounds, Side, at_rank
 
-_TILE_NUMBERS, _SHORTEST_TILE, _LONGEST_TILE = 2**20, 2048, 8192
+_TILE_NUMBERS, _SHORTEST_TILE, _LONGEST_TILE = 2**20, 2048, 16384
 # The product of so many queries and rows is still in the cache when the compiled loop reads it.
 _COMPILED_QUERIES, _COMPILED_ROWS = 512, 512
 # Few queries are still shared among the threads.
@@ -234,9 +234,10 @@ class _CudaSearch(_Search):
 
 
 def _tiles(bounds: LowerBounds) -> Iterator[tuple[slice, Side]]:
-    rows = bounds.gallery.rows
+    rows, backend = bounds.gallery.rows, bounds.gallery.backend
     width = rows.shape[1] if bounds.dtype == "float32" else 1
-    length = min(max(_TILE_NUMBERS // width, _SHORTEST_TILE), _LONGEST_TILE)
+    # On a GPU, short tiles leave room for more queries, each of which is a thread.
+    length = min(max(_TILE_NUMBERS // width * backend.is_host, _SHORTEST_TILE), _LONGEST_TILE)
     for tile in _scattered(rows.shape[0], length):
         yield tile, bounds.side(rows[tile, :], is_query=False)
 

@@ -140,14 +140,16 @@ class _Search:
         owners = encoding.owners if (encoding := encoding_of(estimator)) else places
         by_owner = scipy.sparse.csr_array((np.ones(len(places)), (places, owners)))
         terms = (apart * (differences @ self._components)) @ by_owner
-        leading = np.argsort(-terms, axis=1, kind="stable")[:, :_MOST_NAMED]
-        least = _LEAST_SHARE * terms.sum(axis=1, keepdims=True)
-        is_named = np.take_along_axis(terms, leading, axis=1) > least
-        is_named[:, 0] = least[:, 0] > 0
+        terms, lines = np.ascontiguousarray(terms), np.arange(len(terms))
+        total, named = terms.sum(axis=1), []
+        for share in (0.0, *[_LEAST_SHARE] * (_MOST_NAMED - 1)):
+            largest = terms.argmax(axis=1)
+            is_named = (total > 0) & (terms[lines, largest] > share * total)
+            named.append(np.where(is_named, largest + 1, 0))
+            terms[lines, largest] = -np.inf
         # Few sets of names occur, so each is spelt out once.
-        names, shape = self.model.column_names, (by_owner.shape[1] + 1,) * leading.shape[1]
-        keys = np.ravel_multi_index(tuple(np.where(is_named, leading + 1, 0).T), shape)
-        distinct, places = np.unique(keys, return_inverse=True)
+        names, shape = self.model.column_names, (terms.shape[1] + 1,) * _MOST_NAMED
+        distinct, places = np.unique(np.ravel_multi_index(named, shape), return_inverse=True)
         sets = np.transpose(np.unravel_index(distinct, shape)).tolist()
         texts = [", ".join(names[j - 1] for j in columns if j) for columns in sets]
         return pd.array(texts, "string").take(places)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from convexdml import load
-from convexdml.cli.readers import InputError, ReadOptions, read_table, training_dataset
+from convexdml.cli.readers import InputError, ReadOptions, _delimited, read_table, training_dataset
 
 
 def read(content, label="last", options=None, **roles):
@@ -257,3 +257,11 @@ def test_the_size_limit_counts_unpacked_bytes(monkeypatch, pack):
 def test_a_first_row_of_bounds_is_neither_names_nor_units(start):
     with pytest.raises(InputError, match=r"'<0\.1' is not a finite number"):
         read(f"{start}\n" + "0.5,0.25,1.5,x\n0.7,0.35,2.5,y\n" * 5)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("size", range(1, 8))
+def test_lines_do_not_depend_on_where_the_text_is_cut(monkeypatch, end, size):
+    monkeypatch.setattr(_delimited, "_CHARACTERS_AT_A_TIME", size)
+    lines = [f"a,b{end}", end, f"1,\x0c\u20282{end}", f"3,4{end}", "5,6"]
+    assert list(_delimited._lines("".join(lines))) == lines

@@ -1,6 +1,7 @@
 """CSV and its relatives: choosing the separator, and splitting the text into records."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -14,7 +15,8 @@ from convexdml.cli.readers._table import MAX_TEXT_BYTES, InputError, ReadOptions
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _SAMPLE = 10**7
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_CHARACTERS_AT_A_TIME = 2**16
+_LINE_END = re.compile(r"\r\n?|\n")
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?(?=[\r\n])', re.IGNORECASE)
 
 
@@ -36,7 +38,7 @@ def _records(path: Path, text: str, separator: str) -> Iterator[Record]:
 
     def lines() -> Iterator[str]:
         # An empty line at the end shows up a quote that the last row leaves open.
-        for written in chain((match[0] for match in _LINE.finditer(text)), "\n"):
+        for written in chain(_lines(text), "\n"):
             line = written.replace("\t", " ").strip() if separator == " " else written
             record_lines.append(line)
             yield line
@@ -53,6 +55,16 @@ def _records(path: Path, text: str, separator: str) -> Iterator[Record]:
         yield Record(row, cells)
         row += len(record_lines)
         record_lines.clear()
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Yield the lines with their ends. StringIO gets parts, as it takes 4 bytes a character."""
+    start = 0
+    while start < len(text):
+        end = _LINE_END.search(text, start + _CHARACTERS_AT_A_TIME)
+        stop = end.end() if end else len(text)
+        yield from io.StringIO(text[start:stop], newline="")
+        start = stop
 
 
 def _choose_separator(path: Path, text: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -128,10 +128,14 @@ def _check_width(path: Path, record: Record, width: int, separator: str | None) 
 
 def _to_columns(records: Iterator[Record], width: int) -> tuple[list[int], list[pa.Array]]:
     """Pack the cells into Arrow in batches, since Python strings take several times the memory."""
-    rows, batches = list[int](), []
-    while batch := list(islice(records, _CELLS_AT_A_TIME // width + 1)):
-        rows += [row for row, _ in batch]
-        batches.append(pa.array([cell for _, cells in batch for cell in cells], pa.large_string()))
+    rows, batch, batches = list[int](), list[str](), []
+    for row, cells in records:
+        rows.append(row)
+        batch += cells
+        if len(batch) >= _CELLS_AT_A_TIME:
+            batches.append(pa.array(batch, pa.large_string()))
+            batch.clear()
+    batches.append(pa.array(batch, pa.large_string()))
     flat = pa.chunked_array(batches, pa.large_string()).combine_chunks()
     return rows, [flat.take(np.arange(j, len(flat), width)) for j in range(width)]
 
