@@ -22,6 +22,7 @@ from convexdml._base.linalg import (
     count_true,
     eigh,
     equilibrated_eigh,
+    is_definite,
     qr,
     svd,
 )
@@ -34,6 +35,7 @@ _NEGLIGIBLE = 1e-12
 _RESOLUTION = 1e-8
 # Along an eigenvalue of the Gram matrix below this share, a bound would lose most of its digits.
 _WEAK = 1e-10
+_TALLEST_BLOCK = 2**15
 
 
 @stable_path
@@ -157,16 +159,24 @@ def _left_singular_from_gram(X: Data, worker: Backend) -> tuple[Array, Array] | 
 
 
 def _left_singular_from_qr(X: Data) -> tuple[Array, Array]:
-    """Fold the features into a triangle a block at a time, which keeps small extents exact."""
-    backend = Backend.of(X)
-    xp = backend.xp
-    n_rows, n_features = X.shape
-    triangle = backend.zeros(0, n_rows)
-    for block in blocks(n_features, max(2 * n_rows, backend.memory_block // n_rows)):
-        _, triangle = qr(xp.concat([triangle, to_dense(X[:, block]).T]))
-    left, extents, _ = svd(triangle.T)
-    rank = count_true(extents > max(n_rows, 64) * EPSILON * extents[0])
+    """Go through the triangle of a QR decomposition, which keeps small extents exact."""
+    left, extents, _ = svd(_triangle(X.T).T)
+    rank = count_true(extents > max(X.shape[0], 64) * EPSILON * extents[0])
     return left[:, :rank], extents[:rank]
+
+
+def _triangle(tall: Data, directions: Array | None = None) -> Array:
+    """Return the R of the QR decomposition of ``tall @ directions``, a block of rows at a time.
+
+    It has the same singular values, and a GPU's SVD can fail on a matrix as tall as the data.
+    """
+    backend, width = Backend.of(tall), (tall if directions is None else directions).shape[1]
+    triangle = backend.zeros(0, width)
+    height = max(2 * width, min(backend.memory_block // width, _TALLEST_BLOCK))
+    for block in blocks(tall.shape[0], height):
+        rows = to_dense(tall[block, :]) if directions is None else tall[block, :] @ directions
+        _, triangle = qr(backend.xp.concat([triangle, rows]))
+    return triangle
 
 
 def _span_of_tall(X: Array) -> Span | None:
@@ -180,7 +190,7 @@ def _span_of_tall(X: Array) -> Span | None:
         return None
     # Columns that depend on each other exactly and nearly look the same in the Gram matrix: ask
     # the data. What is only weak gets an axis of its own, where its size is a matter of units.
-    _, extents, mix = svd(X @ vectors[:, :n_weak])
+    _, extents, mix = svd(_triangle(X, vectors[:, :n_weak]))
     weakest_first = vectors[:, :n_weak] @ xp.flip(mix.T, axis=1)
     basis = qr(weakest_first, mode="complete")[0][:, count_true(extents <= _NEGLIGIBLE) :]
     return Span(Basis(basis), X @ basis)
@@ -188,11 +198,6 @@ def _span_of_tall(X: Array) -> Span | None:
 
 def _is_well_conditioned(gram: Array) -> bool:
     """Return True only if no direction is weak, at a tenth of the cost of finding such ones."""
-    backend, order = Backend.of(gram), gram.shape[0]
-    xp = backend.xp
+    order = gram.shape[0]
     # At a unit diagonal, no eigenvalue is above the order.
-    shifted = gram * (1 - _WEAK * order * backend.eye(order))
-    try:
-        return bool(xp.all(xp.isfinite(xp.linalg.cholesky(shifted))))
-    except np.linalg.LinAlgError:
-        return False
+    return is_definite(gram * (1 - _WEAK * order * Backend.of(gram).eye(order)))
