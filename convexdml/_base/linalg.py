@@ -1,10 +1,12 @@
 """Dense linear algebra on any backend."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexdml._base.backend import Array, Backend, namespace
+from convexdml._base import cuda
+from convexdml._base.backend import Array, Backend, is_on_host, namespace, to_host
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -34,6 +36,15 @@ class Spectrum(NamedTuple):
         return Spectrum(take(self.values, chosen), take(self.vectors, chosen, axis=1))
 
 
+def read_numbers(numbers: Sequence[Any]) -> list[float]:
+    """Return numbers that may be on a device. It is waited for once, and not for each."""
+    waiting = [number for number in numbers if not is_on_host(number)]
+    if len(waiting) < 2:
+        return list(map(float, numbers))
+    values = iter(to_host(namespace(waiting[0]).stack(waiting)).tolist())
+    return [float(number) if is_on_host(number) else next(values) for number in numbers]
+
+
 def count_true(mask: Array) -> int:
     """Return how many entries of a boolean array are true."""
     return int(namespace(mask).count_nonzero(mask))
@@ -45,6 +56,23 @@ def true_positions(mask: Array) -> Array:
     if xp is np:
         return np.flatnonzero(mask)
     return xp.argsort(xp.astype(~mask, xp.int8), stable=True)[: count_true(mask)]
+
+
+def scatter(target: Array, positions: Array, values: Array) -> Array:
+    """Return a vector with `values` at its ascending `positions`. It may be `target` itself."""
+    xp, count = namespace(target), positions.shape[0]
+    if xp is np:
+        target[positions] = values
+    elif cuda.owns(target):
+        values = cuda.packed(xp.astype(values, target.dtype, copy=False))
+        positions = cuda.packed(xp.astype(positions, xp.int64, copy=False))
+        cuda.launch("scatter", (target, positions, values, count), count)
+    elif count:
+        # The array API cannot write to listed positions, so each entry looks for its own.
+        every = xp.arange(target.shape[0], dtype=positions.dtype, device=target.device)
+        places = xp.minimum(xp.searchsorted(positions, every), count - 1)
+        return xp.where(xp.take(positions, places) == every, xp.take(values, places), target)
+    return target
 
 
 def eigh(matrix: Array) -> Spectrum:
@@ -221,6 +249,15 @@ def lower_inverse(triangle: Array) -> Array:
     top, bottom = lower_inverse(triangle[:half, :half]), lower_inverse(triangle[half:, half:])
     corner = -bottom @ (triangle[half:, :half] @ top)
     return np.block([[top, np.zeros_like(corner.T)], [corner, bottom]])
+
+
+def is_definite(matrix: Array) -> bool:
+    """Return whether a symmetric matrix has a Cholesky factor."""
+    xp = namespace(matrix)
+    try:
+        return bool(xp.all(xp.isfinite(xp.linalg.cholesky(matrix))))
+    except np.linalg.LinAlgError:
+        return False
 
 
 def definite_whitener(matrix: Array) -> Array:

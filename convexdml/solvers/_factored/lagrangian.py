@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from convexdml._base.backend import Array, cast
-from convexdml._base.linalg import Spectrum, factor_spectrum, inner, nearest_psd
+from convexdml._base.linalg import Spectrum, factor_spectrum, inner, nearest_psd, read_numbers
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.regularizers import SpectralRegularizer
@@ -88,7 +88,7 @@ class Lagrangian:
             size = inner(factor, seen)
             parts.append(-self.barrier * xp.log(size))
             half_gradient -= (self.barrier / size) * seen
-        values = [float(part) for part in (*parts, *losses.totals)]
+        values = read_numbers([*parts, *losses.totals])
         rounding = 32 * float(xp.finfo(factor.dtype).eps) * sum(map(abs, values))
         gradient = 2 * half_gradient
         return Point(

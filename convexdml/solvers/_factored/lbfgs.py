@@ -3,9 +3,11 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from convexdml._base.backend import Array
+import numpy as np
+
+from convexdml._base.backend import Array, Backend, to_host
 from convexdml._base.linalg import inner
 from convexdml.solvers._factored.lagrangian import Point
 
@@ -25,20 +27,68 @@ class ChangeOfVariable(Protocol):
     def pull(self, rotated_gradient: Array, /) -> Array: ...
 
 
-class _Secant(NamedTuple):
-    step: Array
-    change: Array
-    product: float
+class _Secants:
+    """The last steps and changes of the gradient, as the rows of one matrix.
+
+    The two-loop recursion runs on their inner products, so that a direction takes two products
+    with that matrix and one read (Chen, Wang and Zhou, 2014).
+    """
+
+    def __init__(self, gradient: Array) -> None:
+        self._backend, self._shape = Backend.of(gradient), gradient.shape
+        xp, size = self._backend.xp, math.prod(gradient.shape)
+        # Row 0 is the gradient. The step of slot k is row 2k + 1, and its change the next row.
+        self._rows = xp.empty((2 * MEMORY + 1, size), dtype=gradient.dtype, device=gradient.device)
+        self._rows[0, :] = xp.reshape(gradient, (-1,))
+        self._gram = np.zeros((2 * MEMORY + 1,) * 2)
+        self._gram[0, 0] = float(inner(gradient, gradient))
+        self._slots: deque[int] = deque(maxlen=MEMORY)
+
+    def advance(self, gradient: Array, direction: Array, length: float, product: float) -> None:
+        """Move to a new gradient. `product` is that of the step with the gradient's change."""
+        xp, rows, gram = self._backend.xp, self._rows, self._gram
+        flat, is_curved = xp.reshape(gradient, (-1,)), product > 0
+        if is_curved:
+            step = self._slots[0] if len(self._slots) == MEMORY else 2 * len(self._slots) + 1
+            self._slots.append(step)
+            change = flat - rows[0, :]
+            rows[step, :], rows[step + 1, :] = length * xp.reshape(direction, (-1,)), change
+        rows[0, :] = flat
+        n_rows, earlier = 2 * len(self._slots) + 1, gram[0].copy()
+        products = rows[:n_rows, :] @ flat
+        if is_curved:
+            products = xp.concat([products, inner(change, change)[None]])
+        products = to_host(products)
+        gram[0, :n_rows] = gram[:n_rows, 0] = products[:n_rows]
+        if is_curved:
+            # The change's products with the older rows are the changes of the gradient's.
+            gram[step + 1, 1:] = gram[1:, step + 1] = (gram[0] - earlier)[1:]
+            gram[step, step + 1] = gram[step + 1, step] = product
+            gram[step + 1, step + 1] = products[-1]
+
+    def direction(self, scale: float = 1.0) -> tuple[Array, float]:
+        """Return minus the inverse Hessian times the gradient, and the slope along that."""
+        gram, weights = self._gram, np.zeros(len(self._gram))
+        weights[0] = -scale
+        for step in reversed(self._slots):
+            weights[step + 1] = -(gram[step] @ weights) / gram[step, step + 1]
+        first_pass = weights.copy()
+        if self._slots:
+            step = self._slots[-1]
+            weights *= gram[step, step + 1] / gram[step + 1, step + 1]
+        for step in self._slots:
+            weights[step] = -first_pass[step + 1] - gram[step + 1] @ weights / gram[step, step + 1]
+        xp, n_rows = self._backend.xp, 2 * len(self._slots) + 1
+        own = xp.asarray(weights[:n_rows], dtype=self._rows.dtype, device=self._rows.device)
+        return xp.reshape(own @ self._rows[:n_rows, :], self._shape), float(gram[0] @ weights)
 
 
 def descend(
     function: Callable[[Array], Point], point: Point, preconditioner: ChangeOfVariable
 ) -> Iterator[tuple[Point, Array]]:
     """Yield each new point with its gradient in the frame, until none is found."""
-    secants: deque[_Secant] = deque(maxlen=MEMORY)
-    gradient = preconditioner.pull(preconditioner.rotate(point.gradient))
-    direction = -_FIRST_LENGTH * gradient
-    slope = float(inner(gradient, direction))
+    secants = _Secants(preconditioner.pull(preconditioner.rotate(point.gradient)))
+    direction, slope = secants.direction(_FIRST_LENGTH)
     while slope < 0:
         found = _line_search(function, point, preconditioner.push(direction), slope)
         if found is None:
@@ -46,26 +96,9 @@ def descend(
         point, length, new_slope = found
         rotated = preconditioner.rotate(point.gradient)
         yield point, rotated
-        previous, gradient = gradient, preconditioner.pull(rotated)
-        if new_slope > slope:
-            product = length * (new_slope - slope)
-            secants.append(_Secant(length * direction, gradient - previous, product))
-        direction = -_apply_inverse_hessian(secants, gradient)
-        slope = float(inner(gradient, direction))
-
-
-def _apply_inverse_hessian(secants: deque[_Secant], gradient: Array) -> Array:
-    if not secants:
-        return gradient
-    # The coefficients stay on the device as arrays of no dimension.
-    coefficients = []
-    for step, change, product in reversed(secants):
-        coefficients.append(inner(step, gradient) / product)
-        gradient = gradient - coefficients[-1] * change
-    gradient *= secants[-1].product / inner(secants[-1].change, secants[-1].change)
-    for (step, change, product), coefficient in zip(secants, reversed(coefficients), strict=True):
-        gradient += (coefficient - inner(change, gradient) / product) * step
-    return gradient
+        product = length * (new_slope - slope)
+        secants.advance(preconditioner.pull(rotated), direction, length, product)
+        direction, slope = secants.direction()
 
 
 def _line_search(
