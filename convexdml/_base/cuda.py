@@ -130,8 +130,15 @@ def launch(name: str, arguments: Sequence[Any], n_items: int, lanes: int = 1) ->
     if n_items:
         n_blocks = -(-n_items * lanes // _THREADS_A_BLOCK)
         values = [*arguments, lanes.bit_length() - 1]
-        typed = tuple(np.int64(v) if isinstance(v, int | np.integer) else v for v in values)
+        typed = tuple(map(_typed, values))
         _kernel(name, arguments[0].dtype.name)((n_blocks,), (_THREADS_A_BLOCK,), typed)
+
+
+def _typed(value: Any) -> Any:
+    """Return a number as the `int64` or the `double` that a kernel declares it as."""
+    if isinstance(value, int | np.integer):
+        return np.int64(value)
+    return np.float64(value) if isinstance(value, float) else value
 
 
 def kernel_source(precision: str) -> str:

@@ -1,16 +1,18 @@
 """Products with a sparse matrix whose pattern is fixed and whose values change."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
 from convexdml._base import cuda
-from convexdml._base.backend import Array, Backend, Indices, blocks
+from convexdml._base.backend import Array, Backend, Data, Indices, blocks, is_sparse, to_host
 from convexdml._base.threads import run_blocks
 
 _PRODUCT_BLOCK = 2**18
+COLUMNS_A_THREAD = 4
+"""How many columns of a product one CUDA thread holds. The source has the same number."""
 
 
 class SparsePattern(ABC):
@@ -70,6 +72,24 @@ class DeviceBins(NamedTuple):
         cuda.launch("bin_sums", arguments, n_bins, lanes)
         return sums
 
+    def multiply(self, kernel: str, columns: Array, values: Array, operand: Array) -> Array:
+        """Launch a CUDA kernel on the matrix that has a row for each bin.
+
+        Its k-th entry is ``values[members[k]]``, in the column ``columns[k]``.
+        """
+        backend, members, starts = self
+        xp, n_rows, width = backend.xp, starts.shape[0] - 1, operand.shape[1]
+        # A kernel sees only addresses, so it could not tell that the precisions differ.
+        dtype = xp.result_type(values, operand)
+        values, operand = (xp.astype(part, dtype, copy=False) for part in (values, operand))
+        product = xp.empty((n_rows, width), dtype=dtype, device=backend.device)
+        pattern = (n_rows, starts, columns, members)
+        arguments = (*cuda.row_major(operand), width, *pattern, cuda.packed(values), product)
+        lanes = cuda.lanes_for(width / COLUMNS_A_THREAD)
+        n_bands = -(-width // (lanes * COLUMNS_A_THREAD))
+        cuda.launch(kernel, arguments, n_bands * n_rows, lanes)
+        return product
+
     def add_up(self, listed: Array) -> Array:
         """Return each bin's sum along the first axis, of values in the order of `members`."""
         xp = self.backend.xp
@@ -114,7 +134,7 @@ class _HostPattern(SparsePattern):
 
 
 class _DevicePattern(SparsePattern):
-    """Array code for any device. On CUDA, the fused kernels take its place."""
+    """One kernel on CUDA, and array code on any other device."""
 
     def __init__(
         self,
@@ -124,15 +144,40 @@ class _DevicePattern(SparsePattern):
         sources: Indices,
         shape: tuple[int, int],
     ) -> None:
-        self._xp = backend.xp
+        self._backend, self._xp = backend, backend.xp
         self._rows = DeviceBins.sort(backend, backend.upload(rows), shape[0])
         self._columns, self._sources = (
             self._xp.take(backend.upload(part), self._rows.members) for part in (columns, sources)
         )
 
     def multiply(self, values: Array, operand: Array) -> Array:
+        if self._backend.is_cuda and self._backend.has_kernels:
+            entries = self._rows._replace(members=self._sources)
+            return entries.multiply("adjacency_product", self._columns, values, operand)
         entries = self._xp.take(values, self._sources)
         return self._rows.add_up(entries[:, None] * self._xp.take(operand, self._columns, axis=0))
+
+
+class DeviceSparse:
+    """A sparse matrix on a device, which can only multiply a dense one."""
+
+    def __init__(self, matrix: Any, backend: Backend) -> None:
+        entries = scipy.sparse.coo_array(matrix)
+        rows, columns = (part.astype(np.int64) for part in entries.coords)
+        self._values, self.shape = backend.upload(entries.data), entries.shape
+        self._pattern = _DevicePattern(backend, rows, columns, np.arange(len(rows)), self.shape)
+
+    def __matmul__(self, operand: Array) -> Array:
+        # A kernel checks no bounds.
+        assert operand.shape[0] == self.shape[1]
+        return self._pattern.multiply(self._values, operand)
+
+
+def multiplier_on(backend: Backend, matrix: Data) -> Any:
+    """Return the matrix in the form that multiplies fastest there. A sparse one stays sparse."""
+    if not is_sparse(matrix):
+        return backend.upload(matrix)
+    return to_host(matrix).tocsr() if backend.is_host else DeviceSparse(to_host(matrix), backend)
 
 
 def sort_by_row(rows: Indices, n_rows: int) -> tuple[Indices, Indices]:

@@ -6,11 +6,8 @@ import numpy as np
 
 from convexdml._base import cuda
 from convexdml._base.backend import Array, Backend, Indices
-from convexdml._base.sparse import DeviceBins
+from convexdml._base.sparse import COLUMNS_A_THREAD, DeviceBins
 from convexdml._kernels.graph import PairGraph
-
-# The source has the same number.
-_COLUMNS_A_THREAD = 4
 
 
 class CudaPairGraph(PairGraph):
@@ -38,30 +35,21 @@ class CudaPairGraph(PairGraph):
     def _for_each_pair(self, kernel: str, embedding: Array) -> Array:
         n_pairs, width = len(self.pairs), embedding.shape[1]
         values = self.backend.xp.empty(n_pairs, dtype=embedding.dtype, device=self.backend.device)
-        arguments = (*self._rows(embedding), width, *self.ends, n_pairs, values)
-        cuda.launch(kernel, arguments, n_pairs, cuda.lanes_for(width / _COLUMNS_A_THREAD))
+        rows = cuda.row_major(self._checked(embedding))
+        arguments = (*rows, width, *self.ends, n_pairs, values)
+        cuda.launch(kernel, arguments, n_pairs, cuda.lanes_for(width / COLUMNS_A_THREAD))
         return values
 
     def _for_each_row(self, kernel: str, weights: Array, embedding: Array) -> Array:
         self._check_weights(weights)
-        xp, width = self.backend.xp, embedding.shape[1]
-        # A kernel sees only addresses, so it could not tell that the precisions differ.
-        dtype = xp.result_type(weights, embedding)
-        weights, embedding = (xp.astype(part, dtype, copy=False) for part in (weights, embedding))
-        product = xp.empty((self.n_rows, width), dtype=dtype, device=self.backend.device)
         edges, neighbors = self._incidence
-        pattern = (self.n_rows, edges.starts, neighbors, edges.members)
-        arguments = (*self._rows(embedding), width, *pattern, cuda.packed(weights), product)
-        lanes = cuda.lanes_for(width / _COLUMNS_A_THREAD)
-        n_bands = -(-width // (lanes * _COLUMNS_A_THREAD))
-        cuda.launch(kernel, arguments, n_bands * self.n_rows, lanes)
-        return product
+        return edges.multiply(kernel, neighbors, weights, self._checked(embedding))
 
-    def _rows(self, embedding: Array) -> tuple[Array, int]:
+    def _checked(self, embedding: Array) -> Array:
         # A kernel checks no bounds, and a bad address would end all CUDA work in the process.
         if embedding.shape[0] != self.n_rows:
             raise ValueError(f"The pairs are of {self.n_rows} rows, not of {embedding.shape[0]}.")
-        return cuda.row_major(embedding)
+        return embedding
 
     def _check_weights(self, weights: Array) -> None:
         if weights.shape != (len(self.pairs),):

@@ -1,6 +1,8 @@
 """LRSML's term, whose coefficients follow from the labels."""
 
+import copy
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,22 +20,33 @@ from convexdml.losses import Loss
 class ClassPairTerm(Term):
     """``loss(1 - s)`` within classes and ``loss(s - dissimilar_max)`` across, over all pairs.
 
-    Its n^2 scales and offsets are built on first use, and a solver that works from the labels
-    never asks for them.
+    A pair's weight is the product of its `row_weights`, if there are any. The n^2 coefficients
+    are built on first use, and a solver that works from the labels never asks for them.
     """
 
     relation: Relation
     dissimilar_max: float
+    row_weights: Floats | None = None
 
-    def __init__(self, relation: Relation, loss: Loss, dissimilar_max: float) -> None:
+    def __init__(
+        self,
+        relation: Relation,
+        loss: Loss,
+        dissimilar_max: float,
+        row_weights: Floats | None = None,
+    ) -> None:
         checked = Term(AllSimilarities(len(relation)), loss)
         vars(self).update(
+            {"weight": 1.0} if row_weights is None else {"row_weights": row_weights},
             comparisons=checked.comparisons,
             loss=loss,
-            weight=1.0,
             relation=relation,
             dissimilar_max=dissimilar_max,
         )
+
+    @cached_property
+    def weight(self) -> Floats:
+        return frozen(np.ravel(self.pair_weights(*self._all_pairs())))
 
     @cached_property
     def scale(self) -> Floats:
@@ -43,27 +56,48 @@ class ClassPairTerm(Term):
     def offset(self) -> Floats:
         return self._listed[1]
 
-    def coefficients(self, rows: Indices, columns: Indices) -> tuple[Floats, Floats]:
-        """Return the scales and the offsets of each of `rows` with each of `columns`."""
-        same = self.relation.related(rows, columns).ravel()
-        return np.where(same, -1.0, 1.0), np.where(same, 1.0, -self.dissimilar_max)
+    @property
+    def total_weight(self) -> float:
+        return float(self._weights.sum()) ** 2
+
+    def pair_weights(self, first: Indices, second: Indices) -> Floats:
+        """Return the weight of each row of `first` with the matching row of `second`."""
+        return self._weights[first] * self._weights[second]
 
     def __repr__(self) -> str:
         return f"Term({self.comparisons}, {self.loss}, dissimilar_max={self.dissimilar_max:g})"
 
     @cached_property
+    def _weights(self) -> Floats:
+        return np.ones(len(self.relation)) if self.row_weights is None else self.row_weights
+
+    @cached_property
     def _listed(self) -> list[Floats]:
+        _, rows = self._all_pairs()
+        same = self.relation.related(rows, rows).ravel()
+        scale, offset = np.where(same, -1.0, 1.0), np.where(same, 1.0, -self.dissimilar_max)
+        return [frozen(scale), frozen(offset)]
+
+    def _all_pairs(self) -> tuple[Indices, Indices]:
         rows = np.arange(len(self.relation))
         job = f"Listing all pairs of {len(rows):,} rows"
         require_memory(2 * len(rows) ** 2, job, "Use fewer rows.")
-        return [frozen(part) for part in self.coefficients(rows, rows)]
+        return rows[:, None], rows
+
+    def _identity(self) -> Any:
+        if self.row_weights is None:
+            names = "comparisons", "dissimilar_max", "loss", "relation", "weight"
+            return "ClassPairTerm", [(name, getattr(self, name)) for name in names]
+        # Checkpoints know a weighted problem by its listed coefficients. A copy does not keep them.
+        own = copy.copy(self)
+        listed = {name: getattr(own, name) for name in ("weight", "scale", "offset")}
+        return Term(self.comparisons, self.loss, **listed)
 
     def _loss_at_zero(self) -> float:
-        n_across = self.relation.n_unrelated.sum(dtype=float)
+        within = self.relation.similar_weight(self._weights)
         losses = self.loss.value(np.array([1.0, -self.dissimilar_max]))
-        return float(
-            np.nan_to_num(losses, posinf=1.0) @ [len(self.comparisons) - n_across, n_across]
-        )
+        return float(np.nan_to_num(losses, posinf=1.0) @ [within, self.total_weight - within])
 
     def _coefficient_values(self) -> tuple[Floats, ...]:
-        return np.ones(2), np.array([-1.0, 1.0]), np.array([1.0, -self.dissimilar_max])
+        lightest = np.full(2, self._weights[self._weights > 0].min() ** 2)
+        return lightest, np.array([-1.0, 1.0]), np.array([1.0, -self.dissimilar_max])

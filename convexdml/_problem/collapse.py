@@ -19,15 +19,16 @@ class CollapseWarning(UserWarning):
 
 def gradient_at_zero(program: Program) -> Array:
     """Return the gradient at M = 0 of the terms that are not linear."""
-    gradient = program.adjoint(program.each(_slopes_at_zero, program.zero_slopes()))
+    zero = Spectrum(program.backend.zeros(1), program.backend.eye(program.order)[:, :1])
+    gradient = program.adjoint(program.each(subgradients, program.arguments(zero.factor())))
     if program.softmax:
-        zero = Spectrum(program.backend.zeros(1), program.backend.eye(program.order)[:, :1])
         gradient += program.softmax.tangent(zero).gradient
     return gradient
 
 
-def _slopes_at_zero(term: BoundTerm, zeros: Array) -> Array:
-    return term.loss.subgradient(zeros + term.offset)
+def subgradients(term: BoundTerm, arguments: Array) -> Array:
+    """Return a slope of each of a term's losses."""
+    return term.loss.subgradient(arguments)
 
 
 def largest_useful_weight(program: Program, gradient: Array | None = None) -> float:

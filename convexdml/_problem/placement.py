@@ -87,8 +87,13 @@ class Placement:
         return sum(len(term.comparisons) for term in self.terms if not term.loss.is_linear)
 
     @property
+    def n_held(self) -> int:
+        """About how many numbers the multipliers of those comparisons take."""
+        return self.n_nonlinear
+
+    @property
     def n_listed(self) -> int:
-        """The same, with each candidate of a softmax listed too, as CVXPY needs it."""
+        """The number of comparisons that CVXPY lists, with each candidate of a softmax."""
         return self.n_nonlinear + self.n_scores
 
     @property
@@ -161,7 +166,7 @@ class Placement:
         is_kept_sparse = is_kept_sparse and (self.backend.is_host or is_reduced)
         copies = 0 if is_kept_sparse else 2 * self.n_rows * self.n_features
         coordinates = self.n_rows * self.order if is_reduced else 0
-        certificate = 8 * self.order**2 + 4 * self.n_nonlinear
+        certificate = 8 * self.order**2 + 4 * self.n_held
         # A softmax holds three arrays of rows in both precisions, and as many during a pass.
         copies += 6 * self.n_rows * self.order if self.n_scores else 0
         self._require(copies + coordinates + certificate + solver_floats, self.backend)

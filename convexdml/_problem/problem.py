@@ -15,8 +15,7 @@ from convexdml._base.validation import check_rows
 from convexdml._pickles import stable_path
 from convexdml._problem.impostors import Impostors
 from convexdml._problem.placement import Placement, ShardedPlacement, regularizer_of
-from convexdml._problem.tiled import TiledPlacement
-from convexdml._problem.tiles import is_worth_tiles
+from convexdml._problem.tiled import TiledPlacement, is_worth_tiles
 from convexdml._problem.unlisted import UnlistedPlacement
 from convexdml._program.dual import Dual
 from convexdml._program.metric import (
@@ -25,7 +24,7 @@ from convexdml._program.metric import (
 )
 from convexdml._program.prior import check_prior
 from convexdml._program.shard import Shard
-from convexdml._program.term import Term, describe, renumbered
+from convexdml._program.term import Term, describe, identity_of, renumbered
 from convexdml.comparisons._base import Listed
 from convexdml.regularizers import Regularizer
 
@@ -147,7 +146,7 @@ class Problem:
             return ShardedPlacement(self, backend, Shard(self.X, self.terms, backend))
         if isinstance(self.terms[-1].comparisons, Impostors):
             return UnlistedPlacement(self, backend)
-        if in_parts and backend.is_host and len(self.terms) == 1 and is_worth_tiles(self.terms[0]):
+        if in_parts and is_worth_tiles(self.terms):
             return TiledPlacement(self, backend)
         return Placement(on_named_rows(self), backend)
 
@@ -157,7 +156,9 @@ class Problem:
         return held if rows is held.X else replace(held, X=np.array(rows))
 
     def _fingerprint(self) -> Fingerprint:
-        return Fingerprint.of(self.X, self.terms, regularizer_of(self), self.prior)
+        return Fingerprint.of(
+            self.X, list(map(identity_of, self.terms)), regularizer_of(self), self.prior
+        )
 
 
 def place(problem: Problem, backend: Backend | None = None, *, in_parts: bool = True) -> Placement:

@@ -1,50 +1,61 @@
 """A problem on all pairs of rows, such as LRSML, whose value and program are taken by tiles."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
-
-from convexdml._base.backend import to_dense
+from convexdml._base.backend import take_rows, to_dense
+from convexdml._base.linalg import qr
+from convexdml._problem.all_pairs import AllPairs
+from convexdml._problem.class_pairs import ClassPairTerm
 from convexdml._problem.placement import Placement
 from convexdml._problem.tiled_program import TiledProgram
-from convexdml._problem.tiles import Tile, cut_into_tiles
-from convexdml._program.bound_term import BoundTerm
 from convexdml._program.metric import Metric
 from convexdml._program.reduction import Reduction
 from convexdml._program.term import Term
 
+# Up to this many rows, an array of all pairs is no larger than a few tiles.
+_MOST_UNTILED = 512
+
+
+def is_worth_tiles(terms: Sequence[Term]) -> bool:
+    """Return whether the only term is on all pairs of many rows, and follows from their labels."""
+    term, *others = terms
+    is_suited = not others and isinstance(term, ClassPairTerm) and term.loss.is_separable
+    return is_suited and len(term.comparisons) > _MOST_UNTILED**2
+
 
 class TiledPlacement(Placement):
-    """A problem of one term that `is_worth_tiles`, on the CPU."""
+    """A problem of one `ClassPairTerm`."""
 
     is_in_parts = True
+
+    @cached_property
+    def pairs(self) -> AllPairs:
+        (term,) = self.terms
+        assert isinstance(term, ClassPairTerm)
+        return AllPairs(term, self.backend)
+
+    @property
+    def n_held(self) -> int:
+        # About as many dissimilar pairs as similar ones have a multiplier under a hinge.
+        relation = self.pairs.term.relation
+        n_similar = int(relation.n_related.sum()) + self.n_rows
+        return min(2 * n_similar if self.pairs.is_hinge else self.n_rows**2, self.n_rows**2) // 4
 
     def reduction(self, *, reduce: bool = True) -> Reduction:
         (term,) = self.terms
         # The span does not depend on the coefficients, which need not be listed for it.
         reduction = self._reduction_of([Term(term.comparisons, term.loss)], reduce)
         whole = reduction.whole
-        parts = to_dense(whole.X), (term,), self._bound_terms, self._tiles
-        program = TiledProgram(*parts, linear=whole.linear, regularizer=whole.regularizer)
+        X = take_rows(to_dense(whole.X), self.backend.upload(self.pairs.order))
+        program = TiledProgram(X, self.pairs, linear=whole.linear, regularizer=whole.regularizer)
         return replace(reduction, program=program)
 
     def loss(self, metric: Metric) -> float:
-        totals = [np.zeros(term.size) for term in self._bound_terms]
-        for embedding in self._embeddings(metric):
-            for tile, term, total in zip(self._tiles, self._bound_terms, totals, strict=True):
-                total += term.operator.measure(embedding[tile.members])
-        return sum(
-            term.total_loss(term.offset + term.scale * total)
-            for term, total in zip(self._bound_terms, totals, strict=True)
-        )
-
-    @cached_property
-    def _tiles(self) -> tuple[Tile, ...]:
-        return tuple(cut_into_tiles(self.terms[0], self.n_rows))
-
-    @cached_property
-    def _bound_terms(self) -> tuple[BoundTerm, ...]:
-        return tuple(
-            BoundTerm.bind(tile.term, self.backend, len(tile.members)) for tile in self._tiles
-        )
+        embedding = self.backend.zeros(self.n_rows, 0)
+        for columns in self._embeddings(metric):
+            embedding = self.backend.xp.concat([embedding, columns], axis=1)
+            if embedding.shape[1] > 2 * self.n_rows:
+                embedding = qr(embedding.T)[1].T
+        return self.pairs.loss(take_rows(embedding, self.backend.upload(self.pairs.order)))

@@ -1,102 +1,84 @@
-"""A symmetric term on all pairs of rows, cut into the tiles of its upper triangle."""
+"""A square of pairs cut into tiles, and numbers for a tile's pairs that are held only if needed."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
+from convexdml._base.backend import Array, Backend, blocks, namespace
+from convexdml._base.linalg import scatter
 
-from convexdml._base.backend import Array, Backend, Data, Indices, blocks, take_rows
-from convexdml._problem.class_pairs import ClassPairTerm
-from convexdml._program.term import Term
-from convexdml.comparisons import AllSimilarities, Comparisons
-from convexdml.comparisons._base import Operator
-
-# A few arrays of this order fit in a core's cache together.
-_TILE_ORDER = 256
+# A tile of this order stays in the cache of a core, or of a card.
+HOST_ORDER, DEVICE_ORDER = 384, 2048
 
 
 class Tile(NamedTuple):
-    """Some rows against some others. The term is on the data's `rows` and then its `columns`."""
+    """The pairs of some rows with some others. Off the diagonal it stands for its mirror too."""
 
-    rows: Indices
-    columns: Indices
-    term: Term
+    rows: slice
+    columns: slice
 
     @property
-    def members(self) -> Indices:
-        return np.concatenate([self.rows, self.columns])
+    def shape(self) -> tuple[int, int]:
+        return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+
+    @property
+    def multiplicity(self) -> float:
+        return 1.0 if self.rows == self.columns else 2.0
 
 
-def is_worth_tiles(term: Term) -> bool:
-    """Return whether the term is on many rows, and treats the pairs (i, j) and (j, i) alike."""
-    pairs = term.comparisons
-    if not isinstance(pairs, AllSimilarities) or pairs.n_rows <= 2 * _TILE_ORDER:
-        return False
-    return term.loss.is_separable and (
-        isinstance(term, ClassPairTerm)
-        or all(np.array_equal(square, square.T) for square in _squares(term, pairs.n_rows))
-    )
+def upper_tiles(n_rows: int, backend: Backend) -> list[Tile]:
+    """Cover the upper triangle with tiles of about equal size."""
+    n_parts = -(-n_rows // (DEVICE_ORDER if backend.is_cuda else HOST_ORDER))
+    parts = blocks(n_rows, -(-n_rows // n_parts))
+    return [Tile(*sides) for sides in combinations_with_replacement(parts, 2)]
 
 
-def cut_into_tiles(term: Term, n_rows: int) -> Iterator[Tile]:
-    """Yield tiles whose terms add up to the given one."""
-    order = np.arange(n_rows)
-    if isinstance(term, ClassPairTerm):
-        # Most tiles then hold one kind of pair, and need no coefficient for each.
-        order = np.argsort(term.relation.groups, kind="stable")
-    parts = [order[part] for part in blocks(n_rows, _TILE_ORDER)]
-    for rows, columns in combinations_with_replacement(parts, 2):
-        weight, scale, offset = _coefficients(term, n_rows, rows, columns)
-        # A tile off the diagonal stands for its mirror image too.
-        weight = weight if rows is columns else 2 * weight
-        pairs = _CrossSimilarities(len(rows), len(columns))
-        yield Tile(rows, columns, Term(pairs, term.loss, weight=weight, scale=scale, offset=offset))
+class Listed(NamedTuple):
+    """The numbers of the pairs at some ascending `positions`, and last the one that the rest share.
+
+    Under a hinge the listed pairs are the active ones, which are few. All others have no loss
+    and a slope of zero, so one of them can stand for all.
+    """
+
+    positions: Array
+    is_similar: Array
+    values: Array
+
+    @classmethod
+    def of(cls, positions: Array, is_similar: Array, values: Array) -> "Listed":
+        """Take what the listed pairs have, and give the rest a value of zero."""
+        xp = namespace(values)
+        rest = (xp.zeros(1, dtype=part.dtype, device=part.device) for part in (is_similar, values))
+        return cls(positions, *map(xp.concat, zip((is_similar, values), rest, strict=True)))
 
 
-def _squares(term: Term, n_rows: int) -> list[Array]:
-    coefficients = term.weight, term.scale, term.offset
-    return [np.reshape(part, (n_rows, n_rows) if np.ndim(part) else ()) for part in coefficients]
+class TileValues:
+    """One number for each pair of a tile, as a formula that is worked out when it is read.
+
+    So a pass holds the numbers of one tile at a time. Multipliers are the exception, since each
+    estimate of them depends on all earlier ones. They are kept, and their formula is let go.
+    """
+
+    def __init__(self, formula: Callable[[], Array | Listed], *, is_kept: bool = False) -> None:
+        self._formula, self._is_kept = formula, is_kept
+
+    def read(self) -> Array | Listed:
+        """Return the listed numbers, or else all of them, row after row."""
+        values = self._formula()
+        if self._is_kept:
+            self._formula = lambda: values
+        return values
+
+    def keep(self) -> Array | Listed:
+        self._is_kept = True
+        return self.read()
 
 
-def _coefficients(term: Term, n_rows: int, rows: Indices, columns: Indices) -> list[Any]:
-    if isinstance(term, ClassPairTerm):
-        parts = [term.weight, *term.coefficients(rows, columns)]
-    else:
-        cells = np.ix_(rows, columns)
-        parts = [square[cells] if square.ndim else square for square in _squares(term, n_rows)]
-    return [flat if np.ptp(flat) else float(flat[0]) for flat in map(np.ravel, parts)]
-
-
-class _CrossSimilarities(Comparisons, Operator):
-    """The similarity of each of the first `height` rows to each of the `width` others."""
-
-    is_translation_invariant = False
-
-    def __init__(self, height: int, width: int) -> None:
-        self._height, self._width = height, width
-
-    def __len__(self) -> int:
-        return self._height * self._width
-
-    def check_n_rows(self, n_rows: int) -> None:
-        assert n_rows == self._height + self._width
-
-    def operator_on(self, backend: Backend, n_rows: int) -> Operator:
-        return self
-
-    def measure(self, embedding: Array) -> Array:
-        return (embedding[: self._height] @ embedding[self._height :].T).ravel()
-
-    def pull_back(self, coefficients: Array, embedding: Array) -> Array:
-        tile = coefficients.reshape(self._height, self._width)
-        top, bottom = embedding[: self._height], embedding[self._height :]
-        return np.concatenate([tile @ bottom, tile.T @ top]) / 2
-
-    def spread(self, coefficients: Array, embedding: Array) -> Array:
-        tile = coefficients.reshape(self._height, self._width)
-        return np.concatenate([tile.sum(axis=1), tile.sum(axis=0)])[:, None] / 2 * embedding
-
-    def sides(self, rows: Data, positions: Array) -> tuple[Data, Data]:
-        first, second = np.divmod(positions, self._width)
-        return take_rows(rows, first), take_rows(rows, self._height + second)
+def in_full(tile: Tile, numbers: Array | Listed) -> Array:
+    """Return a number for each pair, row after row."""
+    if not isinstance(numbers, Listed):
+        return numbers
+    xp, values = namespace(numbers.values), numbers.values
+    rest = xp.asarray(xp.broadcast_to(values[-1], (math.prod(tile.shape),)), copy=True)
+    return scatter(rest, numbers.positions, values[:-1])

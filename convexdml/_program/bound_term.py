@@ -7,9 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._base.backend import Array, Backend, Floats, cast, fetch, namespace, to_host
+from convexdml._base.backend import (
+    Array,
+    Backend,
+    Floats,
+    cast,
+    fetch,
+    is_sparse,
+    namespace,
+    to_host,
+)
 from convexdml._base.linalg import clip, inner
-from convexdml._base.validation import check_coefficients
+from convexdml._base.validation import check_coefficients, check_data
 from convexdml._program.term import Term
 from convexdml.comparisons._base import Operator
 from convexdml.losses import Loss
@@ -50,8 +59,12 @@ class BoundTerm:
 
     def arguments(self, embedding: Array) -> Array:
         """Return what the loss is applied to."""
-        values = self.operator.measure(embedding)
-        values *= self.scale
+        return self.affine(self.operator.measure(embedding))
+
+    def affine(self, values: Array) -> Array:
+        """Turn the values of the comparisons into the arguments of the loss, in place."""
+        if not (isinstance(self.scale, float) and self.scale == 1):
+            values *= self.scale
         values += self.offset
         return values
 
@@ -82,5 +95,17 @@ def multipliers_of(term: Term, slopes: Array | None) -> Floats:
 
 def slopes_of(term: Term, multipliers: Any) -> Floats:
     """Return the slopes that go with a term's multipliers, on the host."""
-    checked = check_coefficients(fetch(multipliers), "multipliers", len(term.comparisons))
+    checked = as_vector(check_multipliers(multipliers, len(term.comparisons)))
     return np.asarray(checked / np.where(term.weight > 0, term.weight, np.inf))
+
+
+def check_multipliers(multipliers: Any, size: int) -> Any:
+    """Return finite multipliers on the host: a vector, or a sparse matrix with as many cells."""
+    if is_sparse(multipliers):
+        return check_data(multipliers, "multipliers")
+    return check_coefficients(fetch(multipliers), "multipliers", size)
+
+
+def as_vector(multipliers: Any) -> Any:
+    """Return one number for each comparison, also where a sparse matrix holds them."""
+    return multipliers.toarray().ravel() if is_sparse(multipliers) else fetch(multipliers)

@@ -1,10 +1,13 @@
 """The multipliers that prove a lower bound."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from convexdml._base.backend import Array, Floats, to_host
+from convexdml._base.backend import Array, Floats, is_sparse, to_host
 from convexdml._base.validation import check_data
 from convexdml._pickles import stable_path
 from convexdml._program.duality import Bound
@@ -22,7 +25,8 @@ class Dual:
     multipliers : tuple of ndarray
         For each term of the problem, one number for each comparison: its weight times a slope
         of its loss. For the hinge it lies between 0 and the weight. After a fit on a cluster
-        they are Dask arrays, which stay on the workers.
+        they are Dask arrays, which stay on the workers. Where LRSML is solved in tiles, its
+        multipliers are a sparse matrix of shape (n, n).
     matrix : ndarray of shape (d, d), or None
         For `L1` and `L21`, the multiplier of the regulariser.
     tangent_point : Metric or None
@@ -30,7 +34,7 @@ class Dual:
         candidate. The term's `multipliers` say how much of each anchor's tangent there is used.
     """
 
-    multipliers: tuple[Floats, ...]
+    multipliers: tuple[Any, ...]
     matrix: Floats | None = None
     tangent_point: Metric | None = None
 
@@ -56,9 +60,16 @@ def from_dual(program: Program, dual: Dual) -> tuple[Slopes, Array | None]:
     return slopes, program.backend.upload(check_data(dual.matrix, "dual.matrix"))
 
 
+def has_sizes(dual: Dual, sizes: Sequence[int]) -> bool:
+    """Return whether the multipliers are for terms with so many comparisons."""
+    shapes = [
+        (math.prod(part.shape),) if is_sparse(part) else np.shape(part) for part in dual.multipliers
+    ]
+    return shapes == [(size,) for size in sizes]
+
+
 def has_shape_of(program: Program, dual: Dual) -> bool:
     """Return whether `dual` could be a dual point of the program."""
-    shapes = [(term.size,) for term in program.term_stats]
-    return [np.shape(multipliers) for multipliers in dual.multipliers] == shapes and (
+    return has_sizes(dual, [term.size for term in program.term_stats]) and (
         dual.matrix is None or np.shape(dual.matrix) == (program.order, program.order)
     )

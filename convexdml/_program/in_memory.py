@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from convexdml._base.backend import Array, Backend, Data, Floats, blocks, cast, to_dense
+from convexdml._base.backend import Array, Backend, Data, Floats, blocks, cast, to_dense, to_host
 from convexdml._base.linalg import sign, true_positions
 from convexdml._kernels.sandwich import STRIP, has_cheap_slices
 from convexdml._program.bound_term import BoundTerm, multipliers_of, slopes_of
@@ -62,13 +62,14 @@ class InMemoryProgram(Program):
     @property
     def can_select(self) -> bool:
         is_selectable = all(term.declared.comparisons.is_selectable for term in self.terms)
-        return self.backend.is_host and is_selectable and self.softmax is None
+        return is_selectable and self.softmax is None
 
     def select(self, is_kept: Slopes) -> Self:
         terms = []
-        for term, positions in zip(self.terms, map(true_positions, is_kept), strict=True):
+        for term, mask in zip(self.terms, is_kept, strict=True):
+            positions = to_host(true_positions(mask))
             part = part_of(term.declared, positions, term.declared.comparisons.select(positions))
-            # A part is compiled if its whole is.
+            # A subset of the pairs uses the compiled kernel whenever the full set does.
             least = self.backend.least_compiled * len(positions) / term.size
             backend = replace(self.backend, least_compiled=least)
             terms.append(BoundTerm.bind(part, backend, self.n_rows).astype(self.dtype))

@@ -98,13 +98,13 @@ class Program(ABC):
         """The size, weight and margin of each declared term."""
 
     @property
-    @abstractmethod
     def can_select(self) -> bool:
-        """Whether `select` is on offer. On a GPU or a cluster it would cost more than it saves."""
+        """Whether `select` is on offer."""
+        return False
 
-    @abstractmethod
     def select(self, is_kept: Slopes) -> Self:
         """Return the program with only some comparisons, and at least one of each term."""
+        raise NotImplementedError
 
     @abstractmethod
     def astype(self, dtype: str) -> Self:

@@ -121,7 +121,7 @@ class Shard(Shards):
 
     @property
     def can_select(self) -> bool:
-        return self._backend.is_host
+        return True
 
     def select(self, is_kept: PerBlock) -> "Shard":
         return replace(self, is_kept=is_kept)
@@ -201,7 +201,7 @@ class Shard(Shards):
         for span in blocks(len(comparisons), len(comparisons) if is_whole else size):
             positions: slice | Indices = span
             if masks is not None and not term.loss.is_linear:
-                positions = span.start + np.flatnonzero(next(masks))
+                positions = span.start + np.flatnonzero(to_host(next(masks)))
             reading = read(positions)
             part = part_of(term, positions, reading.comparisons)
             yield ComparisonBlock(

@@ -74,6 +74,9 @@ class Term:
     def _describe(self) -> str:
         return f"{self.loss} of {self.comparisons}"
 
+    def _identity(self) -> Any:
+        return self
+
     def _loss_at_zero(self) -> float:
         losses = self.loss.value(np.atleast_1d(self.offset))
         weighted = self.weight * np.where(np.isfinite(losses), losses, 1.0)
@@ -107,6 +110,11 @@ def has_slopes(term: Term) -> bool:
 def describe(term: Term) -> str:
     """Return the term's loss and comparisons in a few words."""
     return term._describe()
+
+
+def identity_of(term: Term) -> Any:
+    """Return what a checkpoint's fingerprint reads of the term."""
+    return term._identity()
 
 
 def loss_at_zero(term: Term) -> float:

@@ -110,6 +110,14 @@ class Relation:
                 bits[places[chosen]] |= rows_of_label[labels[chosen]]
             yield block, bits
 
+    def similar_weight(self, weights: Floats) -> float:
+        """Return the sum of ``weights[i] weights[j]`` over the similar (i, j), i = j included."""
+        if self.label_sets is None:
+            return float(np.sum(np.bincount(self.groups, weights) ** 2))
+        rows = np.arange(len(self))
+        parts = blocks(len(self), Backend().cache_block * 4 // len(self))
+        return sum(float(weights[p] @ self.related(rows[p], rows) @ weights) for p in parts)
+
     def balancing_weights(self) -> Floats:
         """Return row weights, of mean one, under which all classes are equally large."""
         if self.label_sets is None:

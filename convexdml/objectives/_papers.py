@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from convexdml._base.memory import require_memory
 from convexdml._base.validation import check_data, check_number
 from convexdml._problem.class_pairs import ClassPairTerm
 from convexdml._problem.problem import Problem
@@ -133,9 +131,5 @@ def bilinear(
     dissimilar_max = check_number(dissimilar_max, "dissimilar_max")
     relation = Relation.from_labels(y, n_rows)
     weights = check_sample_weight(sample_weight, n_rows)
-    term: Term = ClassPairTerm(relation, loss, dissimilar_max)
-    if weights is not None:
-        require_memory(6 * n_rows**2, f"Weighting all pairs of {n_rows:,} rows", "Use fewer rows.")
-        products = np.outer(weights, weights).ravel()
-        term = Term(term.comparisons, loss, weight=products, scale=term.scale, offset=term.offset)
+    term = ClassPairTerm(relation, loss, dissimilar_max, weights)
     return Problem(X, [term], regularizer=regularizer)

@@ -27,7 +27,7 @@ def choose_solver(problem: Problem, solver: str | Solver, backend: Backend, tol:
         solver = _BY_NAME[solver]
     check_has_dual(regularizer_of(problem))
     # A subclass of Factored is run as it is, since it may differ in any way.
-    if type(solver) is Factored and backend.is_host and MatrixFree().is_faster(problem, tol):
+    if type(solver) is Factored and MatrixFree().is_faster(problem, tol):
         return MatrixFree(precision=solver.precision)
     if backend.is_cuda and not solver.runs_on_gpu:
         raise ValueError(

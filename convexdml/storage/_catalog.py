@@ -31,6 +31,7 @@ from convexdml.estimators._encoding import Encoding
 from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import Mapping
 from convexdml.losses._mean_root import MeanRootShortfall
+from convexdml.objectives._arguments import check_sample_weight
 from convexdml.storage._declaration import Declaration
 from convexdml.storage._digests import RowDigests
 
@@ -89,9 +90,12 @@ def _impostors(targets: Any, shares: Floats, groups: Any, label_sets: Any) -> Im
     return Impostors(targets, shares, Relation(groups, label_sets))
 
 
-def _class_pairs(groups: Any, label_sets: Any, loss: Any, dissimilar_max: float) -> ClassPairTerm:
+def _class_pairs(
+    groups: Any, label_sets: Any, loss: Any, dissimilar_max: float, row_weights: Any = None
+) -> ClassPairTerm:
     relation = Relation.from_labels(groups if label_sets is None else label_sets[groups])
-    return ClassPairTerm(relation, loss, check_number(dissimilar_max, "dissimilar_max"))
+    weights = check_sample_weight(row_weights, len(relation))
+    return ClassPairTerm(relation, loss, check_number(dissimilar_max, "dissimilar_max"), weights)
 
 
 def _dual_fields(dual: Dual) -> dict[str, Any]:
@@ -164,7 +168,7 @@ KINDS: dict[str, Kind] = {
     "Term": _plain(Term, "comparisons", "loss", "weight", "scale", "offset"),
     "SoftmaxTerm": _plain(SoftmaxTerm, *_CANDIDATES, "score", "weight", "scale"),
     "ClassPairTerm": _plain(
-        ClassPairTerm, *_RELATION, "loss", "dissimilar_max", build=_class_pairs
+        ClassPairTerm, *_RELATION, "loss", "dissimilar_max", "row_weights", build=_class_pairs
     ),
     "RowDigests": _plain(RowDigests, "step", "shift", "digests", "sha256"),
     "csr": _plain(scipy.sparse.csr_array, "data", "indices", "indptr", "shape", build=_sparse),

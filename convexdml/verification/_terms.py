@@ -6,8 +6,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from convexdml._base.backend import Backend, Data, Floats, blocks, fetch, to_dense, to_host
+from convexdml._base.backend import Backend, Data, Floats, blocks, to_dense, to_host
 from convexdml._problem.problem import Problem
+from convexdml._program.bound_term import as_vector
 from convexdml._program.dual import Dual
 from convexdml._program.reduction import center
 from convexdml._program.term import Term, loss_at_zero
@@ -149,7 +150,7 @@ class Terms:
             raise ValueError(
                 f"dual must be a Dual, such as result.dual, not {type(dual).__name__}."
             )
-        multipliers = [np.asarray(fetch(part), dtype=np.float64) for part in dual.multipliers]
+        multipliers = [np.asarray(as_vector(part), dtype=np.float64) for part in dual.multipliers]
         if [part.shape for part in multipliers] != [(size,) for size in self.sizes]:
             raise ValueError("dual belongs to another problem: its shapes do not match the terms.")
         return self._over_weights(multipliers)

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <cstddef>
+#include <cstring>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -32,14 +33,22 @@ enum Status { FINE, WRONG_ARGUMENTS, WARP_DIVERGED };
 template <typename Parameter>
 constexpr char letter() {
     using Entry = std::remove_const_t<std::remove_pointer_t<Parameter>>;
+    if (std::is_same_v<Parameter, double>) return 'r';
     if (!std::is_pointer_v<Parameter>) return std::is_same_v<Entry, long long> ? 'n' : '?';
     if (std::is_same_v<Entry, long long>) return 'i';
     return std::is_same_v<Entry, float> ? 'f' : std::is_same_v<Entry, double> ? 'd' : '?';
 }
 
+template <typename Parameter>
+Parameter from_word(long long word) {
+    Parameter value;
+    std::memcpy(&value, &word, sizeof value);
+    return value;
+}
+
 template <typename... Parameters, std::size_t... places>
 void call(void (*kernel)(Parameters...), const long long* words, std::index_sequence<places...>) {
-    kernel((Parameters)words[places]...);
+    kernel(from_word<Parameters>(words[places])...);
 }
 
 template <typename... Parameters>

@@ -44,5 +44,7 @@ def run(library, name, grid, block, arguments):
 def _word_and_letter(argument):
     if isinstance(argument, np.int64):
         return int(argument), "n"
+    if isinstance(argument, np.float64):
+        return int(argument.view(np.int64)), "r"
     assert argument.ndim == 2 or argument.flags.c_contiguous
     return argument.ctypes.data, _LETTERS[argument.dtype.name]

@@ -1,5 +1,6 @@
 """Every scalable solver computes on a device what it computes with NumPy."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -93,8 +94,8 @@ def test_only_a_few_scalars_come_back(simulated_cuda, monkeypatch, solver, name,
     simulated_cuda.downloads.clear()
     while step.n_iter <= 40:
         step = steps.send(answer(step))
-    assert 0 < len(reads) <= 40 * budget
-    assert simulated_cuda.downloads == []
+    assert 0 < len(reads) + len(simulated_cuda.downloads) <= 40 * budget
+    assert all(math.prod(shape) <= 16 for shape in simulated_cuda.downloads)
 
 
 @pytest.mark.parametrize(("solver", "name"), [c for c in CASES if c[1] != "lmnn"], ids=case_id)

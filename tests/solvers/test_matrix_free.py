@@ -8,13 +8,13 @@ import scipy.sparse
 from sklearn.preprocessing import normalize
 
 from convexdml import objectives, solve, verify
+from convexdml._base.backend import Backend
 from convexdml._base.linalg import Spectrum
-from convexdml._problem.problem import place
+from convexdml._problem import tiles
+from convexdml._problem.tiled import TiledPlacement
 from convexdml.solvers import Factored, MatrixFree
-from convexdml.solvers._matrix_free import pairs as _pairs
 from convexdml.solvers._matrix_free import solver as matrix_free
 from convexdml.solvers._matrix_free.certificate import Certifier
-from convexdml.solvers._matrix_free.pairs import ClassPairs
 from tests.problems import blobs
 
 
@@ -35,46 +35,28 @@ def forced(monkeypatch):
 
     def run(problem, solver="matrix_free", **options):
         with monkeypatch.context() as patch:
-            patch.setattr(_pairs, "_BLOCK", 1)
+            patch.setattr(tiles, "HOST_ORDER", 25)
             return solve(problem, solver, **options)
 
     return run
 
 
-@pytest.mark.parametrize("dissimilar_max", [0.1, -0.2])
-def test_the_blocked_kernel_equals_the_array_api_one(monkeypatch, dissimilar_max):
-    monkeypatch.setattr(_pairs, "_BLOCK", 1)
-    rng = np.random.default_rng(0)
-    classes, embedding = np.sort(rng.integers(5, size=75)), rng.normal(size=(75, 3)) / 2
-    problem = objectives.lrsml(embedding, classes, dissimilar_max=dissimilar_max)
-    (term,) = place(problem).reduction().program.terms
-    anchors = np.triu(rng.random((75, 75)) * (rng.random((75, 75)) < 0.3))
-    anchors += np.triu(anchors, 1).T
-    arguments = term.arguments(embedding)
-    values, slopes = term.loss.moreau_envelope(arguments, anchors.ravel(), 2.0)
-
-    pairs = ClassPairs(classes, dissimilar_max)
-    value, pushed, pulls = pairs.smoothed(
-        embedding, pairs.from_multipliers(anchors, np.arange(75), "float64"), 2.0
-    )
-    half = pairs.upper_half(pulls)
-    assert pairs.loss(embedding) == pytest.approx(term.total_loss(arguments), rel=1e-12)
-    assert value == pytest.approx(values.sum(), rel=1e-12)
-    np.testing.assert_allclose(pushed, term.operator.pull_back(term.gain * slopes, embedding))
-    np.testing.assert_allclose((half + half.T).toarray().ravel(), term.gain * slopes, atol=1e-12)
-    assert pairs.dual_gain(half) == pytest.approx(term.offset @ slopes, rel=1e-12)
-
-
-@pytest.mark.parametrize("rows", [text(300)[0], blobs(300, 80)[0]], ids=["wide", "tall"])
-def test_cholesky_confirms_the_eigenvalue_and_no_less(rows):
-    half = scipy.sparse.triu(
-        scipy.sparse.random_array((300, 300), density=0.05, rng=0), format="csr"
-    )
+@pytest.mark.parametrize(
+    "rows",
+    [text(300)[0], text(300, 200)[0], blobs(300, 80)[0]],
+    ids=["wide", "tall and sparse", "tall"],
+)
+def test_cholesky_confirms_the_eigenvalue_and_no_less(rows, monkeypatch):
+    monkeypatch.setattr(tiles, "HOST_ORDER", 110)
+    problem = objectives.lrsml(rows, np.arange(300) // 80)
+    half = scipy.sparse.random_array((300, 300), density=0.02, rng=0) / 2
+    gradient = (half + half.T).toarray() * problem.terms[0].scale.reshape(300, 300)
     dense = rows.toarray() if scipy.sparse.issparse(rows) else rows
-    largest = np.linalg.eigvalsh(-dense.T @ (half + half.T) @ dense)[-1]
-    certifier = Certifier(rows, tol=1e-4)
-    assert certifier.estimate(half, 1e-8).values[0] == pytest.approx(largest, rel=1e-6)
-    verdicts = [certifier.confirms(half, share * largest) for share in (1.001, 0.999, 1.001)]
+    largest = np.linalg.eigvalsh(-dense.T @ gradient @ dense)[-1]
+    pairs = TiledPlacement(problem, Backend()).pairs
+    certifier, slopes = Certifier(rows, pairs, tol=1e-4), pairs.to_slopes((half + half.T).tocsr())
+    assert certifier.estimate(slopes, 1e-8).values[0] == pytest.approx(largest, rel=1e-6)
+    verdicts = [certifier.confirms(slopes, share * largest) for share in (1.001, 0.999, 1.001)]
     assert verdicts == [True, False, True]
 
 
@@ -145,14 +127,14 @@ def test_a_tight_gap_is_sought_in_float64(forced):
     assert automatic.objective == double.objective
 
 
-def test_large_text_takes_one_square_array_at_a_time():
+def test_wide_text_takes_one_square_array_for_its_certificate():
     X, y = text(2600, 4000)
     tracemalloc.start()
     result = solve(objectives.lrsml(X, y, alpha=300), max_iter=30)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.lower_bound > 0
-    assert peak < 3 * 8 * 2600**2
+    assert peak < 2 * 8 * 2600**2
 
 
 def test_it_is_chosen_openly_and_never_for_a_subclass():

@@ -11,3 +11,11 @@ extern "C" __global__ void wright_omega(const real* z, int64 size, real* omega, 
     }
     omega[k] = exp(log_omega);
 }
+
+// target[positions[k]] = values[k], for distinct positions
+extern "C" __global__ void scatter(
+    real* target, const int64* positions, const real* values, int64 size, int64 log_lanes
+) {
+    const int64 k = place_of_thread(log_lanes).item;
+    if (k < size) target[positions[k]] = values[k];
+}

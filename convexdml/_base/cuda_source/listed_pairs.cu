@@ -1,6 +1,6 @@
 // Comparisons of listed pairs of rows, and the products with their graph's matrices.
 
-// How many columns of a product one thread holds. `_kernels/cuda_graph.py` has the same number.
+// How many columns of a product one thread holds. `sparse.py` has the same number.
 #define COLUMNS_A_THREAD 4
 
 template <bool of_differences>

@@ -1,6 +1,6 @@
 """The constraint ``Z = t(W) = offset + A(W)``, which takes the losses off the matrix."""
 
-import math
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from convexdml._base.backend import Array, cast, namespace, to_dense
-from convexdml._base.linalg import Spectrum, eigh, eigvalsh, inner, symmetrize
+from convexdml._base.lanczos import lanczos
+from convexdml._base.linalg import Spectrum, eigh, eigvalsh, symmetrize
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.program import Slopes
 from convexdml.comparisons import AllSimilarities
@@ -123,19 +124,7 @@ def largest_eigenvalue(normal: Callable[[Array], Array], program: InMemoryProgra
     noise = np.random.default_rng(0).normal(size=(program.order, program.order))
     start = symmetrize(noise) + np.eye(program.order)
     vector = program.backend.upload(start / np.linalg.norm(start))
-    previous, coupling = vector, 0.0
-    tridiagonal = np.zeros((_LANCZOS_STEPS.stop + 1,) * 2)
-    for k in range(_LANCZOS_STEPS.stop):
-        image = normal(vector) - coupling * previous
-        tridiagonal[k, k] = diagonal = float(inner(image, vector))
-        image -= diagonal * vector
-        tridiagonal[k + 1, k] = coupling = math.sqrt(float(inner(image, image)))
-        if not math.isfinite(coupling):
-            raise DivergenceError("the norm of the comparisons overflowed")
-        values, vectors = np.linalg.eigh(tridiagonal[: k + 1, : k + 1])
-        largest, residual = float(values[-1]), coupling * abs(float(vectors[-1, -1]))
-        is_exhausted = coupling <= 1e-10 * largest
-        if is_exhausted or (k in _LANCZOS_STEPS and residual <= _LANCZOS_RESIDUAL * largest):
+    for k, ritz in enumerate(itertools.islice(lanczos(normal, vector), _LANCZOS_STEPS.stop)):
+        if k in _LANCZOS_STEPS and ritz.residual <= _LANCZOS_RESIDUAL * ritz.value:
             break
-        previous, vector = vector, image / coupling
-    return largest + residual
+    return ritz.value + ritz.residual

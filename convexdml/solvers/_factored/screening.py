@@ -8,8 +8,8 @@ at the end of the cycle. Either way the slopes are a dual point of the whole pro
 from dataclasses import dataclass, replace
 from functools import partial
 
-from convexdml._base.backend import Array, namespace
-from convexdml._base.linalg import count_true
+from convexdml._base.backend import Array, namespace, take_rows
+from convexdml._base.linalg import count_true, scatter, true_positions
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.solvers._factored.costs import fixed_step_cost, step_cost
@@ -19,6 +19,8 @@ _FIRST_REACH = 0.25
 # Setting a screen up costs about three steps, so it has to spare most of each one.
 _MOST_FIXED_COST = 0.3
 _MOST_KEPT = 0.4
+# On a GPU, starting a step's kernels takes about a millisecond, which no screen spares.
+_COST_OF_LAUNCHES = 1e9
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,9 @@ class Screening:
     def choose(self, lagrangian: Lagrangian, start: Point) -> Screen | None:
         """Return a screen for the cycle from `start`, if one would pay."""
         program, rank = lagrangian.program, start.factor.shape[1]
-        may_pay = fixed_step_cost(program, rank) < _MOST_FIXED_COST * step_cost(program, rank)
+        launches = _COST_OF_LAUNCHES if program.backend.is_cuda else 0.0
+        fixed, whole = (launches + cost(program, rank) for cost in (fixed_step_cost, step_cost))
+        may_pay = fixed < _MOST_FIXED_COST * whole
         if self._earlier_arguments is None or not may_pay or not program.can_select:
             return None
         moves = program.each(_distance, start.arguments, self._earlier_arguments)
@@ -111,14 +115,12 @@ def _count(_: BoundTerm, is_kept: Array) -> int:
 
 
 def _zero_where(_: BoundTerm, is_kept: Array, slopes: Array) -> Array:
-    return slopes * ~is_kept
+    return slopes * namespace(slopes).astype(~is_kept, slopes.dtype)
 
 
 def _compress(_: BoundTerm, is_kept: Array, values: Array) -> Array:
-    return values[is_kept]
+    return take_rows(values, true_positions(is_kept))
 
 
 def _expand(_: BoundTerm, is_kept: Array, kept: Array, others: Array) -> Array:
-    values = others.copy()
-    values[is_kept] = kept
-    return values
+    return scatter(namespace(others).asarray(others, copy=True), true_positions(is_kept), kept)

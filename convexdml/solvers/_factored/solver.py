@@ -49,7 +49,7 @@ class Factored(Solver):
         factors = (2 * MEMORY + 8) * order * rank
         if placement.regularizer.is_entrywise:
             factors += 24 * (order**2 + placement.n_nonlinear) + n_rows * order
-        return factors + 2 * n_rows * rank + 4 * order**2 + 8 * placement.n_nonlinear
+        return factors + 2 * n_rows * rank + 4 * order**2 + 8 * placement.n_held
 
     def steps(self, program: Program, start: Start) -> Steps:
         if program.regularizer.is_entrywise:

@@ -6,14 +6,23 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
-from convexdml._base.backend import Array, Data, is_sparse, to_dense
-from convexdml._base.linalg import Spectrum, eigh, factor_spectrum, whitener
+from convexdml._base.backend import Array, cast
+from convexdml._base.linalg import (
+    Spectrum,
+    eigh,
+    factor_spectrum,
+    inner,
+    positive_part,
+    read_numbers,
+    whitener,
+)
+from convexdml._problem.all_pairs import AllPairs, PerTile
+from convexdml._program.bound_term import BoundTerm
 from convexdml.solvers._driver.steps import Start, Step, Steps
 from convexdml.solvers._factored.lagrangian import Point, to_candidate
 from convexdml.solvers._factored.lbfgs import descend
-from convexdml.solvers._matrix_free.pairs import ClassPairs, Pulls
+from convexdml.solvers._matrix_free.rows import Rows
 
 _N_DEFLATED = 32
 _FIRST_PENALTY = 1.0
@@ -49,21 +58,21 @@ class Run:
     """
 
     def __init__(
-        self, rows: Data, pairs: ClassPairs, alpha: float, steepest: Callable[[], Spectrum]
+        self, rows: Rows, pairs: AllPairs, alpha: float, steepest: Callable[[], Spectrum]
     ) -> None:
-        self._rows, self._pairs, self._alpha, self._steepest = rows, pairs, alpha, steepest
-        self._columns = rows.T.tocsr() if is_sparse(rows) else rows.T
+        (self._rows, self._columns), self._pairs = rows, pairs
+        self._backend, self._xp, self._dtype = pairs.backend, pairs.backend.xp, pairs.dtype
+        self._alpha, self._steepest = alpha, steepest
         self._leading = self._leading_directions()
 
     def steps(self, start: Start) -> Steps:
-        if start.spectrum is None or start.slopes is None or not start.spectrum.values.any():
-            factor, anchors, penalty = self._cold_start(), None, _FIRST_PENALTY
-        else:
-            factor, anchors, penalty = start.spectrum.factor(), start.slopes[0], 3 * _FIRST_PENALTY
-        n_steps, n_iter = _FIRST_STEPS, 0
+        spectrum, anchors, penalty = start.spectrum, start.slopes, 3 * _FIRST_PENALTY
+        if spectrum is None or anchors is None or not bool(self._xp.any(spectrum.values > 0)):
+            spectrum, anchors, penalty = self._cold_start(), self._pairs.zeros(), _FIRST_PENALTY
+        factor, n_steps, n_iter = spectrum.factor(), _FIRST_STEPS, 0
         while True:
             lagrangian = partial(self._lagrangian, anchors=anchors, penalty=penalty)
-            point = first = lagrangian(factor.astype(self._rows.dtype))
+            point = first = lagrangian(cast(factor, self._dtype))
             descent = descend(lagrangian, first, self._preconditioner(first, penalty))
             for point, _ in itertools.islice(descent, round(n_steps)):
                 n_iter += 1
@@ -73,10 +82,10 @@ class Run:
                 n_iter, partial(to_candidate, point.factor, point.slopes), due=True
             )
             assert feedback is not None
-            anchors, direction = point.slopes[0], self._steepest()
+            anchors, direction = point.slopes, self._steepest()
             factor = self._adjust_rank(feedback.candidate.spectrum, direction)
             # The share of the gap that is lost by scaling the pulls back is due to inexact steps.
-            theta = self._alpha / max(direction.values[0], self._alpha)
+            theta = self._alpha / max(float(direction.values[0]), self._alpha)
             lost = feedback.gap_scale * (1 - theta)
             if lost > 0.7 * feedback.candidate_gap:
                 penalty, n_steps = penalty / 1.2, min(1.1 * n_steps, _MOST_STEPS)
@@ -84,58 +93,66 @@ class Run:
                 penalty *= 1.5
             penalty = float(np.clip(penalty, *_PENALTY_RANGE))
 
-    def _lagrangian(self, factor: Array, *, anchors: Pulls | None, penalty: float) -> Point:
-        value, pushed, pulls = self._pairs.smoothed(self._rows @ factor, anchors, penalty)
-        value += self._alpha * float(np.vdot(factor, factor))
-        gradient = self._columns @ (2 * pushed)
-        gradient += 2 * self._alpha * factor
-        rounding = 32 * float(np.finfo(factor.dtype).eps) * value
-        return Point(factor, value, rounding, gradient, [], [pulls])
+    def _lagrangian(self, factor: Array, *, anchors: PerTile, penalty: float) -> Point:
+        losses, pulled, _, slopes = self._pairs.smoothed(self._rows @ factor, anchors, penalty)
+        gradient = self._columns @ pulled
+        gradient += self._alpha * factor
+        gradient *= 2
+        loss, trace = read_numbers([losses, inner(factor, factor)])
+        value = loss + self._alpha * trace
+        rounding = 32 * float(self._xp.finfo(factor.dtype).eps) * value
+        return Point(factor, value, rounding, gradient, [], slopes)
 
     def _leading_directions(self) -> Spectrum:
         """Return the largest eigenpairs of X'X, roughly, by subspace iteration."""
         size = (self._rows.shape[0], min(_N_DEFLATED, *self._rows.shape))
-        probe = np.random.default_rng(0).normal(size=size).astype(self._rows.dtype)
+        probe = self._backend.upload(np.random.default_rng(0).normal(size=size).astype(self._dtype))
         for _ in range(3):
             vectors = self._columns @ probe
-            gram = (vectors.T @ vectors).astype(np.float64)
-            gram[np.diag_indices(len(gram))] *= 1 + 1e-5
-            vectors = vectors @ whitener(gram).astype(vectors.dtype)
+            gram = cast(vectors.T @ vectors, "float64")
+            gram *= 1 + 1e-5 * self._backend.eye(gram.shape[0])
+            vectors = vectors @ cast(whitener(gram), self._dtype)
             probe = self._rows @ vectors
         values, rotation = eigh(probe.T @ probe)
-        return Spectrum(np.maximum(values, 0), vectors @ rotation)
+        return Spectrum(positive_part(values), vectors @ rotation)
 
     def _deflation(self, ridge: float, curvature: float) -> Deflation:
         """Return the inverse square root of about ``ridge I + curvature X'X``."""
         values, vectors = self._leading
-        rest = ridge + curvature * float(values.min(initial=np.inf) if len(values) else 0.0)
-        shrinkage = np.sqrt(rest / (ridge + curvature * values)) - 1
-        return Deflation(vectors, shrinkage.astype(vectors.dtype), rest**-0.5)
+        rest = ridge + curvature * float(values[0])
+        return Deflation(
+            vectors, self._xp.sqrt(rest / (ridge + curvature * values)) - 1, rest**-0.5
+        )
 
     def _preconditioner(self, point: Point, penalty: float) -> Deflation:
         embedding = self._rows @ point.factor
-        n_curved = sum(np.count_nonzero(np.abs(part) < 1) for part in point.slopes[0].values)
         # Each pair on its margin adds the square of its partner's coordinate, to both of its rows.
-        partners = 2 * n_curved / len(embedding) + 1
+        partners = self._pairs.total(_count_on_margin, point.slopes) / embedding.shape[0] + 1
         return self._deflation(
-            2 * self._alpha, 4 * penalty * partners * float(np.mean(embedding**2))
+            2 * self._alpha, 4 * penalty * partners * float(self._xp.mean(embedding**2))
         )
 
-    def _cold_start(self) -> Array:
+    def _cold_start(self) -> Spectrum:
         """Return one column for each class, which roughly regresses its indicator."""
-        classes = self._pairs.classes
-        members = (np.ones(len(classes), self._rows.dtype), (np.arange(len(classes)), classes))
-        sums = to_dense(self._columns @ scipy.sparse.csr_array(members)) / np.bincount(classes)
-        deflation = self._deflation(1e-3 * float(self._leading.values.max(initial=0)) or 1.0, 1.0)
-        factor = deflation.push(deflation.push(sums))
-        size = np.mean(np.sum((self._rows @ factor) ** 2, axis=1))
-        return factor_spectrum(factor * np.sqrt(0.5 / (size or 1.0))).factor()
+        classes = self._pairs.groups
+        members = (classes[:, None] == np.arange(classes[-1] + 1)) / np.bincount(classes)
+        means = self._columns @ self._backend.upload(members.astype(self._dtype))
+        deflation = self._deflation(1e-3 * float(self._leading.values[-1]) or 1.0, 1.0)
+        factor = cast(deflation.push(deflation.push(means)), "float64")
+        embedding = self._rows @ cast(factor, self._dtype)
+        size = float(inner(embedding, embedding)) / len(classes)
+        return factor_spectrum(factor * (0.5 / (size or 1.0)) ** 0.5)
 
     def _adjust_rank(self, spectrum: Spectrum, steepest: Spectrum) -> Array:
         """Drop the dead columns, and add the most violated direction if the factor lacks it."""
-        values, vectors = spectrum.select(spectrum.values >= 1e-6 * spectrum.values.max())
+        xp = self._xp
+        values, vectors = spectrum.select(spectrum.values >= 1e-6 * xp.max(spectrum.values))
         factor = Spectrum(values, vectors).factor()
         outside = steepest.vectors - vectors @ (vectors.T @ steepest.vectors)
-        if steepest.values[0] <= self._alpha or np.vdot(outside, outside) < 0.5:
+        if float(steepest.values[0]) <= self._alpha or float(inner(outside, outside)) < 0.5:
             return factor
-        return np.hstack([factor, outside * np.sqrt(1e-2 * values.mean())])
+        return xp.concat([factor, outside * xp.sqrt(1e-2 * xp.mean(values))], axis=1)
+
+
+def _count_on_margin(term: BoundTerm, slopes: Array) -> Array:
+    return term.total(term.loss.envelope_curvature(slopes, slopes, 1.0))

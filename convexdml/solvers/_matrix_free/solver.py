@@ -6,13 +6,23 @@ from typing import Literal
 
 import numpy as np
 
-from convexdml._base.backend import Data, is_dask, is_sparse, to_host
+from convexdml._base.backend import (
+    Backend,
+    Data,
+    cast,
+    is_dask,
+    is_on_host,
+    is_sparse,
+    namespace,
+    to_host,
+)
 from convexdml._base.memory import require_memory
 from convexdml._base.stored import parts_of
 from convexdml._base.validation import check_choice
 from convexdml._problem.class_pairs import ClassPairTerm
 from convexdml._problem.placement import Placement
 from convexdml._problem.problem import Problem
+from convexdml._problem.tiled import TiledPlacement
 from convexdml._program.dual import Dual
 from convexdml._program.metric import Metric
 from convexdml.losses import Hinge
@@ -38,7 +48,7 @@ class MatrixFree(Solver):
 
     A step is two products with X and one pass over the pairs, whose multipliers stay sparse.
     Lanczos estimates the eigenvalue that the lower bound rests on, and a Cholesky factorisation
-    confirms it. It runs on the CPU, and `solve` takes it for `Factored` where it is the faster.
+    confirms it. `solve` takes it for `Factored` where it is the faster.
 
     Parameters
     ----------
@@ -51,20 +61,19 @@ class MatrixFree(Solver):
 
     name = "matrix_free"
     default_max_iter = 20_000
-    runs_on_gpu = False
 
     def __post_init__(self) -> None:
         check_choice(self.precision, "precision", ("auto", "float64", "float32"))
 
     def refusal(self, problem: Problem) -> str | None:
         term, *others = problem.terms
-        if others or not isinstance(term, ClassPairTerm) or not isinstance(term.loss, Hinge):
-            return "it takes only objectives.lrsml, without sample weights"
+        if others or not isinstance(term, ClassPairTerm) or type(term.loss) is not Hinge:
+            return "it takes only objectives.lrsml"
         if type(problem.regularizer) is not Trace or not problem.regularizer.weight:
             return "it needs a positive weight on the trace"
-        if term.relation.label_sets is not None or problem.prior is not None:
-            return "it takes one label a row, and no prior"
-        if not _is_well_scaled(to_host(problem.X)):
+        if any(p is not None for p in (term.relation.label_sets, term.row_weights, problem.prior)):
+            return "it takes one label a row, no sample weights and no prior"
+        if not _is_well_scaled(problem.X):
             return "the features are huge, tiny or of very different sizes, and it does not whiten"
         return None
 
@@ -77,11 +86,12 @@ class MatrixFree(Solver):
         return n_rows >= least_rows and not is_dask(problem.X) and self.refusal(problem) is None
 
     def peak_floats(self, placement: Placement) -> float:
-        return 2 * placement.n_rows**2
+        return 2 * min(placement.n_rows, placement.n_features) ** 2 + 8 * placement.n_held
 
     def scorer(
         self, placement: Placement, tol: float, metric: Metric | None, dual: Dual | None
     ) -> MatrixFreeIncumbent:
+        placement = TiledPlacement(placement.problem, placement.backend)
         job = f"LRSML's certificate on {placement.n_rows:,} rows"
         require_memory(self.peak_floats(placement), job, "Use fewer rows.")
         automatic = "float32" if tol >= _FLOAT32_TOLERANCE else "float64"
@@ -95,7 +105,10 @@ class MatrixFree(Solver):
 def _is_well_scaled(X: Data) -> bool:
     if is_sparse(X):
         # Words differ widely in frequency, and the preconditioner is made for that.
-        squares = np.square(X.data, dtype=np.float64).sum(keepdims=True)
+        squares = np.square(to_host(X.data), dtype=np.float64).sum(keepdims=True)
+    elif not is_on_host(X):
+        with Backend.of(X).session():
+            squares = to_host(namespace(X).sum(cast(X, "float64") ** 2, axis=0))
     else:
         parts = [np.einsum("ij,ij->j", part, part, dtype=np.float64) for part in parts_of(X)]
         squares = np.sum(parts, axis=0)
