@@ -36,7 +36,12 @@ def kernel(loop: Callable[..., Any]) -> Any:
 
     def compile_alone(signature: Any) -> Any:
         with filters_lock:
-            return compile_for(signature)
+            try:
+                return compile_for(signature)
+            except OSError:
+                # The disk is full, or the cache cannot be read. What was compiled is still held.
+                dispatcher._cache.disable()
+                return compile_for(signature)
 
     dispatcher.compile = compile_alone
     return dispatcher

@@ -179,6 +179,25 @@ def test_the_kernels_run_with_nowhere_to_keep_machine_code():
     assert run_python(code) == "[2.] None"
 
 
+@pytest.mark.parametrize("operation", ["save", "load"])
+def test_the_kernels_run_when_the_cache_fails_at_the_first_call(monkeypatch, operation):
+    from numba.core.caching import IndexDataCacheFile
+
+    from convexdml._kernels.jit import kernel
+
+    failures = []
+
+    def fail(*_):
+        failures.append(operation)
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(IndexDataCacheFile, "load", lambda *_: None)
+    monkeypatch.setattr(IndexDataCacheFile, operation, fail)
+    double = kernel(lambda number: 2 * number)
+    assert (double(2), double(0.25)) == (4, 0.5)
+    assert failures == [operation]
+
+
 def test_fits_on_several_threads_agree_and_leave_blas_as_it_was(monkeypatch):
     monkeypatch.setattr(_threads, "_count_threads", lambda: 2)
     problem = large_problem()
