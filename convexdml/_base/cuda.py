@@ -1,5 +1,6 @@
 """The only module that imports CuPy. It does so on first use."""
 
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -8,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+# Before this release, a sort that runs out of memory returns a wrong order and no error.
+_OLDEST_CUPY = (14, 1)
 _WARP = 32
 _THREADS_A_BLOCK = 128
 _C_TYPES = {"float32": "float", "float64": "double"}
@@ -33,6 +36,7 @@ def open_device(index: int) -> tuple[Any, Any]:
             "A CUDA device needs CuPy. Install this package with the extra 'cuda12' or 'cuda13', "
             "to match the CUDA version that nvidia-smi shows, or use device='cpu'."
         ) from error
+    _require_recent(cupy.__version__)
     try:
         count = cupy.cuda.runtime.getDeviceCount()
     except cupy.cuda.runtime.CUDARuntimeError as error:
@@ -46,17 +50,32 @@ def open_device(index: int) -> tuple[Any, Any]:
     return xp, cupy.cuda.Device(index)
 
 
+def _require_recent(version: str) -> None:
+    # CuPy may have been installed without the extra that asks for this version.
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST_CUPY:
+        raise ImportError(
+            f"A CUDA device needs CuPy 14.1 or newer, not {version}. Upgrade it, "
+            "or use device='cpu'."
+        )
+
+
 @contextmanager
 def session(device: Any) -> Iterator[None]:
     """Make `device` current, and turn its failures into errors that say what happened."""
     import cupy
     import cupyx
 
+    _require_recent(cupy.__version__)
     try:
         # Without this state, a failed eigh, svd, qr or cholesky returns garbage and no error.
         with device, cupyx.errstate(linalg="raise"):
             yield
-    except cupy.cuda.memory.OutOfMemoryError as error:
+    except MemoryError as error:
+        # A sort raises a plain MemoryError. So do the host and our refusals, from other modules.
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        is_from_cupy = frame.f_globals.get("__name__", "").startswith("cupy")
+        if not (is_from_cupy or isinstance(error, cupy.cuda.memory.OutOfMemoryError)):
+            raise
         raise MemoryError(
             f"The GPU ran out of memory ({error}). Free it of other work, use fewer rows, "
             "comparisons or features, or use device='cpu'."
@@ -80,8 +99,12 @@ def free_bytes(device: Any) -> int:
     import cupy
 
     with device:
-        free, _ = cupy.cuda.runtime.memGetInfo()
-        return int(free + cupy.get_default_memory_pool().free_bytes())
+        pool = cupy.get_default_memory_pool()
+        free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        # CUPY_GPU_MEMORY_LIMIT and `set_limit` cap the pool. Zero stands for no cap.
+        if limit := pool.get_limit():
+            free = min(free, max(limit - pool.used_bytes(), 0))
+        return int(free)
 
 
 def synchronize(device: Any) -> None:
