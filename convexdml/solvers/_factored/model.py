@@ -64,13 +64,15 @@ class Model:
         gradient = loss_gradient + regularizer.weight * (inside + outside * identity)
         descent = _diagonalize(gradient, whitener)
         # A quadratic regulariser also resists turning a long column, in whatever direction.
-        turning = _turning_stiffness(regularizer, values)
+        turning, is_steep = _turning_stiffness(regularizer, values)
         slopes, frame = (
-            _diagonalize(gradient + turning * identity, whitener) if turning else descent
+            _diagonalize(gradient + turning * identity, whitener) if is_steep else descent
         )
+        turned = turning * xp.sum(frame**2, axis=0)
+        slopes = slopes if is_steep else slopes + turned
         # A negative gradient must not cancel the regulariser's curvature.
         resistance = regularizer.weight * ((frame.T @ vectors) ** 2 @ spectral_curvature)
-        resistance += turning * xp.sum(frame**2, axis=0)
+        resistance += turned
         stiffness = xp.abs(slopes - resistance) + resistance
         return cls(loss_gradient, scatter, descent, stiffness, frame, program.total_weight)
 
@@ -95,9 +97,13 @@ def _diagonalize(matrix: Array, whitener: Array) -> Spectrum:
     return Spectrum(values, whitener @ rotation)
 
 
-def _turning_stiffness(regularizer: SpectralRegularizer, values: Array) -> float:
+def _turning_stiffness(regularizer: SpectralRegularizer, values: Array) -> tuple[float, bool]:
+    """Return the stiffness, and whether it is worth a second decomposition."""
     if regularizer.max_slope < math.inf or values.shape[0] == 0:
-        return 0.0
+        return 0.0, False
     steepest = float(namespace(values).max(regularizer.slope(values)))
-    # Near a positive rest value it is small, and not worth a second decomposition.
-    return regularizer.weight * steepest if steepest > 10 or not regularizer.rest_value else 0.0
+    if steepest > 10 * (1.0 if regularizer.rest_value else regularizer.slope_at_zero):
+        return regularizer.weight * steepest, True
+    # Near a positive rest value it is small. Beside the trace of an elastic net it is too, but
+    # the first steps need a part of it to damp them.
+    return 0.0 if regularizer.rest_value else 0.1 * regularizer.weight * steepest, False

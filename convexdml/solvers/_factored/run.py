@@ -65,6 +65,8 @@ class Run:
         anchors = self.exact.each(partial(BoundTerm.nearest_slopes, dtype="float64"), guesses)
         lagrangian = self._lagrangian(self.program, anchors)
         point, model = self._refit(lagrangian, spectrum, None)
+        if self.exact.is_smooth and spectrum is self.start.spectrum and is_large(self.exact):
+            self.schedule.start_from_guess(_above_floor(point, self.exact))
         while True:
             end = yield from self._cycle(lagrangian, point, model)
             feedback = yield Step(self.n_iter, partial(_candidate, end), due=True)
@@ -175,7 +177,9 @@ class Run:
 
     def _lagrangian(self, program: Program, anchors: Slopes) -> Lagrangian:
         anchors = program.each(partial(_cast, program.dtype), anchors)
-        barrier = 0.0 if program.regularizer.rest_value else self.schedule.barrier
+        # A softmax under a quadratic regulariser has no multiplier that could be infeasible.
+        is_free = program.is_smooth and program.spectral_regularizer.max_slope == math.inf
+        barrier = 0.0 if program.regularizer.rest_value or is_free else self.schedule.barrier
         return Lagrangian(program, anchors, self.schedule.penalty, barrier)
 
     def _preconditioner(
@@ -197,6 +201,12 @@ class Run:
 
 def _cast(dtype: str, _: BoundTerm, values: Array) -> Array:
     return cast(values, dtype)
+
+
+def _above_floor(point: Point, program: Program) -> float:
+    """Return the objective less the floor. A point's value leaves out a finite R(0)."""
+    at_zero = program.spectral_regularizer.total_penalty(program.backend.zeros(0), program.order)
+    return point.value + (at_zero if math.isfinite(at_zero) else 0.0) - program.floor
 
 
 def _finite(point: Point) -> Point:

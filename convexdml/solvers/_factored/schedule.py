@@ -16,6 +16,7 @@ _FORCING_RANGE = (1e-3, 0.5)
 _STEPS_RANGE = (12.0, 100.0)
 # With no multipliers to update, a round ends only to refresh the model, which goes stale at first.
 _FIRST_SMOOTH_STEPS = 5.0
+_FIRST_STEPS_FROM_A_GUESS = 15.0
 
 
 class Schedule:
@@ -26,7 +27,7 @@ class Schedule:
         self._total_weight = program.total_weight
         self._tol = tol
         self._forcing = _FORCING_RANGE[1]
-        self._gap_scale = 0.0
+        self._gap_scale = self._first_aim = 0.0
         self.converged = self._grew = True
         self.penalty = (30.0 if is_warm else 3.0) / self._unit
         self._is_smooth = program.is_smooth
@@ -34,6 +35,10 @@ class Schedule:
         self.complementarity = math.inf
         self.relative_gap = 1.0
         self.keeps_model = False
+
+    def start_from_guess(self, gap_scale: float) -> None:
+        """Let the first round of a smooth program go all the way, if its model holds."""
+        self._first_aim, self.max_steps = self._tol * gap_scale, _FIRST_STEPS_FROM_A_GUESS
 
     @property
     def wanted_gap(self) -> float:
@@ -54,7 +59,8 @@ class Schedule:
     def accuracy(self) -> float:
         """The dual residual at which a round may end."""
         if self._is_smooth:
-            return self._forcing * max(1e-3 * self.absolute_gap, self.wanted_gap, 1e-30)
+            # Nothing is gained by a pause before the model is stale, and a check is dear.
+            return self._forcing * max(self.wanted_gap or self._first_aim, 1e-30)
         error = min(self.complementarity, self.absolute_gap or math.inf)
         # Smooth losses have no complementarity, so the gap itself sets the pace.
         least = max(0.02 * self.absolute_gap, self.wanted_gap / 4, 1e-30)
