@@ -18,6 +18,7 @@ from convexdml.solvers._choice import choose_solver, second_solver
 from convexdml.solvers._driver.checkpoint import Checkpoint
 from convexdml.solvers._driver.driver import Driver
 from convexdml.solvers._driver.steps import Start
+from convexdml.solvers._driver.unchecked import Unchecked
 
 
 class Outcome(NamedTuple):
@@ -127,10 +128,13 @@ def solve_silently(
     progress: bool = False,
     checkpoint: FilePath | None = None,
     catches_ctrl_c: bool = False,
+    certify: bool = True,
 ) -> Outcome:
     """Do as `solve`, for a caller that has more to do.
 
     The warning of M = 0 is left to it, and Ctrl-C is passed on once the checkpoint is written.
+    Without `certify`, a problem of softmax terms gets `max_iter` steps and no check, and the
+    result's gap is infinite.
     """
     if not isinstance(problem, Problem):
         raise ValueError(f"problem must be a Problem, not {type(problem).__name__}.")
@@ -160,7 +164,11 @@ def solve_silently(
             driver.checkpoint = Checkpoint(checkpoint, problem)
             metric, dual = driver.checkpoint.read() or (metric, dual)
         placement = place(problem, backend, in_parts=method.takes_parts(problem))
-        scorer = method.scorer(placement, tol, metric, dual)
+        scorer = (
+            method.scorer(placement, tol, metric, dual)
+            if certify
+            else Unchecked(placement, method.peak_floats(placement))
+        )
         spectrum, slopes, matrix = (
             (None,) * 3 if metric is None else scorer.warm_start(metric, dual)
         )
@@ -169,7 +177,7 @@ def solve_silently(
         is_stuck = result.status in ("stalled", "diverged") or (
             result.status == "max_iter" and max_iter is None
         )
-        if solver == "auto" and is_stuck and (second := second_solver(placement)):
+        if solver == "auto" and certify and is_stuck and (second := second_solver(placement)):
             driver.solver_name = second.name
             if max_iter is None:
                 driver.max_iter = driver.n_iter + second.default_max_iter

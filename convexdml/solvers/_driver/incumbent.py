@@ -51,13 +51,18 @@ class Incumbent(Scorer):
         self.reduction = reduction
         self.dual_function = dual_function(reduction.program)
         self.bound = self.dual_function.trivial_bound
-        # The regulariser's own minimiser gives a run an answer before its first iteration. It
-        # is also the exact optimum where the weight is large enough to make M = 0.
-        program = reduction.program
+
+    @cached_property
+    def primal(self) -> _Primal:
+        """The best point. The regulariser's own minimiser is an answer before any iteration.
+
+        It is also the exact optimum where the weight is large enough to make M = 0.
+        """
+        program = self.reduction.program
         rest_value = program.regularizer.rest_value
         rank = program.order if rest_value else 0
         vectors = program.backend.eye(program.order)[:, :rank]
-        self.primal = self._score(Spectrum(program.backend.zeros(rank) + rest_value, vectors))
+        return self._score(Spectrum(program.backend.zeros(rank) + rest_value, vectors))
 
     @property
     def objective(self) -> float:
@@ -84,7 +89,10 @@ class Incumbent(Scorer):
         slopes = matrix = None
         if dual is not None and has_shape_of(program, dual):
             slopes, matrix = from_dual(program, dual)
-        self.offer(Candidate(spectrum, slopes or program.zero_slopes(), matrix))
+        if program.softmax and dual is None:
+            self._take_guess(spectrum)
+        else:
+            self.offer(Candidate(spectrum, slopes or program.zero_slopes(), matrix))
         return Candidate(spectrum, slopes, matrix)
 
     def offer(self, candidate: Candidate) -> Feedback:
@@ -132,6 +140,13 @@ class Incumbent(Scorer):
         if self.placement.regularizer.weight or self.lower_bound > 0:
             return False
         return self.placement.resolution < self.objective < 1e-6 * self.placement.loss_at_zero
+
+    def _take_guess(self, spectrum: Spectrum) -> None:
+        """Score a start with no tangent, which would cost several steps and seldom prove much."""
+        guess = self._score(spectrum)
+        replaces_rest = self.reduction.program.regularizer.rest_value and math.isfinite(guess.value)
+        if replaces_rest or guess.value < self.primal.value:
+            self.primal = guess
 
     def _keep(self, bound: Bound) -> None:
         """Keep a better bound, unless it is above the floor by rounding alone."""
