@@ -14,6 +14,8 @@ _OLDEST_CUPY = (14, 1)
 _WARP = 32
 _THREADS_A_BLOCK = 128
 _C_TYPES = {"float32": "float", "float64": "double"}
+# Asking a dtype for its name takes a third as long as all the rest of `launch`.
+_PRECISIONS = {"f": "float32", "d": "float64"}
 
 
 def owns(data: Any) -> bool:
@@ -154,7 +156,8 @@ def launch(name: str, arguments: Sequence[Any], n_items: int, lanes: int = 1) ->
         n_blocks = -(-n_items * lanes // _THREADS_A_BLOCK)
         values = [*arguments, lanes.bit_length() - 1]
         typed = tuple(map(_typed, values))
-        _kernel(name, arguments[0].dtype.name)((n_blocks,), (_THREADS_A_BLOCK,), typed)
+        kernel = _kernel(name, _PRECISIONS[arguments[0].dtype.char])
+        kernel((n_blocks,), (_THREADS_A_BLOCK,), typed)
 
 
 def _typed(value: Any) -> Any:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexdml._base import cuda
-from convexdml._base.backend import Array, Backend, is_on_host, namespace, to_host
+from convexdml._base.backend import Array, Backend, Floats, is_on_host, namespace, to_host
+from convexdml._base.entrywise import can_fuse, fuse
 
 EPSILON = float(np.finfo(np.float64).eps)
 
@@ -14,26 +15,35 @@ EPSILON = float(np.finfo(np.float64).eps)
 # still gives singular vectors that are orthonormal to about 1e-10.
 GRAM_RESOLUTION = 1e-6
 _WORTH_ROUGH_EIGH = 256
+# An inner product on a GPU is shared among warps, of which this many fill a card.
+_NUMBERS_A_WARP, _MOST_WARPS = 256, 4096
 
 
 class Spectrum(NamedTuple):
-    """The matrix ``vectors @ diag(values) @ vectors.T``, with orthonormal `vectors`."""
+    """The matrix ``vectors @ diag(values) @ vectors.T``, with orthonormal `vectors`.
+
+    `to_dense` and `factor` also take `values` on the host beside `vectors` on a device.
+    """
 
     values: Array
     vectors: Array
 
     def to_dense(self) -> Array:
-        return (self.vectors * self.values) @ self.vectors.T
+        return self._scaled(self.values) @ self.vectors.T
 
     def factor(self) -> Array:
         """Return F with ``F @ F.T`` equal to the matrix."""
-        return self.vectors * namespace(self.values).sqrt(self.values)
+        return self._scaled(namespace(self.values).sqrt(self.values))
 
     def select(self, keep: Array) -> "Spectrum":
         """Return the eigenpairs at which `keep` is true."""
         chosen = true_positions(keep)
         take = namespace(keep).take
         return Spectrum(take(self.values, chosen), take(self.vectors, chosen, axis=1))
+
+    def _scaled(self, scales: Array) -> Array:
+        is_apart = is_on_host(scales) and not is_on_host(self.vectors)
+        return self.vectors * (Backend.of(self.vectors).upload(scales) if is_apart else scales)
 
 
 def read_numbers(numbers: Sequence[Any]) -> list[float]:
@@ -43,6 +53,27 @@ def read_numbers(numbers: Sequence[Any]) -> list[float]:
         return list(map(float, numbers))
     values = iter(to_host(namespace(waiting[0]).stack(waiting)).tolist())
     return [float(number) if is_on_host(number) else next(values) for number in numbers]
+
+
+def read_inners(pairs: Sequence[tuple[Array, Array]]) -> Floats:
+    """Return the inner product of each pair of arrays on the host, with one wait for a device."""
+    if is_on_host(pairs[0][0]):
+        return np.array([inner(*pair) for pair in pairs], dtype=np.float64)
+    return np.asarray(to_host(_inners(pairs)), dtype=np.float64)
+
+
+def _inners(pairs: Sequence[tuple[Array, Array]]) -> Array:
+    """Return a vector of inner products. On a GPU, each takes one launch and all share one sum."""
+    like = pairs[0][0]
+    xp = namespace(like)
+    if not all(can_fuse(*pair) and pair[0].dtype == like.dtype for pair in pairs):
+        return xp.stack([inner(*pair) for pair in pairs])
+    n_parts = min(max(left.size for left, _ in pairs) // _NUMBERS_A_WARP + 1, _MOST_WARPS)
+    parts = xp.empty((len(pairs), n_parts), dtype=like.dtype, device=like.device)
+    for row, pair in enumerate(pairs):
+        arguments = *map(cuda.packed, pair), pair[0].size, parts[row, :], n_parts
+        cuda.launch("inner_parts", arguments, n_parts, cuda.lanes_for(_NUMBERS_A_WARP))
+    return xp.sum(parts, axis=1)
 
 
 def count_true(mask: Array) -> int:
@@ -84,8 +115,19 @@ def eigh(matrix: Array) -> Spectrum:
     return Spectrum(values, vectors)
 
 
+def read_eigh(matrix: Array) -> Spectrum:
+    """Do as `eigh`, but return the values on the host.
+
+    The check of a device's answer waits for it anyway, and on the host a formula starts no kernel.
+    """
+    if matrix.shape[0] == 0:
+        return Spectrum(to_host(eigh(matrix).values), matrix)
+    values, vectors = namespace(matrix).linalg.eigh(matrix)
+    return Spectrum(_check_spectrum(matrix, values, vectors, read=True), vectors)
+
+
 def rough_eigh(matrix: Array) -> Spectrum:
-    """Do as `eigh`, but decompose a large float32 matrix in float32, which takes half the time.
+    """Do as `read_eigh`, but decompose a large float32 matrix in float32, in half the time.
 
     `numpy.linalg.eigh` converts it to float64. SciPy's does not, but it has a second BLAS, whose
     threads compete with NumPy's. So this calls the routine behind NumPy's, where that exists.
@@ -93,7 +135,7 @@ def rough_eigh(matrix: Array) -> Spectrum:
     routine = getattr(getattr(np.linalg, "_umath_linalg", None), "eigh_lo", None)
     is_single = isinstance(matrix, np.ndarray) and matrix.dtype == np.float32
     if routine is None or not is_single or len(matrix) < _WORTH_ROUGH_EIGH:
-        return eigh(matrix)
+        return read_eigh(matrix)
     values, vectors = routine(matrix, signature="f->ff")
     return Spectrum(values, vectors) if np.isfinite(values).all() else eigh(matrix)
 
@@ -105,20 +147,34 @@ def eigvalsh(matrix: Array) -> Array:
     return values
 
 
-def _check_spectrum(matrix: Array, values: Array, vectors: Array | None = None) -> None:
-    """Raise if a device's decomposition lost the matrix's norm. LAPACK reports its own failures."""
-    xp = namespace(matrix)
+def _check_spectrum(
+    matrix: Array, values: Array, vectors: Array | None = None, *, read: bool = False
+) -> Array:
+    """Raise if a device's decomposition lost the matrix's norm. LAPACK reports its own failures.
+
+    Return the values, which with `read` come to the host in the check's own transfer.
+    """
+    xp, count = namespace(matrix), values.shape[0]
     if xp is np:
-        return
+        return values
+    # cuSOLVER answers in column order, so the transpose is flattened without a copy.
+    parts = [matrix, values] if vectors is None else [matrix, values, vectors.T]
+    sums = _inners([(part, part) for part in parts])
+    numbers = to_host(xp.concat([sums, values]) if read else sums)
+    norm, squares, *lengths = numbers[: len(parts)].tolist()
     limits = xp.finfo(matrix.dtype)
-    unit = xp.max(xp.abs(matrix)) + float(limits.smallest_normal)
-    norm = inner(*[matrix / unit] * 2)
-    error = xp.abs(inner(*[values / unit] * 2) - norm) / xp.maximum(norm, 1.0)
-    if vectors is not None:
-        # cuSOLVER answers in column order, so the transpose is flattened without a copy.
-        error += xp.abs(inner(vectors.T, vectors.T) / vectors.shape[1] - 1)
-    if not float(error) <= 8 * float(limits.eps) ** 0.5:
+    tiny = float(limits.smallest_normal)
+    if not tiny**0.5 < norm < tiny**-0.5:
+        # The squares may have overflowed or vanished.
+        unit = xp.max(xp.abs(matrix)) + tiny
+        norm, squares = read_inners([(part / unit,) * 2 for part in (matrix, values)]).tolist()
+        error = abs(squares - norm) / max(norm, 1.0)
+    else:
+        error = abs(squares - norm) / norm
+    error += sum(abs(each / count - 1) for each in lengths)
+    if not error <= 8 * float(limits.eps) ** 0.5:
         raise np.linalg.LinAlgError("the device's eigensolver returned a wrong result")
+    return numbers[len(parts) :] if read else values
 
 
 def svd(matrix: Array) -> tuple[Array, Array, Array]:
@@ -161,6 +217,8 @@ def quadratic_forms(matrix: Array, columns: Array) -> Array:
 
 def clip(values: Array, low: float, high: float) -> Array:
     """Limit `values` to an interval, without the synchronisation of the standard's clip."""
+    if can_fuse(values):
+        return fuse("clip", (values,), (low, high))[0]
     xp = namespace(values)
     return np.clip(values, low, high) if xp is np else xp.minimum(xp.maximum(values, low), high)
 

@@ -1,6 +1,5 @@
 """Scalar equations that proximal steps solve, entry by entry."""
 
-from convexdml._base import cuda
 from convexdml._base.backend import Array, namespace
 from convexdml._base.linalg import positive_part
 
@@ -15,11 +14,6 @@ def log_barrier_prox(b: Array, t: float) -> Array:
 def wright_omega(z: Array) -> Array:
     """Solve ``omega + log(omega) = z``. SciPy's version does not run on a GPU."""
     xp = namespace(z)
-    if cuda.owns(z):
-        # The array code below would take 53 launches, in each iteration of two solvers.
-        omega = xp.empty(z.shape, dtype=z.dtype, device=z.device)
-        cuda.launch("wright_omega", (cuda.packed(z), z.size, omega), z.size)
-        return omega
     # Newton's method on log(omega). The equation is convex, and this start is above the root.
     log_omega = xp.where(z > 1, xp.log(xp.maximum(z, 1.0)), z)
     for _ in range(8):

@@ -1,6 +1,6 @@
 """A problem as numbers on one device, with all its rows in memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -160,19 +160,30 @@ class InMemoryProgram(Program):
         return is_cheaper or self._is_worth_triangle(factor)
 
     def adjoint(self, slopes: Slopes) -> Array:
-        gradient = self.backend.zeros(self.order, self.order, dtype=self.dtype)
-        for term, term_slopes in zip(self.terms, slopes, strict=True):
-            gradient += term.operator.adjoint(term.gain * term_slopes, self.X)
-        return gradient
+        parts = (
+            term.operator.adjoint(term.gain * term_slopes, self.X)
+            for term, term_slopes in zip(self.terms, slopes, strict=True)
+        )
+        return self._added(parts, (self.order, self.order), getattr(self.backend.xp, self.dtype))
 
     def pull_back(self, slopes: Slopes, factor: Array, embedding: Array | None = None) -> Array:
         if self._is_worth_adjoint(factor):
             return self.adjoint(slopes) @ factor
         embedding = self.X @ factor if embedding is None else embedding
-        product = self.backend.xp.zeros_like(factor)
-        for term, term_slopes in zip(self.terms, slopes, strict=True):
-            product += self.X.T @ term.operator.pull_back(term.gain * term_slopes, embedding)
-        return product
+        parts = (
+            self.X.T @ term.operator.pull_back(term.gain * term_slopes, embedding)
+            for term, term_slopes in zip(self.terms, slopes, strict=True)
+        )
+        return self._added(parts, factor.shape, factor.dtype)
+
+    def _added(self, parts: Iterator[Array], shape: tuple[int, ...], dtype: Any) -> Array:
+        """Add new arrays into the first, which spares a device the launches for a zero."""
+        xp = self.backend.xp
+        if (total := next(parts, None)) is None:
+            return xp.zeros(shape, dtype=dtype, device=self.backend.device)
+        for part in parts:
+            total += part
+        return xp.astype(total, dtype, copy=False)
 
     def spread(self, shares: Slopes) -> Array:
         scatter = self.backend.zeros(self.order, self.order, dtype=self.dtype)

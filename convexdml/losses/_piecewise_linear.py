@@ -3,6 +3,7 @@
 from typing import Any
 
 from convexdml._base.backend import Array, namespace
+from convexdml._base.entrywise import can_fuse, fuse
 from convexdml._base.linalg import clip, positive_part, sign
 from convexdml.losses._base import Loss
 
@@ -25,6 +26,10 @@ class _PiecewiseLinear(Loss):
         return namespace(slope).zeros_like(slope)
 
     def moreau_envelope(self, t: Array, anchor: Array, penalty: float) -> tuple[Array, Array]:
+        if can_fuse(t, anchor):
+            numbers = penalty, *self.slope_range
+            values, slopes = fuse("piecewise_envelope", (t, anchor), numbers, n_results=2)
+            return values, slopes
         # In place: with all pairs of rows, these passes are most of an iteration.
         values = penalty * t
         values += anchor

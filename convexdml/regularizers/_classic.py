@@ -37,6 +37,8 @@ class Trace(SpectralRegularizer):
         return cp.trace(matrix)
 
     def at_factor(self, factor: Array) -> tuple[Array, Array]:
+        if not self.weight:
+            return 0.0, namespace(factor).zeros_like(factor)
         return self.weight * inner(factor, factor), self.weight * factor
 
     def __add__(self, other: "Frobenius") -> "Trace | ElasticNet":

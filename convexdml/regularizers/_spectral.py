@@ -11,10 +11,10 @@ import numpy as np
 from convexdml._base.backend import Array, namespace
 from convexdml._base.linalg import (
     Spectrum,
-    eigh,
     eigvalsh,
     nearest_psd,
     positive_part,
+    read_eigh,
     rough_eigh,
     symmetrize,
 )
@@ -119,7 +119,8 @@ class SpectralRegularizer(Regularizer):
         return total if math.isfinite(total) else math.inf
 
     def prox_spectrum(self, matrix: Array, step: float) -> Spectrum:
-        values, vectors = eigh(symmetrize(matrix))
+        """Return the eigenpairs of `prox`, with the values on the host."""
+        values, vectors = read_eigh(symmetrize(matrix))
         if (t := step * self.weight) > 0:
             values = self.shrink(values, t)
         return Spectrum(positive_part(values), vectors)
@@ -129,7 +130,7 @@ class SpectralRegularizer(Regularizer):
         values, vectors = rough_eigh(factor.T @ factor)
         values = positive_part(values)
         slope = Spectrum(self.weight * self.slope(values), vectors).to_dense()
-        return self._total_above_zero(values), factor @ slope
+        return float(self._total_above_zero(values)), factor @ slope
 
     def at_orthogonal_factor(self, factor: Array, values: Array) -> tuple[Array, Array]:
         """Return `_factored`, for orthogonal columns whose squared norms are `values`."""

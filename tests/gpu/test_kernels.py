@@ -1,6 +1,8 @@
 """The CUDA kernels equal the array code, on a card and compiled for the host."""
 
+import math
 import mmap
+import operator
 import sys
 
 import numpy as np
@@ -8,11 +10,15 @@ import pytest
 import scipy.special
 
 from convexdml._base import cuda as _cuda
+from convexdml._base import linalg
 from convexdml._base.backend import Backend, to_host
+from convexdml._base.entrywise import add_scaled, towards
+from convexdml._base.linalg import clip, read_eigh, read_inners
 from convexdml._base.scalar import wright_omega
 from convexdml._base.sparse import BinSums
 from convexdml._kernels import PairGraph, pair_graph
 from convexdml._kernels.cuda_graph import CudaPairGraph
+from convexdml.losses import Absolute, Hinge, Linear
 
 PLAIN = Backend(has_kernels=False)
 # Either side of each change in the threads of a group, and in the bands of columns.
@@ -86,6 +92,67 @@ def test_wright_omega_equals_scipy(cuda, dtype):
     assert found.dtype == dtype
     expected = scipy.special.wrightomega(z.astype(float))
     np.testing.assert_allclose(found, expected, rtol=64 * np.finfo(dtype).eps)
+
+
+ENTRYWISE = {
+    "clip": lambda a, b: [clip(a, -math.inf, 0.5), clip(b, -1, 1)],
+    "add_scaled": lambda a, b: [add_scaled(a, -3, b)],
+    "towards": lambda a, b: [towards(a, b, 1.9)],
+    "piecewise_envelope": lambda a, b: [
+        part for loss in (Hinge(), Absolute(), Linear()) for part in loss.moreau_envelope(a, b, 0.7)
+    ],
+}
+
+
+@precisions
+@pytest.mark.parametrize("name", ENTRYWISE)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_entrywise_kernel_equals_the_array_code(cuda, name, layout, dtype):
+    for shape in [(2, 3, 0), (2, 19, 7)]:
+        arrays = np.random.default_rng(0).normal(size=shape).astype(dtype)
+        found = ENTRYWISE[name](*(LAYOUTS[layout](array, cuda.upload) for array in arrays))
+        for part, expected in zip(found, ENTRYWISE[name](*arrays), strict=True):
+            assert_close(part, expected)
+    assert name in getattr(cuda, "launches", [name])
+
+
+@pytest.mark.parametrize("name", ENTRYWISE)
+def test_an_entrywise_kernel_keeps_a_nan(cuda, name):
+    nan = cuda.upload(np.full(1, np.nan))
+    assert all(np.isnan(to_host(part)) for part in ENTRYWISE[name](nan, nan))
+
+
+@pytest.mark.parametrize("move", [np.ones(3), np.ones((2, 3), np.float32)], ids=["shape", "dtype"])
+def test_arrays_that_differ_reach_no_kernel(cuda, move):
+    base = np.arange(6.0).reshape(2, 3)
+    assert_close(add_scaled(cuda.upload(base), 2.0, cuda.upload(move)), base + 2)
+    (found,) = read_inners([(cuda.upload(base), cuda.upload(base.astype(np.float32)))])
+    assert found == 55
+
+
+@precisions
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_inner_products_equal_the_array_code(cuda, monkeypatch, layout, dtype):
+    monkeypatch.setattr(linalg, "_MOST_WARPS", 5)
+    rng, shapes = np.random.default_rng(0), [(3, 0), (1, 1), (3, 11), (50, 41)]
+    pairs = [rng.integers(-9, 9, size=(2, *shape)).astype(dtype) for shape in shapes]
+    found = read_inners([(LAYOUTS[layout](a, cuda.upload), cuda.upload(b)) for a, b in pairs])
+    np.testing.assert_array_equal(found, [np.sum(a * b) for a, b in pairs])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [("f4", 1e-25), ("f4", 1), ("f4", 1e25), ("f8", 1e-200), ("f8", 1e200)]
+)
+def test_a_spectrum_is_checked_at_any_scale(cuda, monkeypatch, dtype, size):
+    matrix, true_eigh = (size * (np.eye(4) + 1)).astype(dtype), cuda.xp.linalg.eigh
+    values, _ = read_eigh(cuda.upload(matrix))
+    np.testing.assert_allclose(values, size * np.array([1, 1, 1, 5]), rtol=1e-5)
+    assert not read_eigh(cuda.upload(0 * matrix)).values.any()
+    for shares in [(0.99, 1), (1, 0.99)]:
+        wrong = tuple(map(operator.mul, shares, true_eigh(cuda.upload(matrix))))
+        monkeypatch.setattr(cuda.xp.linalg, "eigh", lambda _, wrong=wrong: wrong)
+        with pytest.raises(np.linalg.LinAlgError, match="wrong result"):
+            read_eigh(cuda.upload(matrix))
 
 
 def test_narrow_types_are_promoted(cuda):

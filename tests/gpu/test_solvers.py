@@ -84,7 +84,10 @@ def test_neighbour_search_matches_numpy(device, similar):
     ids=case_id,
 )
 def test_only_a_few_scalars_come_back(simulated_cuda, monkeypatch, solver, name, budget):
-    """The budget is for each iteration, and includes its share of the gap checks."""
+    """The budget is for each iteration, and includes its share of the gap checks.
+
+    The eigenvalues of M come back too, and here they are six.
+    """
     steps, answer = bare_steps(solver, FAMILY[name](simulated_cuda.upload(X)))
     step = next(steps)
     reads, array_type = [], type(simulated_cuda.upload(X))
@@ -96,6 +99,20 @@ def test_only_a_few_scalars_come_back(simulated_cuda, monkeypatch, solver, name,
         step = steps.send(answer(step))
     assert 0 < len(reads) + len(simulated_cuda.downloads) <= 40 * budget
     assert all(math.prod(shape) <= 16 for shape in simulated_cuda.downloads)
+
+
+@pytest.mark.parametrize("solver", [*SOLVERS, *PRINTED], ids=case_id)
+def test_a_step_takes_its_formulas_on_eigenvalues_on_the_host(simulated_cuda, monkeypatch, solver):
+    problem, seen = FAMILY["mdml-CVND"](simulated_cuda.upload(X)), set()
+    steps, _ = bare_steps(solver, problem)
+    assert not next(steps).due
+    for name in ("penalty", "slope", "inverse_slope", "shrink"):
+        real = getattr(type(problem.regularizer), name)
+        monkeypatch.setattr(
+            type(problem.regularizer), name, lambda *a, f=real: seen.add(type(a[1])) or f(*a)
+        )
+    next(steps)
+    assert seen == {np.ndarray}
 
 
 @pytest.mark.parametrize(("solver", "name"), [c for c in CASES if c[1] != "lmnn"], ids=case_id)

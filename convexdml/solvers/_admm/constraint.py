@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexdml._base.backend import Array, cast, namespace, to_dense
+from convexdml._base.backend import Array, cast, to_dense
+from convexdml._base.entrywise import add_scaled
 from convexdml._base.lanczos import lanczos
 from convexdml._base.linalg import Spectrum, eigh, eigvalsh, symmetrize
 from convexdml._program.in_memory import InMemoryProgram
@@ -88,8 +89,7 @@ class Constraint:
         for term, weight, t, a in zip(
             self.program.terms, self.mean_weights, arguments, slopes, strict=True
         ):
-            shifted = a * (weight / rho)
-            shifted += t
+            shifted = add_scaled(t, weight / rho, a)
             copies.append(term.loss.prox(shifted, weight / rho))
             subgradient = shifted - copies[-1]
             subgradient *= rho / weight
@@ -107,15 +107,15 @@ class Constraint:
 
 
 def positive_factor(spectrum: Spectrum) -> Array:
-    """Return a factor of the positive part of an ascending spectrum, of at least one column."""
+    """Return a factor of the positive part of an ascending spectrum, of at least one column.
+
+    The values are on the host.
+    """
     values, vectors = spectrum
-    xp = namespace(values)
-    # One read brings both answers, since each read waits for the device.
-    n_positive = int(xp.where(xp.isfinite(xp.sum(values)), xp.count_nonzero(values > 0), -1))
-    if n_positive < 0:
+    if not np.isfinite(values.sum()):
         raise DivergenceError("W is no longer finite")
-    first = values.shape[0] - max(n_positive, 1)
-    return vectors[:, first:] * xp.sqrt(xp.maximum(values[first:], 0.0))
+    first = len(values) - max(int(np.count_nonzero(values > 0)), 1)
+    return Spectrum(np.maximum(values[first:], 0.0), vectors[:, first:]).factor()
 
 
 def largest_eigenvalue(normal: Callable[[Array], Array], program: InMemoryProgram) -> float:

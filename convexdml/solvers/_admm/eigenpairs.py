@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from convexdml._base.backend import Array, namespace
-from convexdml._base.linalg import Spectrum, eigh, positive_part, qr, symmetrize
+from convexdml._base.linalg import Spectrum, positive_part, qr, read_eigh, symmetrize
 
 # So many vectors are followed beyond the positive ones, to see an eigenvalue as it rises.
 _SPARE = 6
@@ -30,11 +30,12 @@ def leading_eigenpairs(
     """Return ascending eigenpairs that hold the positive ones, of which there were `rank`.
 
     Where those are few, one step of Davidson's method corrects the earlier vectors. That takes
-    products and no partial eigensolver, and its error vanishes as the matrix settles.
+    products and no partial eigensolver, and its error vanishes as the matrix settles. The values
+    are on the host.
     """
     count, is_refresh = rank + _SPARE, n_iter in _REFRESHES
     if earlier is None or is_refresh or count > _LARGEST_SHARE * earlier.vectors.shape[0]:
-        return eigh(symmetrize(matrix.to_dense()))
+        return read_eigh(symmetrize(matrix.to_dense()))
     count = min(count, earlier.vectors.shape[1])
     xp, vectors = namespace(earlier.vectors), earlier.vectors[:, -count:]
     images = matrix.times(vectors)
@@ -44,5 +45,6 @@ def leading_eigenpairs(
     corrections = (images - vectors @ overlaps) * (xp.min(distances) / distances)
     added = qr(xp.concat([vectors, corrections], axis=1))[0][:, count:]
     basis = xp.concat([vectors, added], axis=1)
-    values, rotation = eigh(symmetrize(basis.T @ xp.concat([images, matrix.times(added)], axis=1)))
+    projected = basis.T @ xp.concat([images, matrix.times(added)], axis=1)
+    values, rotation = read_eigh(symmetrize(projected))
     return Spectrum(values, basis @ rotation)

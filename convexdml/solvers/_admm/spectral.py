@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from convexdml._base.backend import cast
+from convexdml._base.entrywise import add_scaled
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml.solvers._admm.constraint import Constraint, Iterate, positive_factor
 from convexdml.solvers._driver.steps import Start
@@ -37,8 +38,8 @@ class SpectralForm:
             copies, subgradients = constraint.step(arguments, slopes, rho)
             # For LRSML, the adjoint of the subgradients is rho X (C + S) X' in (A.3).
             gradient = program.linear + program.adjoint(subgradients)
-            target = factor @ factor.T - step * gradient
+            target = add_scaled(factor @ factor.T, -step, gradient)
             factor = positive_factor(regularizer.prox_spectrum(target, step))
             arguments = program.arguments(factor)
             parts = zip(slopes, constraint.mean_weights, arguments, copies, strict=True)
-            slopes = [a + rho / weight * (t - z) for a, weight, t, z in parts]
+            slopes = [add_scaled(a, rho / weight, t - z) for a, weight, t, z in parts]

@@ -17,7 +17,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from convexdml._base.backend import Array, cast
-from convexdml._base.linalg import Spectrum, eigh, inner, symmetrize
+from convexdml._base.entrywise import add_scaled, towards
+from convexdml._base.linalg import Spectrum, eigh, inner, read_eigh, symmetrize
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml.regularizers._norms import GroupNorm
 from convexdml.solvers._admm.constraint import Constraint, Iterate
@@ -50,7 +51,7 @@ class _Point(NamedTuple):
         pull = 1 / (age + 1)
 
         def mix(own: Array, imaged: Array, anchored: Array) -> Array:
-            return (1 - pull) * (2 * imaged - own) + pull * anchored
+            return towards(towards(own, imaged, 2.0), anchored, pull)
 
         return _Point(
             mix(self.whitened, image.whitened, anchor.whitened),
@@ -152,7 +153,7 @@ class _Steps:
         program, step = self._program, self._tau / self.rho
         gradient = self._rotate(program.linear + program.adjoint(point.slopes))
         gradient = self._stretch * symmetrize(gradient + point.rotated_multiplier)
-        root = _NORM.project(eigh(point.whitened - step * gradient), point.whitened)
+        root = _NORM.project(read_eigh(add_scaled(point.whitened, -step, gradient)), point.whitened)
         whitened, factor = root @ root.T, self._frame @ root
 
         shifted = self._axes @ point.rotated_multiplier @ self._axes.T

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from convexdml._base.backend import Array, namespace
 from convexdml._base.linalg import Spectrum, inner
 from convexdml._program.in_memory import InMemoryProgram
@@ -36,15 +38,18 @@ class DampedNorm(NamedTuple):
         return largest_eigenvalue(lambda matrix: damp(normal(damp(matrix))), program)
 
     def project(self, target: Spectrum, current: Array) -> Array:
-        """Factor the W >= 0 of least ``||W - target||^2 + damping (tr W - tr current)^2``."""
+        """Factor the W >= 0 of least ``||W - target||^2 + damping (tr W - tr current)^2``.
+
+        The values of `target` are on the host.
+        """
         if not self.damping:
             return positive_factor(target)
-        xp, (values, vectors) = namespace(current), target
+        trace, (values, vectors) = float(namespace(current).linalg.trace(current)), target
         # All eigenvalues drop by one shift. Each guess at how many stay positive bounds it.
-        traces = xp.cumulative_sum(xp.flip(values), include_initial=True)
-        counts = xp.cumulative_sum(xp.ones_like(values), include_initial=True)
-        shifts = (traces - xp.linalg.trace(current)) / (1 / self.damping + counts)
-        return positive_factor(Spectrum(values - xp.max(shifts), vectors))
+        traces = np.cumulative_sum(values[::-1], include_initial=True)
+        counts = np.arange(len(traces), dtype=values.dtype)
+        shifts = (traces - trace) / (1 / self.damping + counts)
+        return positive_factor(Spectrum(values - shifts.max(), vectors))
 
 
 def balanced(step: float, primal: float, dual: float) -> float:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexdml._base.backend import Array, cast, namespace
+from convexdml._base.entrywise import add_scaled, towards
 from convexdml._base.linalg import eigh, positive_part
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.in_memory import InMemoryProgram
@@ -46,12 +47,12 @@ class _Point(NamedTuple):
     def relax(self, image: "_Point") -> "_Point":
         """Return the point beyond `image`."""
         return _Point(
-            _beyond(self.whitened, image.whitened, _RELAXATION),
+            towards(self.whitened, image.whitened, _RELAXATION),
             [
-                _beyond(a, b, _RELAXATION)
+                towards(a, b, _RELAXATION)
                 for a, b in zip(self.arguments, image.arguments, strict=True)
             ],
-            [_beyond(a, b, _RELAXATION) for a, b in zip(self.slopes, image.slopes, strict=True)],
+            [towards(a, b, _RELAXATION) for a, b in zip(self.slopes, image.slopes, strict=True)],
         )
 
 
@@ -101,7 +102,7 @@ class WhitenedForm:
             eigenpairs = leading_eigenpairs(target, eigenpairs, root.shape[1], n_iter)
             root = self._norm.project(eigenpairs, point.whitened)
             arguments = program.arguments(root)
-            ahead = [_beyond(a, b, 2.0) for a, b in zip(point.arguments, arguments, strict=True)]
+            ahead = [towards(a, b, 2.0) for a, b in zip(point.arguments, arguments, strict=True)]
             copies, slopes = constraint.step(ahead, point.slopes, rho)
             yield Iterate(frame @ root, arguments, copies, slopes, slopes), rho
             point = point.relax(_Point(_square(root), arguments, slopes))
@@ -134,13 +135,15 @@ class WhitenedForm:
 
     def _target(self, program: InMemoryProgram, point: _Point, step: float) -> Implicit:
         """Return V after a step along the gradient of the Lagrangian."""
-        base = point.whitened - step * program.linear
+        base = add_scaled(point.whitened, -step, program.linear)
         if self._curvature:
             squares = cast(math.sqrt(step * self._curvature) * self._scales**2, program.dtype)
             base -= squares[:, None] * point.whitened * squares
         return Implicit(
-            lambda vectors: base @ vectors - step * program.pull_back(point.slopes, vectors),
-            lambda: base - step * program.adjoint(point.slopes),
+            lambda vectors: add_scaled(
+                base @ vectors, -step, program.pull_back(point.slopes, vectors)
+            ),
+            lambda: add_scaled(base, -step, program.adjoint(point.slopes)),
             step * program.backend.xp.linalg.diagonal(program.linear),
         )
 
@@ -154,11 +157,3 @@ def _slackness(term: BoundTerm, arguments: Array, guesses: Array) -> Array:
 def _square(root: Array) -> Array:
     # With a copy, NumPy does not mirror one half, which costs more than a thin product.
     return root @ namespace(root).asarray(root, copy=True).T
-
-
-def _beyond(old: Array, new: Array, share: float) -> Array:
-    """Return ``old + share (new - old)`` with one temporary, since these can hold all pairs."""
-    moved = new - old
-    moved *= share
-    moved += old
-    return moved

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from convexdml._base.backend import Array, cast
+from convexdml._base.entrywise import add_scaled
 from convexdml._base.linalg import Spectrum, factor_spectrum, inner, nearest_psd, read_numbers
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
@@ -85,10 +88,12 @@ class Lagrangian:
             half_gradient += pulled
         if self.barrier and factor.shape[1]:
             seen = program.scatter @ factor
-            size = inner(factor, seen)
-            parts.append(-self.barrier * xp.log(size))
-            half_gradient -= (self.barrier / size) * seen
-        values = read_numbers([*parts, *losses.totals])
+            *values, size = read_numbers([*parts, *losses.totals, inner(factor, seen)])
+            # Where the size has vanished or overflowed, NumPy gives a value that is not finite.
+            values.append(-self.barrier * float(np.log(size)))
+            half_gradient = add_scaled(half_gradient, -float(np.divide(self.barrier, size)), seen)
+        else:
+            values = read_numbers([*parts, *losses.totals])
         rounding = 32 * float(xp.finfo(factor.dtype).eps) * sum(map(abs, values))
         gradient = 2 * half_gradient
         return Point(

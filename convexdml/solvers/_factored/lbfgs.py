@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from convexdml._base.backend import Array, Backend, to_host
+from convexdml._base.entrywise import add_scaled
 from convexdml._base.linalg import inner
 from convexdml.solvers._factored.lagrangian import Point
 
@@ -109,7 +110,7 @@ def _line_search(
     low, low_value, low_slope = 0.0, start.value, slope
     length, high = 1.0, math.inf
     for _ in range(_MAX_TRIALS):
-        trial = function(start.factor + length * move)
+        trial = function(add_scaled(start.factor, length, move))
         trial_slope = float(inner(trial.gradient, move))
         rise = trial.value - start.value
         # Near the optimum the values differ by rounding alone, but the slopes still tell.

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
-from convexdml._base.backend import Array, namespace
+import numpy as np
+
+from convexdml._base.backend import Array, to_host
+from convexdml._base.entrywise import add_scaled
 from convexdml._base.linalg import Spectrum, positive_part, rough_eigh
 from convexdml.regularizers import CLDD, CVND, LogDet, SpectralRegularizer
 
@@ -13,7 +16,7 @@ _LEAST_CEILING = 1e-5
 
 
 class Point(NamedTuple):
-    """M, its eigenvalues, and its mirror image, in which gradient steps are taken."""
+    """M, its eigenvalues on the host, and its mirror image, in which gradient steps are taken."""
 
     matrix: Array
     values: Array
@@ -36,19 +39,19 @@ class Geometry:
         return self._regularizer.slope(values) if self._is_curved else values
 
     def point(self, spectrum: Spectrum) -> Point:
-        matrix, (values, vectors) = spectrum.to_dense(), spectrum
+        matrix, values, vectors = spectrum.to_dense(), to_host(spectrum.values), spectrum.vectors
         if not self._is_curved:
             return Point(matrix, values, matrix)
         return Point(matrix, values, Spectrum(self.mirror(values), vectors).to_dense())
 
     def step(self, point: Point, gradient: Array, step_size: float) -> Point:
         """Return the P >= 0 of least ``<gradient, P> + R(P) + divergence(P, M) / step_size``."""
-        regularizer, xp = self._regularizer, namespace(gradient)
-        values, vectors = rough_eigh(point.mirror - step_size * gradient)
+        regularizer = self._regularizer
+        values, vectors = rough_eigh(add_scaled(point.mirror, -step_size, gradient))
         t = step_size * regularizer.weight
         if self._is_curved:
-            ceiling = _GROWTH * xp.max(point.values, keepdims=True) + _LEAST_CEILING
-            values = regularizer.inverse_slope(xp.minimum(values / (1 + t), self.mirror(ceiling)))
+            ceiling = _GROWTH * np.max(point.values, keepdims=True) + _LEAST_CEILING
+            values = regularizer.inverse_slope(np.minimum(values / (1 + t), self.mirror(ceiling)))
         elif t > 0:
             values = regularizer.shrink(values, t)
         return self.point(Spectrum(positive_part(values), vectors))

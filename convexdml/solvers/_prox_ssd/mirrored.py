@@ -8,9 +8,13 @@ stochastic primal-dual method of Chambolle, Ehrhardt, Richtarik and Schoenlieb (
 import itertools
 import math
 from functools import partial
+from typing import TypeAlias
+
+import numpy as np
 
 from convexdml._base.backend import Array, cast
-from convexdml._base.linalg import Spectrum, eigh, inner, nearest_psd, positive_part
+from convexdml._base.entrywise import add_scaled
+from convexdml._base.linalg import Spectrum, eigh, nearest_psd, positive_part, read_inners
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml.solvers._cadence import Cadence, iteration_cost
 from convexdml.solvers._driver.steps import Candidate, DivergenceError, Start, Step, Steps
@@ -25,6 +29,8 @@ _RIDGE = 1e-9
 _FIRST_GROWTH, _GROWTH, _MOST_GROWTH = 2.0, 1.15, 1e12
 _SAFE_COUPLING, _SAFE_JUMP = 0.7, 0.5
 _MOST_STRAIN, _MOST_TRIALS = 2.0, 40
+
+_Moves: TypeAlias = list[tuple[Array, Array]]
 
 
 def batch_size_for(order: int, n_comparisons: int, least: int) -> int:
@@ -46,18 +52,18 @@ def mirrored_steps(exact: InMemoryProgram, start: Start, least_batch: int, dtype
         for term, part, size in zip(program.terms, slopes, sizes, strict=True)
     ]
     gradient = program.linear + program.adjoint(slopes) if start.slopes else program.linear
-    stepper = _Stepper(exact, geometry, point)
+    stepper = _Stepper(exact, geometry, point, [table.n_batches for table in tables])
     cadence = Cadence(exact, iteration_cost(program.order, sum(sizes), sum(sizes)))
     pass_length = max((table.n_batches for table in tables), default=1)
     for n_iter in itertools.count(1):
         # The batch's change stands in for that of all batches, whose slopes are older.
-        forecast, squared_move = program.backend.xp.zeros_like(gradient), 0.0
+        forecast, moves = program.backend.xp.zeros_like(gradient), []
         for table in tables:
             change = table.renew(point.matrix, stepper.penalty)
             gradient = gradient + change.gradient
-            forecast += table.n_batches * change.gradient
-            squared_move += table.n_batches * change.squared_move
-        point = stepper.take(point, gradient, forecast, squared_move)
+            forecast = add_scaled(forecast, table.n_batches, change.gradient)
+            moves.append(change.moves)
+        point = stepper.take(point, gradient, forecast, moves)
         if n_iter % pass_length == 0:
             stepper.follow(sum(float(t.term.total(t.slopes() ** 2)) for t in tables))
         yield Step(n_iter, partial(_candidate, point.matrix, tables), due=cadence.is_due(n_iter))
@@ -66,24 +72,26 @@ def mirrored_steps(exact: InMemoryProgram, start: Start, least_batch: int, dtype
 class _Stepper:
     """Takes the steps on M, and sets their size and the penalty, which is the slopes' step size."""
 
-    def __init__(self, exact: InMemoryProgram, geometry: Geometry, first: Point) -> None:
-        self._geometry, self._xp = geometry, exact.backend.xp
+    def __init__(
+        self, exact: InMemoryProgram, geometry: Geometry, first: Point, n_batches: list[int]
+    ) -> None:
+        self._geometry, self._xp, self._n_batches = geometry, exact.backend.xp, np.array(n_batches)
         self._unit, self._total_weight = exact.argument_unit, exact.total_weight
         self._scatter = self._xp.astype(exact.scatter, first.matrix.dtype)
         self.penalty = _FIRST_PENALTY / self._unit
         # The first step would change M by a tenth, under the largest gradient of a hinge.
-        size = self._xp.max(cast(first.values, "float64"), keepdims=True)
-        reach = float(self._xp.max(geometry.mirror(1.1 * size) - geometry.mirror(size)))
+        size = np.max(cast(first.values, "float64"), keepdims=True)
+        reach = float(np.max(geometry.mirror(1.1 * size) - geometry.mirror(size)))
         force = float(self._xp.linalg.matrix_norm(exact.linear + exact.scatter))
         self._step_size = reach / (force + exact.regularizer.weight or 1.0)
         self._longest, self._growth = _MOST_GROWTH * self._step_size, _FIRST_GROWTH
 
-    def take(self, point: Point, gradient: Array, forecast: Array, squared_move: Array) -> Point:
+    def take(self, point: Point, gradient: Array, forecast: Array, moves: _Moves) -> Point:
         """Return the next point. A step that turns out far too long is taken again."""
         direction = gradient + forecast
         for _ in range(_MOST_TRIALS):
             image = self._geometry.step(point, direction, self._step_size)
-            strain = self._strain(point, image, forecast, squared_move)
+            strain = self._strain(point, image, forecast, moves)
             if strain <= _MOST_STRAIN:
                 break
             self._step_size /= 1.4 * strain
@@ -99,21 +107,22 @@ class _Stepper:
         self.penalty *= change
         self._step_size /= max(change, 1.0)
 
-    def _strain(self, point: Point, image: Point, forecast: Array, squared_move: Array) -> float:
+    def _strain(self, point: Point, image: Point, forecast: Array, moves: _Moves) -> float:
         """Return about how many times too long the step was.
 
         The method's proof needs that the moves of M and of the slopes are less coupled than they
         are long (Applegate et al., 2021, use the same test). Slopes at their limits do not move,
         so the mean size of the comparisons must not jump either.
         """
-        xp, move = self._xp, image.matrix - point.matrix
-        length = inner(move, image.mirror - point.mirror) / self._step_size
-        length = xp.abs(length) + squared_move / self.penalty
-        length += float(xp.finfo(move.dtype).smallest_normal)
-        coupling = -2 * inner(forecast, move) / length
-        size = xp.maximum(inner(self._scatter, point.matrix), self._unit * self._total_weight)
-        jump = xp.abs(inner(self._scatter, move)) / size
-        strain = float(xp.maximum(coupling / _SAFE_COUPLING, jump / _SAFE_JUMP))
+        move = image.matrix - point.matrix
+        pairs = [(move, image.mirror - point.mirror), (forecast, move)]
+        pairs += [(self._scatter, point.matrix), (self._scatter, move), *moves]
+        length, foreseen, size, growth, *squared_moves = read_inners(pairs)
+        length = abs(length) / self._step_size + self._n_batches @ squared_moves / self.penalty
+        length += float(self._xp.finfo(move.dtype).smallest_normal)
+        coupling = -2 * foreseen / length
+        jump = abs(growth) / np.maximum(size, self._unit * self._total_weight)
+        strain = float(np.maximum(coupling / _SAFE_COUPLING, jump / _SAFE_JUMP))
         if math.isnan(strain):
             raise DivergenceError("M is no longer finite")
         # Under a logarithm, the strain grows far faster than the step.

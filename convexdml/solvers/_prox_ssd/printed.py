@@ -5,7 +5,8 @@ import math
 from functools import partial
 
 from convexdml._base.backend import Array, cast
-from convexdml._base.linalg import inner, nearest_psd
+from convexdml._base.entrywise import add_scaled, towards
+from convexdml._base.linalg import inner, nearest_psd, read_inners
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml.solvers._cadence import Cadence, iteration_cost
@@ -35,11 +36,12 @@ def printed_steps(
             gradient += source.subgradient(matrix)
         step_size = rule.step_size(matrix, gradient) if rule else constant_step
         assert step_size is not None
-        matrix = regularizer.prox_spectrum(matrix - step_size * gradient, step_size).to_dense()
+        target = add_scaled(matrix, -step_size, gradient)
+        matrix = regularizer.prox_spectrum(target, step_size).to_dense()
         if rule is None:
             # Each read waits for the device, and the rule checks a norm that it reads anyway.
             _require_finite(float(matrix[0, 0]))
-        average = average + newest_share(n_iter) * (matrix - average) if rule else matrix
+        average = towards(average, matrix, newest_share(n_iter)) if rule else matrix
         candidate = partial(_candidate, working, average, sources)
         yield Step(n_iter, candidate, due=cadence.is_due(n_iter))
 
@@ -56,10 +58,11 @@ class _DistanceOverGradients:
         self._gradients = _norm(program.linear + program.scatter) or 1.0
 
     def step_size(self, matrix: Array, gradient: Array) -> float:
-        distance = _norm(matrix - self._origin)
+        move = matrix - self._origin
+        distance, length = map(math.sqrt, read_inners([(move, move), (gradient, gradient)]))
         _require_finite(distance)
         self._reach = max(self._reach, distance)
-        self._gradients = math.hypot(self._gradients, _norm(gradient))
+        self._gradients = math.hypot(self._gradients, length)
         return self._reach / self._gradients
 
 

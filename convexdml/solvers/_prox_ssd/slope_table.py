@@ -12,10 +12,10 @@ from convexdml._program.bound_term import BoundTerm
 
 
 class Change(NamedTuple):
-    """What a batch did to the term's gradient, and the weighted squares of its slopes' moves."""
+    """What a batch did to the term's gradient, and its slopes' moves with and without weights."""
 
     gradient: Array
-    squared_move: Array
+    moves: tuple[Array, Array]
 
 
 class SlopeTable:
@@ -42,7 +42,7 @@ class SlopeTable:
 
     def renew(self, matrix: Array, penalty: float) -> Change:
         """Give the next batch the slopes at M of its losses, smoothed around their old slopes."""
-        term, xp, turn = self.term, self._backend.xp, next(self._turns)
+        term, turn = self.term, next(self._turns)
         positions, old = self._positions[turn], self._slopes[turn]
         weight, scale, offset = (_at(c, positions) for c in (term.weight, term.scale, term.offset))
         left, right = map(to_dense, term.operator.sides(self._rows, positions))
@@ -54,7 +54,7 @@ class SlopeTable:
             # Most slopes of a hinge stay at 0 or 1. On a device, finding the others costs more.
             moved = np.flatnonzero(gains)
             left, right, gains = left[moved], right[moved], gains[moved]
-        return Change(symmetrize((left.T * gains) @ right), xp.sum(weight * moves**2))
+        return Change(symmetrize((left.T * gains) @ right), (weight * moves, moves))
 
 
 def _at(coefficient: Any, positions: Array) -> Any:
