@@ -1,12 +1,14 @@
 """Check the GPU path on a real card: ``python -m solvers.gpu_check``.
 
-It runs the device tests, compares each solver with its CPU result, and times a step and a whole
-solve of each. It needs CuPy and pytest, but neither a network nor CVXPY.
+It runs the device tests, compares each solver with its CPU result, tries the paths that only large
+problems reach, and times a step and a whole solve. It needs CuPy and pytest, but neither a network
+nor CVXPY.
 """
 
 import argparse
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
@@ -14,15 +16,17 @@ from pathlib import Path
 
 import numpy as np
 
-from convexdml import Problem, objectives, regularizers, solve
+from convexdml import Problem, solve
 from convexdml._base import cuda
 from convexdml._base.backend import Backend
-from convexdml.sampling import sample_pairs
-from convexdml.solvers import Factored, LinearizedADMM, ProxSSD, Solver
+from convexdml.solvers import Factored, LinearizedADMM, MatrixFree, ProxSSD, Solver
+from solvers.gpu_paths import check_paths
+from solvers.gpu_problems import generate, generate_softmax
 from solvers.gpu_timing import Race
 from solvers.workloads import WORKLOADS
 
-_TEST_SECONDS = 150
+# Shares of the whole time: what the tests may take, and after which no timing starts.
+_TEST_SHARE, _LAST_START = 0.5, 0.85
 _AGREEMENT = 1e-8
 # The workloads that --data may hold, the largest first, with a file that each needs.
 _REAL_DATA = {
@@ -37,30 +41,15 @@ _PROX_SSD: tuple[Solver, float] = (ProxSSD(precision="float32"), 1e-2)
 _ADMM: tuple[Solver, float] = (LinearizedADMM(precision="float32"), 1e-2)
 
 
-def generate(n_rows: int, n_features: int, n_pairs: int | None) -> Problem:
-    """Return MDML on Gaussian classes, or LRSML if there is no number of pairs."""
-    rng = np.random.default_rng(0)
-    labels = np.arange(n_rows) % 20
-    X = rng.standard_normal((n_rows, n_features))
-    X += 0.25 * rng.standard_normal((20, n_features))[labels]
-    X /= np.sqrt(n_features)
-    if n_pairs is None:
-        return objectives.lrsml(X, labels, alpha=n_rows / 150)
-    pairs = sample_pairs(labels, n_pairs // 2, n_pairs // 2, random_state=0)
-    return objectives.mdml(X, *pairs, regularizer=regularizers.CVND(1e-3))
-
-
-def run_tests() -> bool:
+def run_tests(seconds: float) -> bool:
     """Run the tests that take a GPU, list those that are skipped, and say if none failed."""
     folder = Path(__file__).parent.parent / "tests" / "gpu"
     options = ["-q", "-rfEs", "-k", "not strict and not simulated", "--confcutdir", str(folder)]
     try:
-        run = subprocess.run(
-            [sys.executable, "-m", "pytest", *options, folder], timeout=_TEST_SECONDS
-        )
+        run = subprocess.run([sys.executable, "-m", "pytest", *options, folder], timeout=seconds)
     except subprocess.TimeoutExpired:
         # CuPy compiles each kernel on first use, and keeps it on disk.
-        print(f"The tests did not end within {_TEST_SECONDS} s. A second run is quicker.")
+        print(f"The tests did not end within {seconds:g} s. A second run is quicker.")
         return False
     return run.returncode == 0
 
@@ -89,7 +78,7 @@ def load_real_data(folder: Path) -> tuple[str, Problem]:
 def timed_cases(
     shrink: int, real: tuple[str, Problem] | None
 ) -> Iterator[tuple[str, Problem, Solver, float]]:
-    """Yield each solver on the problem of its paper, and then all three on the real data."""
+    """Yield each solver on the problem of its paper, the softmax loss, and then the real data."""
     n_rows, n_features, n_pairs = 200_000 // shrink, 1000 // shrink, 2_000_000 // shrink
     name = f"MDML on {n_rows:,} x {n_features:,} with {n_pairs:,} pairs"
     problem = generate(n_rows, n_features, n_pairs)
@@ -97,8 +86,11 @@ def timed_cases(
         yield name, problem, solver, tol
     n_rows = 5000 // shrink
     problem = generate(n_rows, n_rows, None)
-    for solver, _ in (_FACTORED, _ADMM):
+    for solver in (_FACTORED[0], MatrixFree(precision="float32"), _ADMM[0]):
         yield f"LRSML on {n_rows:,} rows", problem, solver, 1e-2
+    n_rows, n_features = 20_000 // shrink, 400 // shrink
+    name = f"The softmax loss on {n_rows:,} x {n_features:,}"
+    yield name, generate_softmax(n_rows, n_features), *_FACTORED
     if real is not None:
         for solver, tol in (_FACTORED, _PROX_SSD, _ADMM):
             yield *real, solver, tol
@@ -125,19 +117,25 @@ def compare_times(race: Race, shrink: int, real: tuple[str, Problem] | None) -> 
 
 
 def main(arguments: list[str] | None = None) -> int:
-    """Return 0 if the tests pass and the solvers agree. Speed is reported, not judged."""
+    """Return 0 if the tests pass and all answers are right. Speed is reported, not judged."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--data", type=Path, help="a folder with fashion, reuters or har data")
     parser.add_argument("--shrink", type=int, default=1, help="divide the generated sizes by this")
     parser.add_argument(
-        "--seconds", type=float, default=10, help="how long each timed run may go on iterating"
+        "--seconds", type=float, default=8, help="how long each timed run may go on iterating"
+    )
+    parser.add_argument(
+        "--minutes", type=float, default=10, help="skip timings that would not end by then"
     )
     options = parser.parse_args(arguments)
+    started, seconds = time.monotonic(), 60 * options.minutes
     if not 1 <= options.shrink <= 100:
         parser.error("--shrink must be from 1 to 100.")
     if not 0 <= options.seconds < float("inf"):
         parser.error("--seconds must be a finite number, and not negative.")
+    if not 0 < options.minutes <= 1440:
+        parser.error("--minutes must be above 0, and at most 1440.")
     device = options.device
     try:
         backend = Backend.choose(device, np.zeros(0))
@@ -148,8 +146,13 @@ def main(arguments: list[str] | None = None) -> int:
         print(error, file=sys.stderr)
         return 2
     print(f"{device}: {cuda.card_name(backend.device)}", flush=True)
-    race = Race(device, options.seconds, has_cpu=find_spec("numba") is not None)
-    passed = [run_tests(), compare_solvers(device), compare_times(race, options.shrink, real)]
+    has_cpu, last_start = find_spec("numba") is not None, started + _LAST_START * seconds
+    passed = [
+        run_tests(_TEST_SHARE * seconds),
+        compare_solvers(device),
+        check_paths(device, options.shrink),
+        compare_times(Race(device, options.seconds, has_cpu, last_start), options.shrink, real),
+    ]
     print("\nThe GPU path works." if all(passed) else "\nThe GPU path FAILED a check above.")
     return 0 if all(passed) else 1
 

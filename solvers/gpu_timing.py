@@ -73,15 +73,21 @@ def time_solve(
 
 @dataclass(frozen=True)
 class Race:
-    """Prints the times of `device`, and those of the CPU if `has_cpu`."""
+    """Prints the times of `device`, and those of the CPU if `has_cpu`.
+
+    Once `time.monotonic` is past `last_start`, it skips what is left and says so.
+    """
 
     device: str
     budget: float
     has_cpu: bool
+    last_start: float = math.inf
 
     def compare(self, name: str, problem: Problem, solver: Solver, tol: float) -> bool:
         """Print the time of a step and of a solve, and return whether the device held up."""
         print(f"\n{name}, {solver.name} in {asdict(solver)['precision']}, to a gap of {tol:g}")
+        if self._is_late():
+            return True
         on_cpu, on_gpu = self._run(problem, solver, tol)
         if on_cpu is None:
             _show("step", f"GPU {_milliseconds(on_gpu.step)}")
@@ -109,6 +115,8 @@ class Race:
         print("\nThe size from which the GPU pays, for factored to a gap of 0.001")
         first_win = None
         for name, declare in problems:
+            if self._is_late():
+                return
             on_cpu, on_gpu = self._run(declare(), Factored(), 1e-3)
             assert on_cpu is not None
             _show(name, f"CPU {on_cpu}, GPU {on_gpu}")
@@ -118,6 +126,11 @@ class Race:
             print("The GPU was not faster at the largest of these sizes.")
         else:
             print(f"The GPU was faster from {first_win} on.")
+
+    def _is_late(self) -> bool:
+        if is_late := time.monotonic() > self.last_start:
+            print("  Skipped for lack of time. Give more with --minutes.")
+        return is_late
 
     def _run(self, problem: Problem, solver: Solver, tol: float) -> tuple[Timing | None, Timing]:
         # Both sides compile kernels on first use, which is no part of a solve's time.

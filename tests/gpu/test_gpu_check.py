@@ -1,6 +1,8 @@
+import math
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,19 +11,25 @@ import pytest
 
 from convexdml import solve
 from convexdml._base import cuda as _cuda
-from convexdml.solvers import ProxSSD
-from solvers import gpu_check, gpu_timing
+from convexdml._problem import tiled
+from convexdml.solvers import Factored, ProxSSD
+from solvers import gpu_check, gpu_paths, gpu_timing
 from solvers.gpu_timing import Race, Timing
 from tests.gpu.family import FAMILY, SOLVERS, X, Y
 
 PROBLEM = FAMILY["mdml-CSFN"](X)
+PARTS = ("run_tests", "compare_solvers", "check_paths", "compare_times")
 
 
 @pytest.fixture
 def small_check(simulated_cuda, monkeypatch):
     monkeypatch.setattr(_cuda, "card_name", lambda device: "a simulated card")
-    monkeypatch.setattr(gpu_check, "run_tests", lambda: True)
-    monkeypatch.setattr(gpu_check, "generate", lambda *sizes: PROBLEM)
+    monkeypatch.setattr(gpu_check, "run_tests", lambda seconds: True)
+    monkeypatch.setattr(gpu_check, "check_paths", lambda *_: True)
+    for name in ("generate", "generate_softmax"):
+        monkeypatch.setattr(gpu_check, name, lambda *sizes: PROBLEM)
+    # The one small problem that stands for all is not LRSML.
+    monkeypatch.setattr(gpu_check, "MatrixFree", Factored)
 
 
 def timing(seconds, status="optimal", step=None):
@@ -34,8 +42,8 @@ def test_check_prints_each_comparison(capsys, tmp_path):
     assert gpu_check.main(["--seconds", "0", "--data", str(tmp_path)]) == 0
     output = capsys.readouterr().out
     assert output.count("objectives differ by") == 6
-    assert len(re.findall(r"step: CPU [\d.]+ ms, GPU [\d.]+ ms: [\d.]+ times.* 30", output)) == 8
-    assert len(re.findall(r"times, which \w+ 15", output)) == 8
+    assert len(re.findall(r"step: CPU [\d.]+ ms, GPU [\d.]+ ms: [\d.]+ times.* 30", output)) == 10
+    assert len(re.findall(r"times, which \w+ 15", output)) == 10
     assert all(f"har, {solver.name}" in output for solver in SOLVERS)
     assert re.search("The GPU was (not )?faster", output)
     assert "Skipped" not in output
@@ -49,16 +57,52 @@ def test_check_says_what_it_skips(monkeypatch, capsys):
     output = capsys.readouterr().out
     assert "Numba is not installed" in output
     assert "no folder was given" in output
-    assert len(re.findall(r"step: GPU [\d.]+ ms\n", output)) == 5
+    assert len(re.findall(r"step: GPU [\d.]+ ms\n", output)) == 7
     assert "times, which" not in output
 
 
 @pytest.mark.usefixtures("small_check")
-@pytest.mark.parametrize("failing", ["run_tests", "compare_solvers", "compare_times"])
+@pytest.mark.parametrize("failing", PARTS)
 def test_check_fails_with_any_part(monkeypatch, failing):
-    for part in ("run_tests", "compare_solvers", "compare_times"):
+    for part in PARTS:
         monkeypatch.setattr(gpu_check, part, lambda *_, passed=part != failing: passed)
     assert gpu_check.main([]) == 1
+
+
+@pytest.mark.usefixtures("small_check")
+def test_timings_that_would_overrun_are_skipped(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "numba", None)
+    monkeypatch.setattr(gpu_check, "compare_solvers", lambda device: True)
+    monkeypatch.setattr(gpu_check, "_LAST_START", -1)
+    assert gpu_check.main([]) == 0
+    Race("cuda", 1, has_cpu=True, last_start=-math.inf).find_crossover([("a", lambda: PROBLEM)])
+    output = capsys.readouterr().out
+    assert output.count("Skipped for lack of time") == 8
+    assert "step:" not in output
+    assert "faster" not in output
+
+
+def test_each_large_path_is_run_and_confirmed(simulated_cuda, monkeypatch, capsys):
+    monkeypatch.setattr(tiled, "_MOST_UNTILED", 0)
+    monkeypatch.setattr(gpu_paths, "_LEAST_ROWS", 60)
+    assert gpu_paths.check_paths("cuda", shrink=500)
+    assert capsys.readouterr().out.count("certified), and the host agrees") == 6
+    assert {"class_hinges", "softmax_odds", "insert_nearest"} <= set(simulated_cuda.launches)
+
+
+@pytest.mark.parametrize(
+    "fault", [{"objective": 1e-3}, {"lower_bound": 1e3}, {"status": "max_iter"}], ids=str
+)
+def test_a_large_path_fails_on_a_wrong_answer(monkeypatch, fault):
+    result = solve(PROBLEM)
+    monkeypatch.setattr(gpu_paths, "solve", lambda *_, **options: replace(result, **fault))
+    assert not gpu_paths._certify(PROBLEM, Factored(), "cpu", 1e-4)[0]
+
+
+def test_the_search_fails_on_wrong_neighbours(monkeypatch):
+    search = gpu_paths.nearest
+    monkeypatch.setattr(gpu_paths, "nearest", lambda *parts, own: search(*parts))
+    assert not gpu_paths._neighbors("cpu", 100)[0]
 
 
 @pytest.mark.usefixtures("small_check")
