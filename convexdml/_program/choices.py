@@ -20,7 +20,7 @@ from convexdml._program.softmax_term import SoftmaxTerm
 _SCORES_AT_A_TIME = 2**20
 _COST_OF_SCORE = 200
 # From this share of nonzero targets on, a dense product with them is the faster.
-_DENSE_TARGETS = 1 / 8
+_DENSE_TARGETS = 1 / 16
 
 
 class Sweep(NamedTuple):
@@ -166,10 +166,12 @@ class Choices:
 
     def gradient(self, averages: Array, masses: Array) -> Array:
         """Return a matrix whose symmetric part is the gradient in M of a weighted sum of scores."""
-        gradient = self.anchors.T @ (self.weights[:, None] * averages)
-        if self.is_distance:
-            gradient -= self._gram(self.candidates, masses / 2)
-        return gradient
+        pulled = self.weights[:, None] * averages
+        if not self.is_distance:
+            return self.anchors.T @ pulled
+        if self.anchors is self.candidates:
+            return self.anchors.T @ (pulled - (masses / 2)[:, None] * self.anchors)
+        return self.anchors.T @ pulled - self._gram(self.candidates, masses / 2)
 
     def size(self, sweep: Sweep) -> Array:
         """Return the size of the numbers that cancel in the loss."""
@@ -186,14 +188,16 @@ class Choices:
         xp = self.backend.xp
         doubts = self.weights * xp.maximum(1 - sweep.totals**-2, 0.0)
         anchors = self.anchors - sweep.averages if self.is_distance else self.anchors
-        spread = self._gram(self.candidates, sweep.masses) - self._gram(
-            sweep.averages, self.weights
-        )
-        gradient = self.gradient(sweep.averages, sweep.masses)
-        return gradient, self._gram(anchors, doubts), spread, xp.sum(doubts)
+        chosen, doubted = self._gram(self.candidates, sweep.masses), self._gram(anchors, doubts)
+        spread = chosen - self._gram(sweep.averages, self.weights)
+        gradient = self.anchors.T @ (self.weights[:, None] * sweep.averages)
+        gradient = gradient - chosen / 2 if self.is_distance else gradient
+        return gradient, doubted, spread, xp.sum(doubts)
 
     def scatter(self) -> Array:
         mean_weight = self.backend.xp.sum(self.weights) / self.candidates.shape[0]
+        if self.anchors is self.candidates:
+            return self._gram(self.anchors, (self.weights + mean_weight) / 2)
         candidates = mean_weight * (self.candidates.T @ self.candidates)
         return (self._gram(self.anchors, self.weights) + candidates) / (1 + self.is_distance)
 
