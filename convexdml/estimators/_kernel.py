@@ -6,19 +6,19 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
-from sklearn.kernel_approximation import Nystroem
-from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.utils.extmath import row_norms
 
 from convexdml._base.backend import Data, Floats, blocks, fetch, is_sparse, to_dense
-from convexdml._base.linalg import eigh
+from convexdml._base.linalg import definite_whitener, eigh
 from convexdml._base.memory import require_memory
-from convexdml._base.warning_filters import filters_lock
 from convexdml._pickles import stable_path
 from convexdml.estimators._mapping import Mapping, NoMatrixError, scale_features
 from convexdml.estimators._scaling import total_variance
 
 # Along a direction with less than this share of the largest variance, coordinates are rounding.
 _LEAST_VARIANCE = 1e-10
+# This outweighs the rounding of the landmarks' kernel matrix, which may be singular.
+_JITTER = 1e-11
 _ROWS_AT_A_TIME = 2048
 
 
@@ -44,12 +44,12 @@ class Kernel:
         the coordinates are exact.
         """
         gamma /= total_variance(rows) or 1.0
-        origin = _origin(rows)
-        count = min(n_landmarks, rows.shape[0])
-        with filters_lock:
-            nystroem = Nystroem(gamma=gamma, n_components=count, random_state=seed)
-            nystroem.fit(rows if origin is None else rows - origin)
-        kernel = cls(rows[nystroem.component_indices_], gamma, nystroem.normalization_.T)
+        landmarks = rows[np.random.RandomState(seed).permutation(rows.shape[0])[:n_landmarks]]
+        origin = _origin(landmarks)
+        centered = landmarks if origin is None else landmarks - origin
+        gram = _gaussian(centered, centered, gamma)
+        # Any root of the inverse gives the same principal components, and Cholesky's is quickest.
+        kernel = cls(landmarks, gamma, definite_whitener(gram + _JITTER * np.eye(len(gram))))
         coordinates = kernel.coordinates(rows)
         coordinates -= coordinates.mean(axis=0)
         variances, axes = eigh(coordinates.T @ coordinates / len(coordinates))
@@ -65,10 +65,15 @@ class Kernel:
         found = np.empty((rows.shape[0], matrix.shape[1]))
         for block in blocks(rows.shape[0], _ROWS_AT_A_TIME):
             some = rows[block] if origin is None else to_dense(rows[block]) - origin
-            with filters_lock:
-                values = rbf_kernel(some, landmarks, gamma=self.gamma)
-            found[block] = values @ matrix
+            found[block] = _gaussian(some, landmarks, self.gamma) @ matrix
         return found
+
+
+def _gaussian(rows: Data, landmarks: Data, gamma: float) -> Floats:
+    exponents: Floats = to_dense((2 * gamma * rows) @ landmarks.T)
+    exponents -= gamma * row_norms(rows, squared=True)[:, None]
+    exponents -= gamma * row_norms(landmarks, squared=True)
+    return np.exp(np.minimum(exponents, 0, out=exponents), out=exponents)
 
 
 def _origin(rows: Data) -> Floats | None:
