@@ -1,6 +1,7 @@
 import pickle
 import tracemalloc
 from functools import partial
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -21,6 +22,7 @@ from convexdml._supervision.triplet_sampling import Reach, draw_near_triplets
 from convexdml.estimators._search import estimator as _cv
 from convexdml.estimators._search import paths as _cv_paths
 from convexdml.estimators._search import search as _cv_search
+from convexdml.estimators._search.findings import candidate_table
 from convexdml.estimators._search.folds import deal, usable_folds
 from convexdml.estimators._search.scoring import Score
 from convexdml.evaluation import knn_accuracy, mean_average_precision
@@ -270,12 +272,56 @@ def test_a_path_goes_on_while_it_gains_and_no_further(monkeypatch, peak, tried):
         value = -abs(np.log(candidate.weight / peak)) if candidate.weight else -99.0
         return Score(value, np.full(3, value), np.full(3, value)), path
 
-    monkeypatch.setattr(_cv_search, "_score", score)
+    monkeypatch.setattr(_cv_search, "_score_fold", score)
     declarer = _cv_paths.Declarer(False, "cpu", 0, Deadline())
     parallel, progress = joblib.Parallel(), tqdm(disable=True)
-    search = _cv_search.Search("knn", [None], declarer, None, parallel, progress)
+    search = _cv_search.Search(
+        "knn", [SimpleNamespace(scored=range(3))], declarer, None, parallel, progress
+    )
     assert search.run(["global"], "linear").weight == min(peak, 0.1)
     assert [c.weight for c in search.scores if c.objective == "nearest"] == tried
+
+
+def search_with_one_rival(monkeypatch, gains, n_queries):
+    """Search three folds of rising ease, where one weight has these gains over all others."""
+    noise = np.resize([0.1, -0.1], n_queries)
+
+    def score(path, candidate, scoring):
+        fold = path.part.number
+        outcomes = np.full(n_queries, 0.1 * fold + (0.5 if candidate.weight else 0.0))
+        if candidate[::2] == ("nearest", 3e-2):
+            outcomes += gains[fold] + noise
+        return Score(outcomes.mean(), outcomes, outcomes), path
+
+    monkeypatch.setattr(_cv_search, "_score_fold", score)
+    parts = [SimpleNamespace(number=fold, scored=range(n_queries)) for fold in range(3)]
+    declarer = _cv_paths.Declarer(False, "cpu", 0, Deadline())
+    search = _cv_search.Search("knn", parts, declarer, None, joblib.Parallel(), tqdm(disable=True))
+    best = search.run(["global"], "linear")
+    return best, pd.DataFrame(candidate_table(search, with_gamma=False)).iloc[2]
+
+
+def test_a_hopeless_candidate_is_dropped_and_placed_behind_its_better(monkeypatch):
+    best, rival = search_with_one_rival(monkeypatch, [-0.05] * 3, 200)
+    assert (best.weight, rival.param_weight) == (1e-2, 3e-2)
+    assert np.isnan([rival.split1_test_score, rival.split2_test_score]).all()
+    assert rival.mean_test_score == pytest.approx(0.6 - 0.05)
+
+
+@pytest.mark.parametrize(("first", "n_queries"), [(-0.002, 200), (-0.05, 40)])
+def test_a_candidate_goes_on_after_a_slight_loss_or_a_small_fold(monkeypatch, first, n_queries):
+    best, rival = search_with_one_rival(monkeypatch, [first, 0.1, 0.1], n_queries)
+    assert best.weight == 3e-2
+    assert not np.isnan(rival.split2_test_score)
+
+
+def test_the_same_candidates_are_dropped_for_any_n_jobs():
+    rows, labels = noisy_classes(size=120)
+    rows[:, 0] += np.random.default_rng(1).normal(scale=0.4, size=len(rows))
+    alone, shared = (make(cv=3, kernel="auto", n_jobs=n).fit(rows, labels) for n in (1, 2))
+    assert np.isnan(alone.cv_results_["split2_test_score"]).any()
+    assert not np.isnan(alone.cv_results_["split2_test_score"][alone.best_index_])
+    np.testing.assert_equal(shared.cv_results_, alone.cv_results_)
 
 
 def test_standardised_columns_are_not_standardised_again(short_search):

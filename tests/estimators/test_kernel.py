@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from convexdml import MetricLearnerCV, export, load, verify
 from convexdml.estimators import _kernel
 from convexdml.estimators._search import estimator as _cv
+from convexdml.estimators._search import paths as _paths
 from convexdml.evaluation import mean_average_precision
 from convexdml.storage import restore_problem
 
@@ -61,6 +62,26 @@ def test_landmarks_and_blocks(monkeypatch, bent):
     model = make(kernel="rbf").fit(X, Y)
     assert model.problem_.X.shape[1] <= 15
     assert retrieval(model) > 0.97
+
+
+@pytest.mark.parametrize("kind", [np.asarray, scipy.sparse.csr_array])
+def test_copies_among_the_landmarks_change_no_distance(kind):
+    rows = kind(np.r_[X, X] + 100)
+    kernel = _kernel.Kernel.fit(rows, 1.0, 180, 0)
+    found = euclidean_distances(kernel.coordinates(rows)[:90], squared=True)
+    exact = 1 - rbf_kernel(X, gamma=kernel.gamma)
+    np.testing.assert_allclose(found, exact * found.sum() / exact.sum(), atol=1e-5)
+
+
+@pytest.mark.parametrize("scoring", ["map", "r2"])
+def test_a_start_from_a_subspace_leads_to_the_same_optimum(monkeypatch, scoring):
+    y = Y if scoring == "map" else np.hypot(*X.T)
+    plain = make(kernel="rbf", scoring=scoring).fit(X, y)
+    monkeypatch.setattr(_paths, "_LEADING_COORDINATES", 8)
+    model = make(kernel="rbf", scoring=scoring).fit(X, y)
+    assert model.result_.history[0].objective < plain.result_.history[0].objective
+    assert model.result_.objective == pytest.approx(plain.result_.objective, rel=2e-4)
+    assert verify(model.problem_, model.result_, reference=False).passed
 
 
 def test_a_saved_model_maps_and_verifies(bent, tmp_path):

@@ -42,7 +42,6 @@ from convexdml.estimators._search.folds import (
 from convexdml.estimators._search.paths import SOFTMAX_OBJECTIVES, Candidate, Declarer, with_weight
 from convexdml.estimators._search.scoring import Labels, Part
 from convexdml.estimators._search.search import EUCLIDEAN, PLANS, Search
-from convexdml.estimators._search.softmax import ridge_metric
 from convexdml.estimators._search.table import Table
 from convexdml.estimators._targets import is_balanced, labeled_rows, numbered_rows
 from convexdml.regularizers import CVND
@@ -125,7 +124,9 @@ class MetricLearnerCV(MetricEstimator):
     cv_results_ : dict
         One entry for each tried candidate under "params", "param_objective", "param_scale",
         "param_weight", "split0_test_score" and so on, "mean_test_score", "std_test_score" and
-        "rank_test_score". `pandas.DataFrame` takes it. The Euclidean metric comes first.
+        "rank_test_score". `pandas.DataFrame` takes it. The Euclidean metric comes first. A
+        candidate that was dropped early has NaN for its later splits. Its mean assumes that it
+        would have stayed as far behind on those.
     best_index_ : int
         The chosen candidate's position in `cv_results_`. It need not rank first, since a simpler
         one is preferred within the noise.
@@ -291,7 +292,7 @@ class MetricLearnerCV(MetricEstimator):
         coordinates = kernel.coordinates(rows)
         # These coordinates have unit variance already, and must stay as the kernel gives them.
         problem = replace(declarer.declare(coordinates, labels, best.objective)[0], X=coordinates)
-        start = ridge_metric(coordinates, labels)
+        start = declarer.kernel_start(with_weight(problem, best), labels)
         self._solve(problem, best, np.ones(coordinates.shape[1]), start, declarer)
         self._mapping = KernelMapping(scales, self._mapping.metric, self._mapping.width, kernel)
         self.scale_, self._source_rows = scales, rows

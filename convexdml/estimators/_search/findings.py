@@ -18,18 +18,31 @@ _SHUFFLED_ROWS = 24_000
 def candidate_table(search: Search, *, with_gamma: bool) -> dict[str, Any]:
     """Return `cv_results_`."""
     scores = search.scores or {EUCLIDEAN: []}
-    table = np.array([[score.value for score in row] for row in scores.values()])
-    filled = table if table.shape[1] else np.full((len(table), 1), np.nan)
-    means = filled.mean(axis=1).round(12)
+    table = np.full((len(scores), len(search.parts)), np.nan)
+    rows = dict(zip(scores, table, strict=True))
+    for candidate, found in scores.items():
+        rows[candidate][: len(found)] = [score.value for score in found]
+    # Folds differ in how hard they are, so a dropped candidate is placed relative to its better.
+    summaries = [_summary(row, rows[search.lost_to.get(c, c)]) for c, row in rows.items()]
+    means, deviations = np.transpose(summaries)
+    means = means.round(12)
     names = [name for name in Candidate._fields if name != "gamma" or with_gamma]
     return {
         "params": [{name: getattr(c, name) for name in names} for c in scores],
         **{f"param_{name}": [getattr(c, name) for c in scores] for name in names},
         **{f"split{fold}_test_score": column for fold, column in enumerate(table.T.copy())},
         "mean_test_score": means,
-        "std_test_score": filled.std(axis=1),
+        "std_test_score": deviations,
         "rank_test_score": 1 + (means > means[:, None]).sum(axis=1),
     }
+
+
+def _summary(row: Floats, better: Floats) -> tuple[float, float]:
+    """Return the mean and deviation over the folds, with any missing scores estimated."""
+    if len(row) == 0:
+        return np.nan, np.nan
+    filled = np.where(np.isnan(row), np.minimum(better + np.nanmean(row - better), 1), row)
+    return filled.mean(), filled.std()
 
 
 def held_out_findings(search: Search, best: Candidate, classes: Any) -> dict[str, Any]:

@@ -5,9 +5,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from convexdml._base.backend import Data
 from convexdml._base.deadline import Deadline
+from convexdml._base.linalg import qr
 from convexdml._base.span import Basis
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
@@ -26,6 +28,7 @@ _ROUGH_MAX_ITER = 300
 # The gap of a softmax lags far behind its objective, so its rough solves count steps.
 _ROUGH_SOFTMAX_STEPS = 10
 _LANDMARKS_OF_A_FOLD = 400
+_LEADING_COORDINATES, _STEPS_IN_SUBSPACE = 300, 20
 SOFTMAX_OBJECTIVES = ("softmax", "nca")
 # Rows of total variance one start at a mean squared distance of 16, as in `NCA`.
 _NCA_START, _NCA_ROUNDS, _NCA_WEIGHT = 8**0.5, 2, 4e-4
@@ -59,6 +62,28 @@ class Declarer:
         mapped = self._locally_mapped(rows, labels, rng) if objective == "nca" else None
         return Problem(rows, softmax_terms(labels, self.balanced, rng, mapped)), factor
 
+    def kernel_start(self, problem: Problem, labels: Labels) -> Metric:
+        """Return a start for the last fit on a kernel's coordinates.
+
+        A decomposition of their whole order costs as much as dozens of steps. So the first steps
+        are taken in a subspace: the leading coordinates, and the directions of the ridge fit.
+        """
+        ridge = ridge_metric(problem.X, labels)
+        if 2 * (_LEADING_COORDINATES + ridge.rank) > ridge.n_features:
+            return ridge
+        # The coordinates are in ascending order of their variance.
+        others, _ = qr(ridge.basis[:-_LEADING_COORDINATES])
+        subspace = scipy.linalg.block_diag(others, np.eye(_LEADING_COORDINATES))
+        rough = solve_silently(
+            replace(problem, X=problem.X @ subspace),
+            max_iter=_STEPS_IN_SUBSPACE,
+            max_time=self.deadline.time_left,
+            device=self.device,
+            warm_start=Metric(Basis(subspace.T @ ridge.basis), ridge.eigenvalues),
+            certify=False,
+        ).result.metric
+        return Metric(Basis(subspace @ rough.basis), rough.eigenvalues)
+
     def _locally_mapped(self, rows: Data, labels: Labels, rng: np.random.Generator) -> Data:
         """Run NCA's first rounds roughly, at one weight, so that a path shares their outcome."""
         mapped, metric = _NCA_START * rows, None
@@ -66,11 +91,11 @@ class Declarer:
             terms = softmax_terms(labels, self.balanced, rng, mapped)
             metric = solve_silently(
                 Problem(rows, terms, regularizer=elastic_net(_NCA_WEIGHT)),
-                tol=_ROUGH_TOL,
                 max_iter=2 * _ROUGH_SOFTMAX_STEPS,
                 max_time=self.deadline.time_left,
                 device=self.device,
                 warm_start=metric,
+                certify=False,
             ).result.metric
             mapped = metric.transform(rows)
         return mapped
@@ -116,11 +141,13 @@ class Path:
         n_softmax_steps = _ROUGH_SOFTMAX_STEPS * (2 if start is None else 1)
         self.answers[weight], _ = solve_silently(
             with_weight(problem, self.family._replace(weight=weight)),
-            tol=_ROUGH_TOL,
+            # With no tolerance, a softmax does not pause to refit its model before the last steps.
+            tol=0.0 if is_softmax else _ROUGH_TOL,
             max_iter=n_softmax_steps if is_softmax else _ROUGH_MAX_ITER,
             max_time=self.declarer.deadline.time_to_half,
             device=self.declarer.device,
             warm_start=start,
+            certify=not is_softmax,
         )
         self._mappings[weight] = self._cut(self.answers[weight].metric, problem.X, factor)
         return self._mapped(self._mappings[weight])

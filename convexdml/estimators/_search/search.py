@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 # scikit-learn's wrappers of these reset the process's warning filters around each job.
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 from tqdm.auto import tqdm
 
-from convexdml._base.backend import Data
+from convexdml._base.backend import Data, Floats, blocks
 from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._search.candidates import euclidean_mapping
 from convexdml.estimators._search.paths import Candidate, Declarer, Path
@@ -23,6 +23,8 @@ from convexdml.estimators._search.scoring import Part, Score
 
 # In standard errors of the paired difference.
 _CLEAR_GAIN = 0.5
+# A rival is dropped once the other folds have less than one chance in twenty to make it win.
+_HOPELESS, _LEAST_QUERIES_TO_DROP = 1.65, 100
 
 
 class Plan(NamedTuple):
@@ -53,7 +55,10 @@ EUCLIDEAN = Candidate("euclidean", None, None)
 
 @dataclass
 class Search:
-    """Scores candidates on the folds as they are asked for, and keeps the scores in order."""
+    """Scores candidates on the folds as they are asked for, and keeps the scores in order.
+
+    A candidate with fewer scores than folds was dropped, and `lost_to` names its better.
+    """
 
     scoring: str
     parts: Sequence[Part]
@@ -62,6 +67,7 @@ class Search:
     parallel: Parallel
     progress: tqdm
     scores: dict[Candidate, list[Score]] = field(default_factory=dict)
+    lost_to: dict[Candidate, Candidate] = field(default_factory=dict)
     was_cut_short: bool = False
     _ridge_scores: dict[Candidate, list[Score]] = field(default_factory=dict)
     _paths: dict[Candidate, list[Path]] = field(default_factory=dict)
@@ -125,17 +131,19 @@ class Search:
 
     def _best(self, candidates: Sequence[Candidate], margin: float = _CLEAR_GAIN) -> Candidate:
         """Return the best of those that there is time to score, or else the first."""
-        best, *rivals = [c for c in candidates if self._scores_of(c) is not None] or candidates[:1]
-        for rival in rivals:
-            best = rival if self._is_clearly_better(rival, best, margin) else best
-        return best
+        best = None
+        for rival in candidates:
+            if self._score(rival, best, margin) and (
+                best is None or self._is_clearly_better(rival, best, margin)
+            ):
+                best = rival
+        return best or candidates[0]
 
     def _is_clearly_better(self, rival: Candidate, best: Candidate, margin: float) -> bool:
         # M = 0 always votes for one class, which can score well but is no metric.
         if self._is_collapsed(rival) or self._is_collapsed(best):
             return not self._is_collapsed(rival) or (rival.weight or 0) < (best.weight or 0)
-        pairs = zip(self._scores_of(rival) or [], self._scores_of(best) or [], strict=True)
-        gains = np.concatenate([new.evidence - old.evidence for new, old in pairs])
+        gains = self._gains(rival, best)
         error = gains.std() / math.sqrt(len(gains))
         # Whatever the evidence, `gain_` must not be negative.
         has_gain = self._mean(rival) > self._mean(EUCLIDEAN) or best.objective != "euclidean"
@@ -148,31 +156,61 @@ class Search:
 
     def _mean(self, candidate: Candidate) -> float:
         # Equal counts of hits must tie, in whatever order they were added.
-        return round(
-            float(np.mean([score.value for score in self._scores_of(candidate) or []])), 12
-        )
+        return round(float(np.mean([score.value for score in self._scores_of(candidate)])), 12)
 
-    def _scores_of(self, candidate: Candidate) -> list[Score] | None:
-        """Return the score on each fold. A kernel with no weight stands for its ridge fit."""
-        is_plain = candidate.objective == "euclidean"
-        known = self.scores if is_plain or candidate.weight else self._ridge_scores
-        if candidate in known:
-            return known[candidate]
+    def _gains(self, rival: Candidate, best: Candidate) -> Floats:
+        """Return each query's gain, on the folds that the rival has a score for."""
+        pairs = zip(self._scores_of(rival), self._scores_of(best), strict=False)
+        return np.concatenate([new.evidence - old.evidence for new, old in pairs])
+
+    def _is_hopeless(self, rival: Candidate, best: Candidate, margin: float) -> bool:
+        gains, n_all = self._gains(rival, best), sum(len(part.scored) for part in self.parts)
+        if not _LEAST_QUERIES_TO_DROP <= len(gains) < n_all:
+            return False
+        # This is how far the queries that are left can move the mean gain, in their own spread.
+        doubt = math.sqrt(1 / len(gains) - 1 / n_all)
+        is_behind = gains.mean() < (margin / math.sqrt(n_all) - _HOPELESS * doubt) * gains.std()
+        return bool(is_behind) and not self._is_collapsed(best)
+
+    def _scores_of(self, candidate: Candidate) -> list[Score]:
+        return self._table_of(candidate)[candidate]
+
+    def _table_of(self, candidate: Candidate) -> dict[Candidate, list[Score]]:
+        # A kernel with no weight stands for its ridge fit, which is not reported.
+        is_ridge = candidate.objective != "euclidean" and not candidate.weight
+        return self._ridge_scores if is_ridge else self.scores
+
+    def _score(self, candidate: Candidate, best: Candidate | None, margin: float) -> bool:
+        """Score fold after fold while it may still beat `best`. Return whether all were scored."""
+        is_plain, table = candidate.objective == "euclidean", self._table_of(candidate)
+        if candidate in table:
+            return candidate not in self.lost_to
         if self.declarer.deadline.time_to_half == 0 and not is_plain:
             self.was_cut_short = True
-            return None
+            return False
         self.progress.set_postfix_str(", ".join(str(part) for part in candidate if part))
+        self.progress.update()
+        scores = table[candidate] = []
+        for score in self._fold_scores(candidate):
+            scores.append(score)
+            if best and not is_plain and self._is_hopeless(candidate, best, margin):
+                self.lost_to[candidate] = best
+                return False
+        return True
+
+    def _fold_scores(self, candidate: Candidate) -> Iterator[Score]:
+        """Yield the folds' scores in order, solving as many at once as there are workers."""
         family = candidate._replace(weight=None)
-        paths = self._paths.get(family) or [
+        paths = self._paths[family] = self._paths.get(family) or [
             Path(part, family, self.declarer, self.n_components) for part in self.parts
         ]
-        jobs = (delayed(_score)(path, candidate, self.scoring) for path in paths)
-        known[candidate], self._paths[family] = map(list, zip(*self.parallel(jobs), strict=True))
-        self.progress.update()
-        return known[candidate]
+        for some in blocks(len(paths), effective_n_jobs(self.parallel.n_jobs)):
+            jobs = (delayed(_score_fold)(path, candidate, self.scoring) for path in paths[some])
+            scores, paths[some] = zip(*self.parallel(jobs), strict=True)
+            yield from scores
 
 
-def _score(path: Path, candidate: Candidate, scoring: str) -> tuple[Score, Path]:
+def _score_fold(path: Path, candidate: Candidate, scoring: str) -> tuple[Score, Path]:
     """Return the path too, since in another process it is a copy that holds the new answer."""
     if candidate.objective == "euclidean":
         rows = _euclidean_rows(path.part, candidate.scale, path.n_components)
