@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from convexdml import RetrievalAdapter, export, load, verify
 from convexdml._supervision.judgements import Judgements
-from convexdml.estimators._adapter import estimator
+from convexdml.estimators._adapter import estimator, selection
 from convexdml.estimators._adapter.selection import Choice, split_queries
 from convexdml.evaluation import retrieval_scores
 from convexdml.storage import restore_problem
@@ -93,6 +93,26 @@ def test_shuffled_judgements_keep_the_frozen_embeddings(side, tmp_path):
     assert adapter.weight_ is adapter.result_ is adapter.problem_ is None
     adapter.save(tmp_path / "model")
     assert_allclose(load(tmp_path / "model").transform_queries(Q), Q)
+
+
+def test_many_queries_start_at_a_smaller_weight_and_only_the_last_fit_is_checked(monkeypatch):
+    solves, solve = [], estimator.solve_silently
+
+    def record(problem, *arguments, **options):
+        outcome = solve(problem, *arguments, **options)
+        solves.append((problem.regularizer.weight, outcome.result.gap))
+        return outcome
+
+    monkeypatch.setattr(estimator, "solve_silently", record)
+    RetrievalAdapter(random_state=0).fit(Q, D, TRAIN)
+    usual = solves[0][0]
+    solves.clear()
+    monkeypatch.setattr(selection, "_MANY_QUERIES", len(TRAIN))
+    RetrievalAdapter(random_state=0).fit(Q, D, TRAIN)
+    weights, gaps = np.transpose(solves)
+    assert weights[0] < usual
+    assert np.isinf(gaps[:-1]).all()
+    assert gaps[-1] <= 1e-4
 
 
 def test_no_time_keeps_the_frozen_embeddings_and_says_so():

@@ -23,7 +23,7 @@ from convexdml.solvers._solve import solve_silently
 
 _LEAST_QUERIES = 10
 # A few steps from the last weight's answer come close enough to compare weights.
-_ROUGH = {"tol": 1e-2, "max_iter": 5}
+_ROUGH = {"certify": False, "max_iter": 5}
 
 
 class FrozenKeptWarning(UserWarning):

@@ -18,8 +18,10 @@ from convexdml.evaluation._judged import scores_of_queries
 DEPTH = 10
 _SUSPECT_NDCG = 0.2
 
-# The path starts at the second weight. It goes on in the direction that gains.
+# The path starts at the second weight, or at the third with many queries, since those need less
+# of a prior. It goes on in the direction that gains.
 _WEIGHTS = (2e-2, 6e-3, 2e-3, 6e-4)
+_MANY_QUERIES = 2000
 _N_FOLDS = 5
 # Folds are used until this many queries have been held out, and no fold is larger than the most.
 _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 300, 1000
@@ -125,7 +127,7 @@ def choose_weight(task: Task, split: Split, n_components: int | None, solve: Rou
     if n_components is not None:
         uncut = np.concatenate([replace(fold, n_components=None).score(None) for fold in folds])
     best = Choice(float(uncut.mean()), frozen, frozen, None, None, {})
-    place: int | None = 1
+    place: int | None = 1 if len(split.order) < _MANY_QUERIES else 2
     while place is not None:
         weight, scores = _WEIGHTS[place], []
         for fold in folds:
