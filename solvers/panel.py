@@ -174,6 +174,10 @@ def main(data: Path, names: tuple[str, ...], methods: tuple[str, ...]) -> None:
         accuracy, precision, seconds = np.transpose(rows)
         summary = accuracy.mean(), precision.mean(), seconds.sum()
         _print_row("all", method, summary, "mean scores, total seconds")
+    totals = {method: sum(seconds for *_, seconds in rows) for method, rows in table.items()}
+    for method in ("kernel-knn", "kernel-map"):
+        if method in totals and "svm" in totals:
+            click.echo(f"{method} takes {totals[method] / totals['svm']:.1f} times as long as svm.")
 
 
 if __name__ == "__main__":

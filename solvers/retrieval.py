@@ -66,6 +66,15 @@ def collections(folder: Path) -> dict[str, Collection]:
     return found
 
 
+class _Run(NamedTuple):
+    ndcg: float
+    seconds: float
+    remark: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.ndcg:.3f} ({self.seconds:.1f} s{self.remark})"
+
+
 @click.group()
 def main() -> None:
     """Measure the adapter's quality, its harm on poor judgements, or how it scales."""
@@ -75,7 +84,7 @@ def main() -> None:
 @main.command()
 @_data_option
 def quality(data: Path) -> None:
-    """Print nDCG@10 of the test queries, and the time of the whole fit."""
+    """Print nDCG@10 of the test queries, the time of the whole fit, and its ratio to Adam's."""
     sets = collections(data)
     frozen = [collection.ndcg() for collection in sets.values()]
     _row("", *sets, "Mean")
@@ -84,11 +93,12 @@ def quality(data: Path) -> None:
     for form, options in FORMS.items():
         ours, peers = zip(*(_compare(c, options) for c in sets.values()), strict=True)
         for name, runs in (("Ours", ours), ("Adam", peers)):
-            mean = np.mean([score for score, _ in runs])
-            _row(f"{name}, {form}", *(f"{s:.3f} ({note})" for s, note in runs), f"{mean:.3f}")
+            _row(f"{name}, {form}", *map(str, runs), f"{np.mean([run.ndcg for run in runs]):.3f}")
+        ratios = [own.seconds / peer.seconds for own, peer in zip(ours, peers, strict=True)]
+        _row(f"Our time over Adam's, {form}", *(f"{ratio:.1f}" for ratio in ratios), "")
 
 
-def _compare(collection: Collection, options: dict[str, Any]) -> list[tuple[float, str]]:
+def _compare(collection: Collection, options: dict[str, Any]) -> tuple[_Run, _Run]:
     queries, documents, training, test, groups = collection
     splitter = GroupShuffleSplit(1, test_size=0.2, random_state=0)
     fit, held = (training[p] for p in next(splitter.split(training, groups=groups[training[:, 0]])))
@@ -100,9 +110,9 @@ def _compare(collection: Collection, options: dict[str, Any]) -> list[tuple[floa
     seconds, _ = timed(lambda: adapter.fit(queries, documents, training))
     problem, result = adapter.problem_, adapter.result_
     is_proven = problem and result and result.status == "optimal" and verify(problem, result).passed
-    note = f"{seconds:.1f} s" + ("" if is_proven else ", NOT PROVEN")
+    ours = _Run(collection.ndcg(adapter), seconds, "" if is_proven else ", NOT PROVEN")
     peer_score = adam_ndcg(matrix, queries, documents, test, options["side"])
-    return [(collection.ndcg(adapter), note), (peer_score, f"{peer_seconds:.1f} s")]
+    return ours, _Run(peer_score, peer_seconds)
 
 
 @main.command()
