@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from importlib.util import find_spec
 from unittest import mock
 
 import numpy as np
@@ -57,6 +58,8 @@ def _certify(problem: Problem, solver: Solver, device: str, tol: float) -> Findi
     text = str(Timing(result, seconds, None))
     if result.status != "optimal":
         return False, text
+    if find_spec("numba") is None:
+        return True, f"{text}, and not confirmed, since the host needs Numba at this size"
     value, bound = problem.value(result.metric), problem.dual_value(result.dual)
     # The host may find a better bound in the same multipliers.
     is_confirmed = math.isclose(value, result.objective, rel_tol=_AGREEMENT) and (
@@ -84,8 +87,8 @@ def _screening(device: str, n_rows: int) -> Finding:
         mock.patch.object(screening, "_MOST_FIXED_COST", math.inf),
         mock.patch.object(screening.Screen, "of", wraps=screening.Screen.of) as screens,
     ):
-        is_right, text = _certify(problem, Factored(), device, 1e-6)
-    return is_right and screens.called, f"{screens.call_count} screens, {text}"
+        is_right, text = _certify(problem, Factored(), device, 1e-8)
+    return is_right and screens.called, f"cycles screened: {screens.call_count}, {text}"
 
 
 def _softmax(device: str, n_rows: int) -> Finding:

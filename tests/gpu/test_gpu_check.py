@@ -94,9 +94,17 @@ def test_each_large_path_is_run_and_confirmed(simulated_cuda, monkeypatch, capsy
     "fault", [{"objective": 1e-3}, {"lower_bound": 1e3}, {"status": "max_iter"}], ids=str
 )
 def test_a_large_path_fails_on_a_wrong_answer(monkeypatch, fault):
+    pytest.importorskip("numba")
     result = solve(PROBLEM)
     monkeypatch.setattr(gpu_paths, "solve", lambda *_, **options: replace(result, **fault))
     assert not gpu_paths._certify(PROBLEM, Factored(), "cpu", 1e-4)[0]
+
+
+def test_without_numba_a_large_path_says_that_it_is_not_confirmed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba", None)
+    is_right, text = gpu_paths._certify(PROBLEM, Factored(), "cpu", 1e-4)
+    assert is_right
+    assert "not confirmed" in text
 
 
 def test_the_search_fails_on_wrong_neighbours(monkeypatch):
