@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from convexdml import load
-from convexdml.cli.readers import InputError, ReadOptions, _delimited, read_table, training_dataset
+from convexdml.cli.readers import InputError, ReadOptions, read_table, training_dataset
+from convexdml.tables._readers import delimited
 
 
 def read(content, label="last", options=None, **roles):
@@ -248,7 +249,7 @@ def test_a_file_that_cannot_be_used_says_why(content, message):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_size_limit_counts_unpacked_bytes(monkeypatch, pack):
-    monkeypatch.setattr("convexdml.cli.readers._table.MAX_TEXT_BYTES", 10**6)
+    monkeypatch.setattr("convexdml.tables._readers.table.MAX_TEXT_BYTES", 10**6)
     with pytest.raises(InputError, match="more than 1 MB"):
         read(pack(b"1,a\n" * 300_000))
 
@@ -262,6 +263,6 @@ def test_a_first_row_of_bounds_is_neither_names_nor_units(start):
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("size", range(1, 8))
 def test_lines_do_not_depend_on_where_the_text_is_cut(monkeypatch, end, size):
-    monkeypatch.setattr(_delimited, "_CHARACTERS_AT_A_TIME", size)
+    monkeypatch.setattr(delimited, "_CHARACTERS_AT_A_TIME", size)
     lines = [f"a,b{end}", end, f"1,\x0c\u20282{end}", f"3,4{end}", "5,6"]
-    assert list(_delimited._lines("".join(lines))) == lines
+    assert list(delimited._lines("".join(lines))) == lines

@@ -2,13 +2,13 @@
 
 from convexdml.cli.readers._dataset import Dataset, matched_dataset, training_dataset
 from convexdml.cli.readers._embeddings import Embeddings, read_embeddings
-from convexdml.cli.readers._formats import read_table
 from convexdml.cli.readers._labels import warn_of_written_measurement
 from convexdml.cli.readers._mapped import sample_in_memory
 from convexdml.cli.readers._qrels import Qrels, read_qrels
 from convexdml.cli.readers._schema import Schema
-from convexdml.cli.readers._table import InputError, ReadOptions, Table, listing, unique_names
 from convexdml.cli.readers._tuples import Tuples, read_tuples
+from convexdml.tables._readers.formats import read_table
+from convexdml.tables._readers.table import InputError, ReadOptions, Table, listing, unique_names
 
 __all__ = [
     "Dataset",

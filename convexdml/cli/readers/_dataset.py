@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 
 from convexdml._base.backend import to_dense
 from convexdml._base.stored import loaded, select_rows
-from convexdml.cli.readers._formats import read_table
 from convexdml.cli.readers._gaps import column_medians, fill_gaps, find_gaps, gap_error
 from convexdml.cli.readers._labels import check_classes, read_categories, read_labels
 from convexdml.cli.readers._mapped import mapped_features
 from convexdml.cli.readers._matching import match_columns, match_matrix
-from convexdml.cli.readers._numbers import Numbers, as_numbers, holds_numbers, read_numbers
 from convexdml.cli.readers._roles import category_columns, coded_categories, non_features
 from convexdml.cli.readers._schema import Schema
-from convexdml.cli.readers._svmlight import SVMLIGHT
-from convexdml.cli.readers._table import (
+from convexdml.tables._numbers import Numbers, as_numbers, holds_numbers, read_numbers
+from convexdml.tables._readers.formats import read_table
+from convexdml.tables._readers.svmlight import SVMLIGHT
+from convexdml.tables._readers.table import (
     Column,
     InputError,
     ReadOptions,

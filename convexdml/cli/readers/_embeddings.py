@@ -10,8 +10,8 @@ import pandas as pd
 import scipy.sparse
 
 from convexdml._base.stored import parts_of
-from convexdml.cli.readers._formats import read_table
-from convexdml.cli.readers._table import (
+from convexdml.tables._readers.formats import read_table
+from convexdml.tables._readers.table import (
     Column,
     InputError,
     ReadOptions,

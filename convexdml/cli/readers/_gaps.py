@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from convexdml._base.stored import parts_of
 from convexdml.cli.readers._mapped import sample_in_memory
-from convexdml.cli.readers._numbers import MISSING_MARKS
-from convexdml.cli.readers._table import InputError, Table, as_text
+from convexdml.tables._numbers import MISSING_MARKS
+from convexdml.tables._readers.table import InputError, Table, as_text
 
 
 def find_gaps(X: Any) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -11,8 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from convexdml._supervision.measurements import warn_of_measurement
-from convexdml.cli.readers._numbers import MISSING_MARKS, as_numbers
-from convexdml.cli.readers._table import Column, InputError, as_text, listing
+from convexdml.tables._numbers import MISSING_MARKS, as_numbers
+from convexdml.tables._readers.table import Column, InputError, as_text, listing
 
 # Among numbers these mark a gap, but as labels they are ordinary classes.
 _MISSING_LABELS = MISSING_MARKS - {"none", "-", "--", ".", "missing"}

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from convexdml._base.stored import StoredRows, loaded, sample_of
-from convexdml.cli.readers._table import Table
+from convexdml.tables._readers.table import Table
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from convexdml.cli.readers._numbers import read_numbers
 from convexdml.cli.readers._roles import non_features
 from convexdml.cli.readers._schema import Schema
-from convexdml.cli.readers._svmlight import SVMLIGHT
-from convexdml.cli.readers._table import InputError, Table, listing
+from convexdml.tables._numbers import read_numbers
+from convexdml.tables._readers.svmlight import SVMLIGHT
+from convexdml.tables._readers.table import InputError, Table, listing
 
 
 def match_columns(table: Table, schema: Schema, label: str | None) -> list[str]:

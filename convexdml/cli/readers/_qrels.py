@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from convexdml._base.columns import FEW_GRADES
 from convexdml.cli.readers._embeddings import Embeddings, id_text
-from convexdml.cli.readers._formats import read_table
-from convexdml.cli.readers._numbers import as_numbers, looks_numeric
-from convexdml.cli.readers._table import (
+from convexdml.tables._numbers import as_numbers, looks_numeric
+from convexdml.tables._readers.formats import read_table
+from convexdml.tables._readers.table import (
     Column,
     InputError,
     ReadOptions,

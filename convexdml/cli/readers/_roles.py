@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from convexdml._base.columns import FEW_GRADES, ID_WORDS, is_category, words_of
 from convexdml.cli.readers._labels import read_categories
 from convexdml.cli.readers._mapped import mapped_features, sample_in_memory
-from convexdml.cli.readers._numbers import Numbers
-from convexdml.cli.readers._table import Table, as_text
+from convexdml.tables._numbers import Numbers
+from convexdml.tables._readers.table import Table, as_text
 
 _ID_WORDS = ID_WORDS | {"zip", "zipcode", "postcode"}
 # These also name measurements, as in "atomic number", so the values must also look like ids.

@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from convexdml.cli.readers._dataset import Dataset
-from convexdml.cli.readers._formats import read_table
 from convexdml.cli.readers._labels import plain_text
-from convexdml.cli.readers._table import InputError, ReadOptions, Table, listing
+from convexdml.tables._readers.formats import read_table
+from convexdml.tables._readers.table import InputError, ReadOptions, Table, listing
 
 _SIGNS = {
     **dict.fromkeys(("1", "true", "yes", "similar", "same"), 1),

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa  # type: ignore[import-untyped]
 
-from convexdml.cli.readers._header import Start, find_start
-from convexdml.cli.readers._records import Record, evened, is_word, take_head, used_width
-from convexdml.cli.readers._table import InputError, Table, listing, unique_names
+from convexdml.tables._readers.header import Start, find_start
+from convexdml.tables._readers.records import Record, evened, is_word, take_head, used_width
+from convexdml.tables._readers.table import InputError, Table, listing, unique_names
 
 _CELLS_AT_A_TIME = 2**14
 _TOTAL = re.compile(

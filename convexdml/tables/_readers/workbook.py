@@ -4,10 +4,10 @@ from pathlib import Path
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from convexdml.cli.readers._layout import build_table
-from convexdml.cli.readers._numbers import looks_numeric
-from convexdml.cli.readers._records import Record
-from convexdml.cli.readers._table import InputError, ReadOptions, Table, listing, name_key
+from convexdml.tables._numbers import looks_numeric
+from convexdml.tables._readers.layout import build_table
+from convexdml.tables._readers.records import Record
+from convexdml.tables._readers.table import InputError, ReadOptions, Table, listing, name_key
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Table:

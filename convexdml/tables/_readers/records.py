@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, islice, pairwise
 from typing import NamedTuple, Self
 
-from convexdml.cli.readers._numbers import MISSING_MARKS, looks_numeric
+from convexdml.tables._numbers import MISSING_MARKS, looks_numeric
 
 # The first columns are enough to tell names from data, however wide the table is.
 _COLUMNS_LOOKED_AT = 200

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import scipy.sparse
 
-from convexdml.cli.readers._table import InputError, Table, numbered
+from convexdml.tables._readers.table import InputError, Table, numbered
 
 SVMLIGHT = "svmlight"
 

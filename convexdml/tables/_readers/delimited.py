@@ -8,10 +8,10 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
-from convexdml.cli.readers._layout import build_table
-from convexdml.cli.readers._numbers import looks_numeric
-from convexdml.cli.readers._records import Record, below_titles, take_head, usual_width
-from convexdml.cli.readers._table import MAX_TEXT_BYTES, InputError, ReadOptions, Table
+from convexdml.tables._numbers import looks_numeric
+from convexdml.tables._readers.layout import build_table
+from convexdml.tables._readers.records import Record, below_titles, take_head, usual_width
+from convexdml.tables._readers.table import MAX_TEXT_BYTES, InputError, ReadOptions, Table
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _SAMPLE = 10**7

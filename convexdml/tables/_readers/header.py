@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from convexdml.cli.readers._numbers import as_numbers, looks_numeric
-from convexdml.cli.readers._records import (
+from convexdml.tables._numbers import as_numbers, looks_numeric
+from convexdml.tables._readers.records import (
     Body,
     Record,
     count_filled,

@@ -4,13 +4,13 @@ import re
 import zipfile
 from pathlib import Path
 
-from convexdml.cli.readers._arff import read_arff
-from convexdml.cli.readers._arrays import read_mat, read_npy, read_npz, read_parquet
-from convexdml.cli.readers._delimited import read_delimited
-from convexdml.cli.readers._svmlight import read_svmlight
-from convexdml.cli.readers._table import InputError, ReadOptions, Table, check_size
-from convexdml.cli.readers._text import read_text
-from convexdml.cli.readers._workbook import read_workbook
+from convexdml.tables._readers.arff import read_arff
+from convexdml.tables._readers.arrays import read_mat, read_npy, read_npz, read_parquet
+from convexdml.tables._readers.delimited import read_delimited
+from convexdml.tables._readers.svmlight import read_svmlight
+from convexdml.tables._readers.table import InputError, ReadOptions, Table, check_size
+from convexdml.tables._readers.text import read_text
+from convexdml.tables._readers.workbook import read_workbook
 
 _ARFF = re.compile(r"^\s*@relation\s", re.IGNORECASE | re.MULTILINE)
 _SVMLIGHT = re.compile(r"[-+.,\deE]+(\s+qid:\d+)?(\s+\d+:[-+.\w]+)*\s*(#.*)?")

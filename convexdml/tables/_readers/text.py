@@ -7,8 +7,8 @@ from pathlib import Path
 import chardet
 from xopen import xopen
 
-from convexdml.cli.readers import _table
-from convexdml.cli.readers._table import InputError, check_size
+from convexdml.tables._readers import table
+from convexdml.tables._readers.table import InputError, check_size
 
 # A table has too few letters to choose among all encodings, so only common ones are candidates.
 # UTF-16 without a byte-order mark is not one, since chardet takes its digits for Chinese.
@@ -26,7 +26,7 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     """Return the text, and the name of its encoding to show to the user."""
     # Given no file name, xopen tells the compression from the content.
     with xopen(io.BytesIO(path.read_bytes()), "rb", threads=0) as file:
-        content = file.read(_table.MAX_TEXT_BYTES + 1)
+        content = file.read(table.MAX_TEXT_BYTES + 1)
     check_size(path, len(content), is_text=True)
     name = encoding or _guess_encoding(content)
     try:

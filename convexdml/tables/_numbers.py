@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
-from convexdml.cli.readers._table import Column, InputError, Table, as_text, is_sparse
+from convexdml.tables._readers.table import Column, InputError, Table, as_text, is_sparse
 
 MISSING_MARKS = frozenset(
     {"", "?", "-", "--", ".", "\u2013", "\u2014", "na", "n/a", "n.a.", "nan", "<na>", "null"}

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from convexdml._base.backend import to_dense
 from convexdml._base.stored import is_worth_storing
-from convexdml.cli.readers._table import Column, InputError, Table, check_size, listing, numbered
+from convexdml.tables._readers.table import Column, InputError, Table, check_size, listing, numbered
 
 _SPARSE_PARTS = {"data", "indices", "indptr", "shape"}
 _MATRIX_NAMES = ("X", "x", "fea")

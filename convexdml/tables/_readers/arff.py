@@ -9,7 +9,7 @@ import arff  # type: ignore[import-untyped]
 import numpy as np
 import pandas as pd
 
-from convexdml.cli.readers._table import InputError, Table, numbered
+from convexdml.tables._readers.table import InputError, Table, numbered
 
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*["]"""
 # Inside a word, as in fat%, the sign opens no comment.

@@ -1,0 +1,1 @@
+"""Tables: from a file to a DataFrame, and from a DataFrame to numbers."""
