@@ -22,10 +22,11 @@ import sys, time
 import numpy as np
 {imports}
 with np.load(sys.argv[1]) as arrays:
-    X, y = arrays["X"], arrays["y"]
+    globals().update(arrays)
 started = time.perf_counter()
-components = {fit}
-np.savez(sys.argv[2], seconds=time.perf_counter() - started, components=components)
+answer = {expression}
+answer = answer if isinstance(answer, dict) else dict(components=answer)
+np.savez(sys.argv[2], **dict(seconds=time.perf_counter() - started) | answer)
 """
 
 
@@ -53,7 +54,8 @@ class Peer:
     imports : str
         The statements that `expression` needs.
     expression : str
-        Python code that gives the linear map from the rows ``X`` and the labels ``y``.
+        Python code that gives the linear map from the rows ``X`` and the labels ``y``, or a dict
+        of arrays from the inputs of `evaluate`.
     """
 
     package: str
@@ -74,14 +76,19 @@ class Peer:
         return python
 
     def fit(self, X: NDArray[np.float64], y: NDArray[Any]) -> PeerFit:
-        """Fit on dense rows, with the thread limits of this process's environment."""
-        script = _SCRIPT.format(imports=self.imports, fit=self.expression)
+        """Fit on dense rows."""
+        answer = self.evaluate(X=X, y=y)
+        return PeerFit(answer["components"], float(answer["seconds"]))
+
+    def evaluate(self, **inputs: Any) -> dict[str, NDArray[Any]]:
+        """Run the expression on named arrays, with the thread limits of this process."""
+        script = _SCRIPT.format(imports=self.imports, expression=self.expression)
         with tempfile.TemporaryDirectory() as folder:
             data, answer = Path(folder, "data.npz"), Path(folder, "answer.npz")
-            np.savez(data, X=X, y=y)
+            np.savez(data, **inputs)
             self._run(self.install(), "-I", "-c", script, data, answer)
             with np.load(answer) as arrays:
-                return PeerFit(arrays["components"], float(arrays["seconds"]))
+                return dict(arrays)
 
     def _run(self, *command: str | Path) -> None:
         finished = subprocess.run(command, capture_output=True, text=True)

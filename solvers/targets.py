@@ -14,7 +14,7 @@ from convexdml import LMNN, Problem, Result, objectives, regularizers, solve
 from convexdml.evaluation import knn_accuracy
 from convexdml.sampling import sample_pairs
 from convexdml.solvers import LinearizedADMM
-from solvers import datasets, everyday, papers
+from solvers import autograd, datasets, everyday, papers
 from solvers.figures import Figure, certified, timed_beside
 from solvers.measure import eigh_unit, peak_gigabytes, timed
 from solvers.peers import Peer
@@ -41,15 +41,15 @@ def small(folder: Path, repeats: int) -> Iterator[Figure]:
 def in_eigh_units(
     workload: str, most_units: float, names: tuple[str, ...], folder: Path, repeats: int
 ) -> Iterator[Figure]:
-    """Against one float64 eigendecomposition of order 1,000."""
+    """Against one float64 eigendecomposition of order 1,000. The slowest draw counts."""
     split = WORKLOADS[workload].load(folder, 0)
     for name in names:
-        problem = WORKLOADS[workload].declare(split, name)
-        job = partial(_count_iterations, problem, WORKLOADS[workload].tol)
-        seconds, unit, n_iter = timed_beside(job, eigh_unit, repeats)
-        measured = f"{seconds / unit:.0f} eigh units ({seconds:.1f} s, {n_iter} iterations)"
-        label = f"{workload}, {type(problem.regularizer).__name__}"
-        yield Figure(label, measured, f"{most_units:g} units", seconds / unit <= most_units)
+        units, details = _over_draws(workload, split, name, eigh_unit, repeats)
+        measured, is_met = (
+            f"at worst {max(units):.0f} eigh units ({details})",
+            max(units) <= most_units,
+        )
+        yield Figure(f"{workload}, {name}", measured, f"{most_units:g} units", is_met)
 
 
 def against_admm(folder: Path, repeats: int) -> Iterator[Figure]:
@@ -66,17 +66,17 @@ def against_admm(folder: Path, repeats: int) -> Iterator[Figure]:
 
 
 def fashion(folder: Path, repeats: int) -> Iterator[Figure]:
-    """Against one float64 product of the rows with a square matrix."""
-    problem = _declare("fashion", folder)
+    """Against one float64 product of the rows with a square matrix, on five draws of pairs."""
+    split = WORKLOADS["fashion"].load(folder, 0)
     square = np.random.default_rng(0).normal(size=(784, 784))
 
     def product_unit() -> float:
-        return timed(lambda: (problem.X @ square).shape, 3)[0]
+        return timed(lambda: (split.train @ square).shape, 3)[0]
 
-    job = partial(_count_iterations, problem, WORKLOADS["fashion"].tol)
-    seconds, unit, n_iter = timed_beside(job, product_unit, repeats)
-    measured = f"{seconds / unit:.0f} X @ M units ({seconds:.0f} s, {n_iter} iterations)"
-    yield Figure("fashion, time", measured, "35 units", seconds / unit <= 35)
+    units, details = _over_draws("fashion", split, "CVND", product_unit, 5)
+    median, worst = float(np.median(units)), max(units)
+    measured = f"median {median:.0f}, worst {worst:.0f} X @ M units ({details})"
+    yield Figure("fashion, time", measured, "28 and 35 units", median <= 28 and worst <= 35)
     yield Figure("fashion, memory", f"{peak_gigabytes():.2f} GB", "1.5 GB", peak_gigabytes() <= 1.5)
 
 
@@ -124,7 +124,7 @@ def scaling(folder: Path, repeats: int) -> Iterator[Figure]:
 
 TARGETS: dict[str, Callable[[Path, int], Iterator[Figure]]] = {
     "small": small,
-    "reuters-1000": partial(in_eigh_units, "reuters-1000", 80, _REGULARIZERS),
+    "reuters-1000": partial(in_eigh_units, "reuters-1000", 70, _REGULARIZERS),
     "reuters-28": against_admm,
     "news-1500": partial(in_eigh_units, "news-1500", 40, ("Trace",)),
     "fashion": fashion,
@@ -134,6 +134,8 @@ TARGETS: dict[str, Callable[[Path, int], Iterator[Figure]]] = {
     "lrsml-2000": everyday.lrsml_on_letter,
     "l21": everyday.l21_against_default,
     "multi-label": everyday.label_sets_against_classes,
+    "autograd-har": partial(autograd.against_autograd, "har"),
+    "autograd-reuters": partial(autograd.against_autograd, "reuters-1000"),
     "admm": papers.linearized_admm,
     "ssd-har": partial(papers.prox_ssd, "har"),
     "ssd-reuters": partial(papers.prox_ssd, "reuters-1000"),
@@ -146,6 +148,21 @@ def _declare(workload: str, folder: Path, regularizer: str = "CVND") -> Problem:
 
 def _solve(problem: Problem, tol: float, repeats: int) -> tuple[float, Result]:
     return timed(lambda: certified(solve(problem, tol=tol)), repeats)
+
+
+def _over_draws(
+    name: str, split: datasets.Split, regularizer: str, unit: Callable[[], float], n_draws: int
+) -> tuple[list[float], str]:
+    """Return the time of a solve on each draw of pairs, in units, and a line on all of them."""
+    workload, units, details = WORKLOADS[name], [], []
+    # Loading the compiled kernels must not count against the first draw.
+    solve(workload.declare(split, regularizer), max_iter=1)
+    for seed in range(n_draws):
+        job = partial(_count_iterations, workload.declare(split, regularizer, seed), workload.tol)
+        seconds, unit_seconds, n_iter = timed_beside(job, unit, 1)
+        units.append(seconds / unit_seconds)
+        details.append(f"{units[-1]:.0f} in {seconds:.1f} s and {n_iter} iterations")
+    return units, ", ".join(details)
 
 
 def _count_iterations(problem: Problem, tol: float) -> int:

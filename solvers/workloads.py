@@ -26,9 +26,13 @@ class Workload:
     def declare(self, split: Split, regularizer: str = "CVND", seed: int = 0) -> Problem:
         if self.n_pairs is None:
             return objectives.lrsml(split.train, split.train_labels, alpha=self.weight)
-        pairs = sample_pairs(split.train_labels, self.n_pairs, self.n_pairs, random_state=seed)
         penalty = getattr(regularizers, regularizer)(self.weight)
-        return objectives.mdml(split.train, *pairs, regularizer=penalty)
+        return objectives.mdml(split.train, *self.pairs(split, seed), regularizer=penalty)
+
+    def pairs(self, split: Split, seed: int = 0) -> tuple[Any, Any]:
+        """Draw MDML's similar and dissimilar pairs."""
+        assert self.n_pairs is not None
+        return sample_pairs(split.train_labels, self.n_pairs, self.n_pairs, random_state=seed)
 
     def score(self, split: Split, transform: Callable[[Any], Any]) -> dict[str, float]:
         """Score held-out rows, evenly thinned, as queries against the training rows."""

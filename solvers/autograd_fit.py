@@ -1,0 +1,131 @@
+"""MDML under PyTorch's autograd, with ``M = F F'``. It runs in the peer's own environment.
+
+Every setting of Adam and of L-BFGS races to the same objective, and the fastest is reported.
+Neither the other settings nor the looks at the whole objective count in its time.
+"""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+
+_EPS = 1e-5
+_RATES, _BATCHES, _LENGTHS = (1e-3, 3e-3, 1e-2, 3e-2), (1024, 8192), (30, 100, 300, 1000)
+
+
+class Objective:
+    """The mean distance of similar pairs, the mean hinge of the others, and CVND or CSFN."""
+
+    def __init__(self, X: Any, similar: Any, dissimilar: Any, regularizer: str, weight: float):
+        self.X = torch.tensor(X, dtype=torch.float32)
+        self.similar, self.dissimilar = torch.tensor(similar), torch.tensor(dissimilar)
+        self.regularizer, self.weight = regularizer, weight
+
+    def __call__(self, factor: Any, batch: int | None = None) -> Any:
+        pairs = torch.stack([_sample(kind, batch) for kind in (self.similar, self.dissimilar)])
+        near, far = self.distances(factor, pairs)
+        return near.mean() + torch.relu(1 - far).mean() + self.weight * self._penalty(factor)
+
+    def distances(self, factor: Any, pairs: Any) -> Any:
+        """Map the rows or the pairs' differences, whichever are fewer."""
+        maps_rows = pairs.numel() / 2 > len(self.X)
+        rows = self.X @ factor if maps_rows else self.X
+        first, second = (rows.index_select(0, end) for end in pairs.reshape(-1, 2).T)
+        differences = first - second if maps_rows else (first - second) @ factor
+        return differences.square().sum(1).reshape(pairs.shape[:-1])
+
+    def _penalty(self, factor: Any) -> Any:
+        gram = factor.T @ factor
+        if self.regularizer == "CSFN":
+            return (gram - torch.eye(len(gram))).square().sum() + gram.trace()
+        values = torch.linalg.eigvalsh(gram).clamp(min=0) + _EPS
+        return (values * values.log() + 1 - _EPS).sum()
+
+
+class Outcome(NamedTuple):
+    """The seconds are infinite for a run that did not reach the goal."""
+
+    seconds: float
+    value: float
+    setting: str
+    factor: Any
+
+
+def race(objective: Objective, goal: float, most_seconds: float) -> Outcome:
+    """Return the setting that first reaches the goal, or else the one that comes closest."""
+    order = objective.X.shape[1]
+    # The usual start is the identity, here scaled to put the mean dissimilar pair on its margin.
+    identity = torch.eye(order)
+    start = identity / objective.distances(identity, objective.dissimilar[:4096]).mean().sqrt()
+    best = _run(objective, start, "L-BFGS", _lbfgs, goal, most_seconds)
+    for length, batch in itertools.product(_LENGTHS, _BATCHES):
+        last = math.inf
+        for rate in _RATES:
+            name = f"Adam, rate {rate:g}, batch {batch}, {length} steps"
+            method = partial(_adam, rate, batch, length)
+            outcome = _run(objective, start, name, method, goal, min(best.seconds, most_seconds))
+            best = min(best, outcome, key=lambda run: run[:2])
+            # Once a larger rate is worse, so are the rest.
+            if outcome.value > last:
+                break
+            last = outcome.value
+    return best
+
+
+def _run(
+    objective: Objective,
+    start: Any,
+    name: str,
+    method: Callable[[Objective, Any], Iterator[bool]],
+    goal: float,
+    most_seconds: float,
+) -> Outcome:
+    torch.manual_seed(0)
+    factor = start.clone().requires_grad_()
+    seconds, started = 0.0, time.perf_counter()
+    for is_worth_a_look in method(objective, factor):
+        seconds += time.perf_counter() - started
+        if is_worth_a_look or seconds > most_seconds:
+            with torch.no_grad():
+                value = float(objective(factor))
+            if value <= goal or seconds > most_seconds:
+                break
+        started = time.perf_counter()
+    return Outcome(seconds if value <= goal else math.inf, value, name, factor.detach().numpy())
+
+
+def _adam(
+    rate: float, batch: int, length: int, objective: Objective, factor: Any
+) -> Iterator[bool]:
+    optimizer = torch.optim.Adam([factor], lr=rate)
+    decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, length)
+    for step in range(1, length + 1):
+        optimizer.zero_grad()
+        objective(factor, batch).backward()
+        optimizer.step()
+        decay.step()
+        yield step > length / 2 and step % (length // 10) == 0
+
+
+def _lbfgs(objective: Objective, factor: Any) -> Iterator[bool]:
+    optimizer = torch.optim.LBFGS(
+        [factor], max_iter=10, max_eval=50, history_size=10, line_search_fn="strong_wolfe"
+    )
+
+    def evaluate() -> Any:
+        optimizer.zero_grad()
+        value = objective(factor)
+        value.backward()
+        return value
+
+    while True:
+        optimizer.step(evaluate)
+        yield True
+
+
+def _sample(pairs: Any, batch: int | None) -> Any:
+    return pairs if batch is None else pairs[torch.randint(len(pairs), (batch,))]
