@@ -7,13 +7,25 @@ from typing import Any, Self
 
 import numpy as np
 
-from convexdml._base.backend import Array, Backend, Data, Floats, blocks, cast, to_dense, to_host
+from convexdml._base.backend import (
+    Array,
+    Backend,
+    Data,
+    Floats,
+    Indices,
+    blocks,
+    cast,
+    take_rows,
+    to_dense,
+    to_host,
+)
 from convexdml._base.linalg import sign, true_positions
 from convexdml._kernels.sandwich import STRIP, has_cheap_slices
 from convexdml._program.bound_term import BoundTerm, multipliers_of, slopes_of
 from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
 from convexdml._program.softmax import Softmax
 from convexdml._program.term import Term, has_slopes, part_of
+from convexdml.comparisons._base import Listed
 from convexdml.regularizers import Regularizer
 
 
@@ -65,15 +77,35 @@ class InMemoryProgram(Program):
         return is_selectable and self.softmax is None
 
     def select(self, is_kept: Slopes) -> Self:
-        terms = []
+        parts = []
         for term, mask in zip(self.terms, is_kept, strict=True):
             positions = to_host(true_positions(mask))
-            part = part_of(term.declared, positions, term.declared.comparisons.select(positions))
+            comparisons = term.declared.comparisons.select(positions)
+            parts.append(part_of(term.declared, positions, comparisons))
+        return self._with_parts(self.X, parts)
+
+    def among(self, rows: Indices) -> Self | None:
+        places, parts = np.full(self.n_rows, -1), []
+        places[rows] = np.arange(len(rows))
+        for term in self.terms:
+            if not isinstance(comparisons := term.declared.comparisons, Listed):
+                return None
+            indices = places[comparisons.row_indices]
+            positions = np.flatnonzero(indices.min(axis=1) >= 0)
+            if len(positions) == 0:
+                return None
+            part = part_of(term.declared, positions, type(comparisons)(indices[positions]))
+            parts.append(replace(part, weight=part.weight * term.size / len(positions)))
+        return self._with_parts(take_rows(self.X, self.backend.upload(rows)), parts)
+
+    def _with_parts(self, X: Data, parts: Sequence[Term]) -> Self:
+        terms = []
+        for term, part in zip(self.terms, parts, strict=True):
             # A subset of the pairs uses the compiled kernel whenever the full set does.
-            least = self.backend.least_compiled * len(positions) / term.size
+            least = self.backend.least_compiled * len(part.comparisons) / term.size
             backend = replace(self.backend, least_compiled=least)
-            terms.append(BoundTerm.bind(part, backend, self.n_rows).astype(self.dtype))
-        return replace(self, terms=tuple(terms), declared_terms=tuple(t.declared for t in terms))
+            terms.append(BoundTerm.bind(part, backend, X.shape[0]).astype(self.dtype))
+        return replace(self, X=X, terms=tuple(terms), declared_terms=tuple(parts), whole=self)
 
     def astype(self, dtype: str) -> Self:
         if dtype == self.dtype:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 
-from convexdml._base.backend import Array, Backend
+from convexdml._base.backend import Array, Backend, Indices
 from convexdml._base.linalg import Spectrum, inner
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.softmax import Softmax, Tangent
@@ -105,6 +105,10 @@ class Program(ABC):
     def select(self, is_kept: Slopes) -> Self:
         """Return the program with only some comparisons, and at least one of each term."""
         raise NotImplementedError
+
+    def among(self, rows: Indices) -> Self | None:
+        """Return an estimate of the program from the comparisons among some rows, if it can."""
+        return None
 
     @abstractmethod
     def astype(self, dtype: str) -> Self:

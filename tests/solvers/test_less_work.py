@@ -10,7 +10,7 @@ from convexdml._problem import problem as _problem
 from convexdml._problem.problem import place
 from convexdml.regularizers import CSFN, CVND, Trace
 from convexdml.sampling import sample_pairs
-from convexdml.solvers._factored import run as _run
+from convexdml.solvers._factored import schedule as _schedule
 from convexdml.solvers._factored import screening as _screening
 from convexdml.solvers._factored.lagrangian import Lagrangian
 from convexdml.solvers._factored.screening import Screen
@@ -110,7 +110,7 @@ def test_negligible_columns_are_dropped_within_the_tolerance(monkeypatch):
     pairs = sample_pairs(labels, 20_000, 20_000, random_state=0)
     problem = objectives.mdml(rows * np.geomspace(1, 0.02, 80), *pairs, regularizer=CVND(1e-3))
     thin = solve(problem, tol=1e-3)
-    monkeypatch.setattr(_run, "_SPARE_GAP", 0.0)
+    monkeypatch.setattr(_schedule, "_SPARE_GAP", 0.0)
     full = solve(problem, tol=1e-3)
     assert thin.status == full.status == "optimal"
     assert thin.metric.rank < 0.9 * full.metric.rank

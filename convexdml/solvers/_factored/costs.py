@@ -27,6 +27,12 @@ def cycle_cost(program: Program) -> float:
     return 16 * order**2 * (program.n_rows + 4 * order) + 5 * _comparisons_cost(program, order)
 
 
+def residual_cost(program: Program) -> float:
+    """Return the cost of the dual residual, in the precision of the steps."""
+    order = program.order
+    return order**2 * (program.n_rows + 6 * order) + _comparisons_cost(program, order) / 2
+
+
 def is_large(program: Program) -> bool:
     """Return whether arithmetic, and not the interpreter, sets the pace."""
     softmax = program.softmax.cost(1) if program.softmax else 0.0

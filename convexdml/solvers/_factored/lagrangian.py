@@ -1,5 +1,6 @@
 """The smooth function of the factor that one round minimises."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -8,7 +9,14 @@ import numpy as np
 
 from convexdml._base.backend import Array, cast
 from convexdml._base.entrywise import add_scaled
-from convexdml._base.linalg import Spectrum, factor_spectrum, inner, nearest_psd, read_numbers
+from convexdml._base.linalg import (
+    Spectrum,
+    eigvalsh,
+    factor_spectrum,
+    inner,
+    nearest_psd,
+    read_numbers,
+)
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.regularizers import SpectralRegularizer
@@ -104,6 +112,24 @@ class Lagrangian:
         """Return the losses' share of the duality gap, which is zero at exact multipliers."""
         return self.program.total(_complementarity, point.arguments, point.slopes)
 
+    def smoothing(self, point: Point) -> float:
+        """Return how much the losses exceed their smoothed forms."""
+        return self.program.total(partial(_smoothing, self.penalty), point.arguments, self.anchors)
+
+    def dual_residual(self, point: Point) -> float:
+        """Return the rest of the gap, ``R(M) + R*(-G) + <G, M>``, at the gradient G of the terms.
+
+        It is for a Lagrangian with no barrier and no softmax. Its rounding is that of the steps.
+        """
+        program, regularizer = self.program, self.regularizer
+        gradient = cast(program.linear + program.adjoint(point.slopes), "float64")
+        value, half_gradient = point.regularization
+        at_zero = regularizer.total_penalty(program.backend.zeros(0), program.order)
+        pulled = point.gradient / 2 - half_gradient
+        product = inner(cast(point.factor, "float64"), cast(pulled, "float64"))
+        penalty = float(value) + float(product) + (at_zero if math.isfinite(at_zero) else 0.0)
+        return penalty + regularizer.total_conjugate(eigvalsh(-gradient))
+
     def curvatures(self, point: Point) -> Slopes:
         """Return the second derivative of each smoothed loss."""
         return self.program.each(partial(_curvatures, self.penalty), point.arguments, point.slopes)
@@ -130,6 +156,10 @@ def to_candidate(factor: Array, slopes: Slopes) -> Candidate:
 
 def _complementarity(term: BoundTerm, t: Array, slopes: Array) -> Array:
     return term.total(term.loss.value(t) + term.loss.conjugate(slopes) - slopes * t)
+
+
+def _smoothing(penalty: float, term: BoundTerm, t: Array, anchors: Array) -> Array:
+    return term.total(term.loss.value(t) - term.loss.moreau_envelope(t, anchors, penalty)[0])
 
 
 def _curvatures(penalty: float, term: BoundTerm, t: Array, slopes: Array) -> Array:

@@ -51,16 +51,16 @@ class Model:
         scatter += 1e-5 * (linear + regularizer.weight * identity)
         scatter += 64 * float(xp.finfo(point.factor.dtype).eps) * scatter * identity
 
-        whitener = definite_whitener(scatter)
-        values, vectors = spectrum
+        # The scatter and the gradient have only the digits of the steps, so their products may too.
+        whitener = cast(definite_whitener(scatter), program.dtype)
+        values, vectors = spectrum.values, cast(spectrum.vectors, program.dtype)
         outside = regularizer.slope_at_zero if values.shape[0] < program.order else 0.0
         # The regulariser curves by 2 p f''(p), and p f''(p) is the slope's derivative in log p.
         spectral_curvature = (
             regularizer.slope(1.1 * values) - regularizer.slope(values / 1.1)
         ) / math.log(1.1)
-        inside = Spectrum(
-            regularizer.slope(values) - outside + spectral_curvature, vectors
-        ).to_dense()
+        inner_slopes = cast(regularizer.slope(values) - outside + spectral_curvature, program.dtype)
+        inside = cast(Spectrum(inner_slopes, vectors).to_dense(), "float64")
         gradient = loss_gradient + regularizer.weight * (inside + outside * identity)
         descent = _diagonalize(gradient, whitener)
         # A quadratic regulariser also resists turning a long column, in whatever direction.
@@ -71,14 +71,16 @@ class Model:
         turned = turning * xp.sum(frame**2, axis=0)
         slopes = slopes if is_steep else slopes + turned
         # A negative gradient must not cancel the regulariser's curvature.
-        resistance = regularizer.weight * ((frame.T @ vectors) ** 2 @ spectral_curvature)
+        overlaps = cast(cast(frame, program.dtype).T @ vectors, "float64")
+        resistance = regularizer.weight * (overlaps**2 @ spectral_curvature)
         resistance += turned
         stiffness = xp.abs(slopes - resistance) + resistance
         return cls(loss_gradient, scatter, descent, stiffness, frame, program.total_weight)
 
     def sizes(self, columns: Array) -> Array:
         """Return the mean size of a comparison under ``f f'``, for each column f."""
-        return quadratic_forms(self.scatter, cast(columns, "float64")) / self.total_weight
+        scatter = namespace(columns).astype(self.scatter, columns.dtype, copy=False)
+        return cast(quadratic_forms(scatter, columns), "float64") / self.total_weight
 
     def scales(self, sizes: Array, curvature: float) -> Array:
         """Return the inverse square root of the Hessian's diagonal, in the frame."""
@@ -93,8 +95,11 @@ def _shares(mean: float, _: BoundTerm, curvatures: Array) -> Array:
 
 
 def _diagonalize(matrix: Array, whitener: Array) -> Spectrum:
-    values, rotation = eigh(whitener.T @ matrix @ whitener)
-    return Spectrum(values, whitener @ rotation)
+    xp = namespace(whitener)
+    whitened = whitener.T @ xp.astype(matrix, whitener.dtype, copy=False) @ whitener
+    values, rotation = eigh(cast(whitened, "float64"))
+    frame = whitener @ xp.astype(rotation, whitener.dtype, copy=False)
+    return Spectrum(values, cast(frame, "float64"))
 
 
 def _turning_stiffness(regularizer: SpectralRegularizer, values: Array) -> tuple[float, bool]:

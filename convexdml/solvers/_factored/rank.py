@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from convexdml._base.backend import Array, Backend, cast, namespace
 from convexdml._base.linalg import (
     Spectrum,
@@ -19,6 +21,7 @@ from convexdml.solvers._factored.model import Model
 
 # The rank may double in a cycle, and may always grow by this much.
 _LEAST_GROWTH = 32
+_LEAST_ROWS_A_FEATURE = 16
 
 
 def cold_start(program: Program, rough: Program) -> Spectrum:
@@ -39,6 +42,14 @@ def cold_start(program: Program, rough: Program) -> Spectrum:
     # Comparisons tell most near their margin, so move their mean there.
     excess = total / (program.total_weight * program.argument_unit)
     return Spectrum(values / max(excess, 0.1), vectors)
+
+
+def starting_sample(program: Program) -> Program | None:
+    """Return the program among a third of the rows, if they are enough to find a start on."""
+    # Multiples of the golden ratio spread evenly over any pattern in the order of the rows.
+    rows = np.flatnonzero(np.arange(program.n_rows) * ((1 + math.sqrt(5)) / 2) % 1 < 1 / 3)
+    sample = program.among(rows) if len(rows) >= _LEAST_ROWS_A_FEATURE * program.order else None
+    return sample if sample and sample.n_comparisons >= len(rows) else None
 
 
 def _total_size(term: BoundTerm, arguments: Array) -> Array:
@@ -115,9 +126,17 @@ def new_columns(
         directions = directions @ (mix / xp.sqrt(lengths))
     slopes, mix = eigh(directions.T @ (gradients[:, None] * directions))
     count = min(count_true(slopes < 0), most)
+    slopes, columns = slopes[:count], frame @ (directions @ mix[:, :count])
+    if count == 0 and regularizer.rest_value:
+        # A direction can be nearly held as the data sees it, and still be new to the regulariser.
+        negative = frame[:, :n_negative]
+        inside = xp.sum((spectrum.vectors.T @ negative) ** 2, axis=0)
+        is_new = inside < 0.9 * xp.sum(negative**2, axis=0)
+        slopes, columns = Spectrum(gradients[:n_negative], negative).select(is_new)
+        count = min(slopes.shape[0], most)
+        slopes, columns = slopes[:count], columns[:, :count]
     if count == 0:
         return frame[:, :0]
-    slopes, columns = slopes[:count], frame @ (directions @ mix[:, :count])
 
     # The s at which M + s f f' is about best, by the curvature of the losses...
     steps = -slopes * model.total_weight / (3 * math.sqrt(count) * curvature)

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
@@ -13,6 +13,7 @@ from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.solvers._driver.steps import Candidate, DivergenceError, Feedback, Start, Step, Steps
 from convexdml.solvers._factored.costs import cycle_cost, is_large, step_cost
+from convexdml.solvers._factored.finish import Finish, is_worth_estimates
 from convexdml.solvers._factored.lagrangian import Lagrangian, Point, to_candidate
 from convexdml.solvers._factored.lbfgs import descend
 from convexdml.solvers._factored.model import Model
@@ -22,15 +23,23 @@ from convexdml.solvers._factored.preconditioners import (
     newton,
     newton_cost,
 )
-from convexdml.solvers._factored.rank import cold_start, live_columns, new_columns, without_smallest
+from convexdml.solvers._factored.rank import (
+    cold_start,
+    live_columns,
+    new_columns,
+    starting_sample,
+    without_smallest,
+)
 from convexdml.solvers._factored.schedule import Schedule
-from convexdml.solvers._factored.screening import Screen, Screening
+from convexdml.solvers._factored.screening import Screening
 
 _StepsToPoint: TypeAlias = Generator[Step, Feedback | None, Point]
+# Gives the slopes of the whole program, at a point of one that stands in for it.
+_AllSlopes: TypeAlias = Callable[[Point], Slopes]
 
 _SINGLE_PRECISION_GAP = 2e-5
-# The share of the tolerance that a large problem may spend on a thinner factor.
-_SPARE_GAP = 0.1
+# After this many steps every check is a real one, so that the driver sees progress.
+_ROUGH_STEPS = 20
 
 
 class Run:
@@ -52,7 +61,7 @@ class Run:
         if precision == "auto":
             precision = "float32" if is_large(program) else "float64"
         self.program = self.exact.astype(precision)
-        self.schedule = Schedule(program, start.tol, is_warm=start.slopes is not None)
+        self.schedule = Schedule(self.program, start.tol, is_warm=start.slopes is not None)
         self.screening = Screening()
         self.n_iter = 0
         self.wasted_cost = 0.0
@@ -60,7 +69,7 @@ class Run:
     def steps(self) -> Steps:
         spectrum = self.start.spectrum
         if spectrum is None or not math.isfinite(self.exact.regularizer.at_spectrum(spectrum)):
-            spectrum = cold_start(self.exact, self.program)
+            spectrum = yield from self._cold_start()
         guesses = self.start.slopes or self.exact.zero_slopes()
         anchors = self.exact.each(partial(BoundTerm.nearest_slopes, dtype="float64"), guesses)
         lagrangian = self._lagrangian(self.program, anchors)
@@ -69,7 +78,9 @@ class Run:
             self.schedule.start_from_guess(_above_floor(point, self.exact))
         while True:
             end = yield from self._cycle(lagrangian, point, model)
-            feedback = yield Step(self.n_iter, partial(_candidate, end), due=True)
+            feedback = self._rough_check(lagrangian, end) or (
+                yield Step(self.n_iter, partial(_candidate, _own_slopes, end), due=True)
+            )
             assert feedback is not None
             self._choose_precision(feedback.relative_gap)
             self.schedule.after_check(feedback)
@@ -81,6 +92,31 @@ class Run:
                 spectrum = feedback.candidate.spectrum
                 point, model = self._refit(lagrangian, spectrum, end if is_reusable else None)
 
+    def _cold_start(self) -> Generator[Step, Feedback | None, Spectrum]:
+        """Return a start. With many rows, a round on a sample of them finds it, and its rank."""
+        sample = starting_sample(self.program) if is_worth_estimates(self.program) else None
+        if sample is None:
+            return cold_start(self.exact, self.program)
+        lagrangian = self._lagrangian(sample, sample.zero_slopes())
+        point, model = self._refit(lagrangian, cold_start(self.exact, sample), None)
+        end = yield from self._round(lagrangian, point, model, lambda _: self.exact.zero_slopes())
+        self.schedule.after_sample(_above_floor(end, sample))
+        return _candidate(_own_slopes, end).spectrum
+
+    def _rough_check(self, lagrangian: Lagrangian, end: Point) -> Feedback | None:
+        """Stand in for an early check, where that is dear and could not end the run."""
+        if not (
+            is_worth_estimates(self.program)
+            and self.schedule.is_early
+            and self.n_iter < _ROUGH_STEPS
+        ):
+            return None
+        scale = _above_floor(end, self.exact) + lagrangian.smoothing(end)
+        if not self.schedule.complementarity > 10 * self.start.tol * scale > 0:
+            return None
+        gap = min(self.schedule.complementarity + lagrangian.dual_residual(end), scale)
+        return Feedback(_candidate(_own_slopes, end), gap, gap / scale, scale)
+
     def _refit(
         self, lagrangian: Lagrangian, spectrum: Spectrum, end: Point | None
     ) -> tuple[Point, Model]:
@@ -91,7 +127,7 @@ class Run:
         spectrum = live_columns(spectrum, model, regularizer, negligible)
         # A softmax takes its bound from M alone, which a dropped column can spoil.
         may_thin = is_large(self.program) and not self.program.softmax
-        spare = _SPARE_GAP * self.schedule.wanted_gap if may_thin else 0.0
+        spare = self.schedule.spare_gap if may_thin else 0.0
         if spare:
             curvature = lagrangian.mean_curvature(point)
             spectrum = without_smallest(spectrum, model, regularizer, curvature, spare)
@@ -113,9 +149,8 @@ class Run:
         self.screening.remember(start)
         if screen is not None:
             before = copy.copy(self.schedule)
-            end = yield from self._rounds(
-                screen.lagrangian, screen.lagrangian(start.factor), model, screen
-            )
+            first = screen.lagrangian(start.factor)
+            end = yield from self._rounds(screen.lagrangian, first, model, screen.all_slopes)
             end = screen.lift(end)
             # A comparison that was left out adds to the gap only if it has crossed its margin.
             missed = lagrangian.complementarity(end) - self.schedule.complementarity
@@ -125,24 +160,24 @@ class Run:
                 self.schedule.complementarity += missed
                 return end
             self.schedule = before
-        return (yield from self._rounds(lagrangian, start, model, None))
+        return (yield from self._rounds(lagrangian, start, model, _own_slopes))
 
     def _rounds(
-        self, lagrangian: Lagrangian, point: Point, model: Model, screen: Screen | None
+        self, lagrangian: Lagrangian, point: Point, model: Model, all_slopes: _AllSlopes
     ) -> _StepsToPoint:
         program, schedule, first = lagrangian.program, self.schedule, self.n_iter
         n_paying = cycle_cost(self.program) / step_cost(program, point.factor.shape[1])
         while True:
-            point = yield from self._round(lagrangian, point, model, screen)
+            point = yield from self._round(lagrangian, point, model, all_slopes)
             # A model under which rounds converge is worth keeping for longer.
             is_paid = self.n_iter - first >= n_paying * (3 if schedule.converged else 1)
-            if schedule.is_early or is_paid or schedule.complementarity < schedule.wanted_gap / 2:
+            if schedule.is_early or is_paid or schedule.may_end_run:
                 return point
             lagrangian = self._lagrangian(program, point.slopes)
             point = lagrangian.revisit(point)
 
     def _round(
-        self, lagrangian: Lagrangian, start: Point, model: Model, screen: Screen | None
+        self, lagrangian: Lagrangian, start: Point, model: Model, all_slopes: _AllSlopes
     ) -> _StepsToPoint:
         """Descend until the dual residual is small beside the multipliers' own error."""
         xp, schedule = self.program.backend.xp, self.schedule
@@ -157,17 +192,22 @@ class Run:
             return float(xp.sum(squared_gradients / resistance)) / 2 <= schedule.accuracy
 
         point, n_steps, converged = start, 0, False
-        least_steps = 4 if self.n_iter else 8
+        least_steps = 4 if self.n_iter else schedule.first_steps
+        finish = Finish(lagrangian, schedule.wanted_gap)
         for point, gradient in descend(lagrangian, start, preconditioner):
             n_steps += 1
-            yield Step(self.n_iter + n_steps, partial(_candidate, point, screen))
-            if n_steps >= schedule.max_steps:
+            yield Step(self.n_iter + n_steps, partial(_candidate, all_slopes, point))
+            if least_steps <= n_steps < schedule.max_steps and not converged:
+                squares = cast(row_products(gradient, gradient), "float64")
+                if n_steps % 4 == 0 or is_accurate(squares):
+                    schedule.complementarity = lagrangian.complementarity(point)
+                    converged = is_accurate(squares)
+            may_finish = schedule.may_end_run and is_worth_estimates(self.program)
+            if may_finish and n_steps >= least_steps and finish.is_reached(point, n_steps):
+                converged = True
                 break
-            squares = cast(row_products(gradient, gradient), "float64")
-            if n_steps >= least_steps and (n_steps % 4 == 0 or is_accurate(squares)):
-                schedule.complementarity = lagrangian.complementarity(point)
-                if converged := is_accurate(squares):
-                    break
+            if (converged or n_steps >= schedule.max_steps) and n_steps >= finish.last_step:
+                break
         if not converged:
             schedule.complementarity = lagrangian.complementarity(point)
             self.wasted_cost += n_steps * step_cost(lagrangian.program, point.factor.shape[1])
@@ -225,5 +265,9 @@ def _widened(lagrangian: Lagrangian, point: Point, columns: Array) -> Point:
     return point
 
 
-def _candidate(point: Point, screen: Screen | None = None) -> Candidate:
-    return to_candidate(point.factor, point.slopes if screen is None else screen.all_slopes(point))
+def _own_slopes(point: Point) -> Slopes:
+    return point.slopes
+
+
+def _candidate(all_slopes: _AllSlopes, point: Point) -> Candidate:
+    return to_candidate(point.factor, all_slopes(point))
