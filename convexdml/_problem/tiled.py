@@ -13,6 +13,7 @@ from convexdml._problem.tiled_program import TiledProgram
 from convexdml._program.metric import Metric
 from convexdml._program.reduction import Reduction
 from convexdml._program.term import Term
+from convexdml._supervision.relation import Relation
 
 # Up to this many rows, an array of all pairs is no larger than a few tiles.
 _MOST_UNTILED = 512
@@ -23,6 +24,13 @@ def is_worth_tiles(terms: Sequence[Term]) -> bool:
     term, *others = terms
     is_suited = not others and isinstance(term, ClassPairTerm) and term.loss.is_separable
     return is_suited and len(term.comparisons) > _MOST_UNTILED**2
+
+
+def held_under_hinge(relation: Relation) -> int:
+    """Return about how many doubles the multipliers of a hinge on all pairs take, in tiles."""
+    # About as many dissimilar pairs as similar ones have a multiplier.
+    n_similar = int(relation.n_related.sum()) + len(relation)
+    return min(2 * n_similar, len(relation) ** 2) // 4
 
 
 class TiledPlacement(Placement):
@@ -38,10 +46,8 @@ class TiledPlacement(Placement):
 
     @property
     def n_held(self) -> int:
-        # About as many dissimilar pairs as similar ones have a multiplier under a hinge.
-        relation = self.pairs.term.relation
-        n_similar = int(relation.n_related.sum()) + self.n_rows
-        return min(2 * n_similar if self.pairs.is_hinge else self.n_rows**2, self.n_rows**2) // 4
+        is_hinge, relation = self.pairs.is_hinge, self.pairs.term.relation
+        return held_under_hinge(relation) if is_hinge else self.n_rows**2 // 4
 
     def reduction(self, *, reduce: bool = True) -> Reduction:
         (term,) = self.terms

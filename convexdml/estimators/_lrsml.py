@@ -11,8 +11,6 @@ from sklearn.preprocessing import normalize
 from convexdml import objectives
 from convexdml._base.backend import Backend, Data, Floats, Indices, blocks, to_dense, to_host
 from convexdml._base.linalg import eigvalsh
-from convexdml._base.memory import require_memory
-from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_choice, check_count, check_number
 from convexdml._base.warning_filters import filters_lock
 from convexdml._problem.collapse import gradient_at_zero
@@ -26,6 +24,7 @@ from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._inputs import read_rows
 from convexdml.estimators._labels import LabelEstimator
 from convexdml.estimators._mapping import scale_features
+from convexdml.estimators._room import require_room_for_all_pairs
 from convexdml.estimators._scaling import feature_scales, root_mean_square
 from convexdml.estimators._targets import row_weights
 from convexdml.regularizers import Trace
@@ -109,10 +108,7 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         is_cosine(self)
         chosen = self._choose_rows(Relation.from_labels(y), rng)
-        # The most frugal solver needs this much, and takes one label a row only.
-        require_memory(2 * len(chosen) ** 2, f"LRSML on {len(chosen):,} rows", "Lower max_rows.")
-        if y.ndim == 2:
-            self._require_room(select_rows(X, chosen), len(chosen) ** 2)
+        require_room_for_all_pairs(X, Relation.from_labels(y[chosen]), self._backend)
         scales = feature_scales(X, self.scale)
         if self.scale is not None:
             scales /= root_mean_square(scale_features(X, scales)) or 1.0

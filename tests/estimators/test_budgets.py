@@ -15,7 +15,7 @@ from convexdml import PairClassifier, RetrievalAdapter, TripletClassifier, load,
 from convexdml._base import deadline, memory, threads
 from convexdml._kernels import gallery, nearest
 from convexdml._supervision import neighbors
-from convexdml.estimators import _classifiers, _labels, _scaling
+from convexdml.estimators import _classifiers, _labels, _lrsml, _scaling
 from convexdml.sampling import sample_pairs
 from convexdml.solvers._driver.driver import Driver
 from tests.estimators.catalogue import ALL, CONVEX, assert_same_metric, make
@@ -176,6 +176,26 @@ def test_a_job_that_cannot_fit_is_refused_before_its_set_up(name, kind):
     model, data = job(name, TOO_LARGE[kind](), np.arange(4000) % 3, **options)
     with pytest.raises(MemoryError, match=r"needs about .* but 0\.10 GB is available"):
         model.fit(*data)
+
+
+@pytest.mark.parametrize("has_label_sets", [False, True])
+def test_lrsml_needs_no_room_for_an_array_of_all_pairs(has_label_sets, monkeypatch):
+    y = np.arange(3000) % 50
+    rows = np.random.default_rng(0).normal(size=(50, 8))[y]
+    monkeypatch.setattr(memory, "available_bytes", lambda: 8 * len(y) ** 2 // 2)
+    with pytest.warns(ConvergenceWarning):
+        model = make("LRSML", max_rows=None, max_iter=2, tol=1e-9).fit(
+            rows, np.eye(50, dtype=int)[y] if has_label_sets else y
+        )
+    assert model.result_.n_iter == 2
+
+
+@pytest.mark.usefixtures("no_work")
+def test_lrsml_on_label_sets_that_cannot_fit_is_refused_before_its_set_up(monkeypatch):
+    monkeypatch.setattr(_lrsml, "feature_scales", lambda *_: pytest.fail("work"))
+    rows, y = blobs(4000, 3)
+    with pytest.raises(MemoryError, match="16,000,000 comparisons needs about"):
+        make("LRSML", max_rows=None).fit(rows, np.c_[y == 0, y > 0, rows[:, 0] > 0])
 
 
 @pytest.mark.usefixtures("no_work")
