@@ -107,8 +107,12 @@ class Gallery:
         if self.metric != "cosine":
             return rows
         xp, squares = self.backend.xp, _row_sums(rows * rows)
-        rows = rows * (1 / xp.sqrt(xp.where(squares > 0, squares, 1.0)))[:, None]
-        return rows.tocsr() if is_sparse(rows) else rows
+        # A product with the reciprocal would round twice, and break the tie of rows on one axis.
+        lengths = xp.sqrt(xp.where(squares > 0, squares, 1.0))
+        if not is_sparse(rows):
+            return rows / lengths[:, None]
+        data = rows.data / np.repeat(lengths, np.diff(rows.indptr))
+        return scipy.sparse.csr_array((data, rows.indices, rows.indptr), shape=rows.shape)
 
     def side(
         self,

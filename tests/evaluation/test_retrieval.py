@@ -181,3 +181,12 @@ def test_pair_auc_needs_both_kinds_of_pair():
         pair_auc([[0], [1]], [0, 0])
     with pytest.raises(ValueError, match="chosen classes"):
         pair_auc(*blobs(), classes=[])
+
+
+@pytest.mark.parametrize("score", SCORES)
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_rows_on_one_axis_tie_under_the_cosine(score, kind):
+    rng = np.random.default_rng(0)
+    axes, y = np.eye(3)[rng.integers(3, size=200)], rng.integers(3, size=200)
+    rows = axes * rng.uniform(0.1, 100, size=(200, 1))
+    assert score(kind(rows), y, metric="cosine") == score(kind(axes), y, metric="cosine")
