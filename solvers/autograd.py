@@ -12,7 +12,7 @@ from solvers.workloads import WORKLOADS
 
 _EXCESS = 0.01
 # A setting is given up at this many times our time.
-_PATIENCE = 25
+_PATIENCE = 15
 _TORCH = Peer(
     package="torch",
     requirements=("torch==2.13.0", "numpy"),
@@ -32,7 +32,7 @@ def against_autograd(name: str, folder: Path, repeats: int) -> Iterator[Figure]:
         optimum = certified(solve(problem, tol=workload.tol)).objective
         # This is where the relative gap to the optimum is 1%.
         goal = (optimum - _EXCESS * problem.floor) / (1 - _EXCESS)
-        run = partial(solve, problem, callback=partial(_is_below, goal))
+        run = partial(solve, problem, tol=_EXCESS, callback=partial(_is_below, goal))
         seconds, _ = timed(run, repeats)
         peer = _TORCH.evaluate(
             X=split.train,

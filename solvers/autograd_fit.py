@@ -1,10 +1,9 @@
 """MDML under PyTorch's autograd, with ``M = F F'``. It runs in the peer's own environment.
 
-Every setting of Adam and of L-BFGS races to the same objective, and the fastest is reported.
+Many settings of Adam, and L-BFGS, race to the same objective, and the fastest is reported.
 Neither the other settings nor the looks at the whole objective count in its time.
 """
 
-import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -14,7 +13,8 @@ from typing import Any, NamedTuple
 import torch
 
 _EPS = 1e-5
-_RATES, _BATCHES, _LENGTHS = (1e-3, 3e-3, 1e-2, 3e-2), (1024, 8192), (30, 100, 300, 1000)
+_FIRST_RATE, _FIRST_BATCH = 1e-3, 2048
+_BATCHES, _LENGTHS = (512, 2048, 8192), (30, 100, 300, 1000)
 
 
 class Objective:
@@ -57,23 +57,35 @@ class Outcome(NamedTuple):
 
 def race(objective: Objective, goal: float, most_seconds: float) -> Outcome:
     """Return the setting that first reaches the goal, or else the one that comes closest."""
+    torch.set_flush_denormal(True)
     order = objective.X.shape[1]
     # The usual start is the identity, here scaled to put the mean dissimilar pair on its margin.
     identity = torch.eye(order)
     start = identity / objective.distances(identity, objective.dissimilar[:4096]).mean().sqrt()
-    best = _run(objective, start, "L-BFGS", _lbfgs, goal, most_seconds)
-    for length, batch in itertools.product(_LENGTHS, _BATCHES):
-        last = math.inf
-        for rate in _RATES:
-            name = f"Adam, rate {rate:g}, batch {batch}, {length} steps"
-            method = partial(_adam, rate, batch, length)
-            outcome = _run(objective, start, name, method, goal, min(best.seconds, most_seconds))
-            best = min(best, outcome, key=lambda run: run[:2])
-            # Once a larger rate is worse, so are the rest.
-            if outcome.value > last:
-                break
-            last = outcome.value
-    return best
+    best, rate, batch = Outcome(math.inf, math.inf, "", None), _FIRST_RATE, _FIRST_BATCH
+    # Each length of run starts from the best setting of the last, and moves while that helps.
+    for length in _LENGTHS:
+        tried: dict[tuple[float, int], Outcome] = {}
+        while nearby := [setting for setting in _near(rate, batch) if setting not in tried]:
+            for setting in nearby:
+                name = "Adam, rate {:g}, batch {}, {} steps".format(*setting, length)
+                method, limit = partial(_adam, *setting, length), min(best.seconds, most_seconds)
+                tried[setting] = _run(objective, start, name, method, goal, limit)
+                best = min(best, tried[setting], key=_rank)
+            rate, batch = min(tried, key=lambda setting: _rank(tried[setting]))  # noqa: B023
+        if best.seconds < math.inf:
+            break
+    lbfgs = _run(objective, start, "L-BFGS", _lbfgs, goal, min(best.seconds, most_seconds))
+    return min(best, lbfgs, key=_rank)
+
+
+def _near(rate: float, batch: int) -> list[tuple[float, int]]:
+    rates = [(rate * factor, batch) for factor in (1, 4, 1 / 4)]
+    return rates + [(rate, other) for other in (batch // 4, 4 * batch) if other in _BATCHES]
+
+
+def _rank(outcome: Outcome) -> tuple[float, float]:
+    return outcome.seconds, outcome.value
 
 
 def _run(
