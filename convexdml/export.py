@@ -1,6 +1,7 @@
 """Taking a learned metric to a search index."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -8,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexdml._base.atomic import FilePath, replacing
-from convexdml.estimators._adapter.estimator import RetrievalAdapter
+from convexdml.estimators._adapter.estimator import RetrievalAdapter, takes_unit_rows
 from convexdml.estimators._base import Model, mapping_of, vector_mapping
 from convexdml.estimators._lrsml import LRSML, is_cosine
 
-__all__ = ["LinearMap", "to_faiss", "to_matrix", "to_sentence_transformers"]
+__all__ = ["LinearMap", "append_to_encoder", "to_faiss", "to_matrix", "to_sentence_transformers"]
 
 
 class LinearMap(NamedTuple):
@@ -37,7 +38,8 @@ def to_matrix(estimator: Model) -> LinearMap:
     ----------
     estimator : fitted convexdml estimator
         `LRSML` gives its `similarity` as the metric, and all others "euclidean". The matrix of a
-        `RetrievalAdapter` is for rows of unit length or, with ``side="query"``, for queries alone.
+        `RetrievalAdapter` is for rows of unit length if `unit_rows_` is true, and with
+        ``side="query"`` for queries alone.
 
     Returns
     -------
@@ -52,9 +54,8 @@ def to_matrix(estimator: Model) -> LinearMap:
     """
     mapping = vector_mapping(estimator)
     if isinstance(estimator, RetrievalAdapter):
-        metric: Any = (
-            "cosine" if estimator.normalize and estimator.side == "both" else estimator.metric_
-        )
+        is_cosine_index = estimator.normalize and estimator.side == "both"
+        metric = "cosine" if is_cosine_index else estimator.metric_
         return LinearMap(np.array(estimator.matrix_, order="C"), metric)
     matrix = np.ascontiguousarray(mapping.components())
     if not isinstance(estimator, LRSML):
@@ -87,10 +88,10 @@ def to_faiss(estimator: Model, index: str = "Flat") -> Any:
     except ImportError as error:
         raise ImportError("to_faiss needs FAISS: pip install faiss-cpu") from error
     matrix, metric = to_matrix(estimator)
-    side = estimator.side if isinstance(estimator, RetrievalAdapter) else None
-    if side == "query":
+    is_unit, maps_documents = _input_of(estimator)
+    if not maps_documents:
         # FAISS maps both sides alike, and the root of M on both gives the same products.
-        matrix = mapping_of(estimator).components()
+        matrix, metric = mapping_of(estimator).components(), "inner" if is_unit else metric
     largest = np.abs(matrix).max()
     if largest and not np.finfo(np.float32).tiny <= largest <= np.finfo(np.float32).max:
         raise ValueError(
@@ -112,17 +113,70 @@ def to_faiss(estimator: Model, index: str = "Flat") -> Any:
     if metric == "cosine":
         chain.prepend_transform(faiss.NormalizationTransform(n_outputs, 2.0))
     chain.prepend_transform(linear)
-    if side == "both":
+    if is_unit:
         chain.prepend_transform(faiss.NormalizationTransform(n_inputs, 2.0))
     return chain
+
+
+def append_to_encoder(estimator: Model, encoder: Any) -> None:
+    """Change a sentence-transformers model in place, so that it ranks as the estimator does.
+
+    `encode_query` and `encode_document` then give mapped rows, and `similarity` compares them in
+    the right way. The new steps are the library's own, so ``encoder.save`` keeps them. They compute
+    in float32, until the library loads a saved model in the precision of its first step.
+
+    Parameters
+    ----------
+    estimator : fitted convexdml estimator
+        The map.
+    encoder : sentence_transformers.SentenceTransformer
+        The model whose output the estimator was fitted to.
+
+    Raises
+    ------
+    ValueError
+        If the encoder's output has another width than the estimator's input.
+    """
+    try:
+        import torch
+        from sentence_transformers.sentence_transformer import modules
+    except ImportError as error:
+        raise ImportError(
+            "append_to_encoder needs its library: pip install 'sentence-transformers>=6'"
+        ) from error
+    (matrix, metric), (is_unit, maps_documents) = to_matrix(estimator), _input_of(estimator)
+    if (width := encoder.get_embedding_dimension()) not in (None, matrix.shape[1]):
+        raise ValueError(
+            f"The encoder gives {width} columns, but the estimator was fitted to {matrix.shape[1]}."
+        )
+
+    def dense(weights: Any) -> Any:
+        tensor = torch.tensor(weights, dtype=torch.float32, device=encoder.device)
+        return modules.Dense(*weights.shape[::-1], False, None, init_weight=tensor)
+
+    linear = dense(matrix)
+    steps = [modules.Normalize(), linear] if is_unit else [linear]
+    if isinstance(estimator, RetrievalAdapter) and estimator.normalize:
+        steps.append(modules.Normalize())
+    if not maps_documents:
+        # A route cannot be empty. With no default route, no query goes unmapped by mistake.
+        routes = {"query": steps, "document": [modules.Dropout(0.0)]}
+        steps = [modules.Router(routes, allow_empty_key=False)]
+    # The library cuts its output last, but the map was fitted to rows that were cut already.
+    encoder.truncate_dim = None
+    if (full_width := encoder.get_embedding_dimension()) != width:
+        steps.insert(0, dense(np.eye(matrix.shape[1], full_width)))
+    steps[0].register_forward_pre_hook(partial(_cast_embeddings, linear))
+    for step in steps:
+        encoder.append(step)
+    encoder.similarity_fn_name = "dot" if metric == "inner" else metric
 
 
 def to_sentence_transformers(estimator: Model, folder: FilePath) -> None:
     """Write the matrix of `to_matrix` as a `Dense` module of sentence-transformers.
 
-    ``model.append(Dense.load(folder))`` makes it the model's last step. For a
-    `RetrievalAdapter` with ``side="both"``, the step before it must be `Normalize`, and with
-    ``normalize=True`` another must follow. With ``side="query"``, encode only queries with it.
+    This needs no PyTorch, and writes only the matrix. `append_to_encoder` gives a whole encoder,
+    with the scaling of rows, the precision and the similarity that go with it.
 
     Parameters
     ----------
@@ -154,3 +208,16 @@ def to_sentence_transformers(estimator: Model, folder: FilePath) -> None:
     for name, content in files.items():
         with replacing(folder / name) as file:
             file.write(content)
+
+
+def _input_of(estimator: Model) -> tuple[bool, bool]:
+    """Return whether the map takes rows of unit length, and whether it takes documents too."""
+    if isinstance(estimator, RetrievalAdapter):
+        return takes_unit_rows(estimator), estimator.side == "both"
+    return False, True
+
+
+def _cast_embeddings(dense: Any, _: Any, inputs: tuple[dict[str, Any]]) -> None:
+    # In 16 bits the map's own rounding would swap close documents.
+    features = inputs[0]
+    features["sentence_embedding"] = features["sentence_embedding"].to(dense.linear.weight.dtype)

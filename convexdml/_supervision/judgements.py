@@ -1,6 +1,6 @@
 """Relevance judgements: which documents answer which queries, and how well."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,9 @@ from scipy.sparse.csgraph import connected_components
 
 from convexdml._base.backend import Floats, Indices, is_sparse, to_host
 from convexdml._base.validation import check_data
+
+UNKNOWN = -1
+"""Stands for a judged document that the corpus lacks, as in `pandas.Index.get_indexer`."""
 
 
 def check_embeddings(rows: Any, name: str) -> Any:
@@ -38,59 +41,111 @@ def check_both_sides(queries: Any, documents: Any) -> tuple[Any, Any]:
 class Judgements:
     """Distinct (query, document) pairs, sorted by query. A grade of 0 means not relevant.
 
-    Each query has a relevant document.
+    Each query has a relevant document, which may be `UNKNOWN`. `excluded` has the pairs of a query
+    and a document that its search leaves out.
     """
 
     queries: Indices
     documents: Indices
     grades: Floats
+    excluded: Indices
 
     @classmethod
-    def read(cls, qrels: Any, n_queries: int, n_documents: int) -> Self:
+    def read(
+        cls, qrels: Any, n_queries: int, n_documents: int, exclude: Any = None, name: str = "qrels"
+    ) -> Self:
         """Check rows of (query, document) or (query, document, grade).
 
         A pair that is judged twice keeps its higher grade. Queries with no relevant document
         are left out.
         """
-        table = np.asarray(to_host(qrels))
-        if table.ndim != 2 or table.shape[1] not in (2, 3) or len(table) == 0:
-            raise ValueError(
-                "qrels must have rows of (query, document) or (query, document, grade), "
-                f"but has shape {table.shape}."
-            )
-        if table.dtype.kind not in "biuf":
-            raise ValueError(f"qrels must hold row numbers, not ids of dtype {table.dtype}.")
-        table = check_data(table.astype(np.float64), "qrels")
-        for column, name, count in ((0, "queries", n_queries), (1, "documents", n_documents)):
-            numbers = table[:, column]
-            wrong = np.flatnonzero((numbers < 0) | (numbers >= count) | (numbers % 1 != 0))
-            if len(wrong):
-                raise ValueError(
-                    f"qrels[{wrong[0]}, {column}] = {numbers[wrong[0]]:g} is not a row of the "
-                    f"{count:,} {name}."
-                )
+        table = _read_rows(qrels, name, n_queries, n_documents, is_judged=True)
         grades = np.maximum(table[:, 2], 0) if table.shape[1] == 3 else np.ones(len(table))
         if not grades.any():
-            raise ValueError("No query has a relevant document: every grade is 0 or less.")
+            raise ValueError(
+                f"No query has a relevant document: every grade of {name} is 0 or less."
+            )
+        pairs = table[:, :2].astype(np.int64)
+        is_unknown = pairs[:, 1] == UNKNOWN
+        if is_unknown[grades > 0].mean() >= 0.5:
+            raise ValueError(
+                f"Half or more of the relevant documents in {name} are {UNKNOWN}, which is not a "
+                f"row of the {n_documents:,} documents. Check how the ids were looked up."
+            )
+        # Each unknown document is another one.
+        keys = np.c_[pairs, np.cumsum(is_unknown) * is_unknown]
         best_first = np.argsort(-grades, kind="stable")
-        pairs, kept = np.unique(table[best_first, :2].astype(np.int64), axis=0, return_index=True)
-        judged = cls(pairs[:, 0], pairs[:, 1], grades[best_first[kept]])
+        kept = best_first[np.unique(keys[best_first], axis=0, return_index=True)[1]]
+        excluded = _read_excluded(exclude, pairs[grades > 0], n_queries, n_documents)
+        judged = cls(pairs[kept, 0], pairs[kept, 1], grades[kept], excluded)
         return judged.of_queries(judged.relevant.queries)
 
     @property
     def relevant(self) -> Self:
         return self._select(self.grades > 0)
 
+    @property
+    def known(self) -> Self:
+        """The judgements of documents in the corpus, for queries that have a relevant one there."""
+        known = self._select(self.documents != UNKNOWN)
+        return known.of_queries(known.relevant.queries)
+
     def of_queries(self, queries: Indices) -> Self:
-        return self._select(np.isin(self.queries, queries))
+        excluded = self.excluded[np.isin(self.excluded[:, 0], queries)]
+        return replace(self._select(np.isin(self.queries, queries)), excluded=excluded)
+
+    def renumbered(self) -> tuple[Indices, Self]:
+        """Return the queries, and the judgements with each query's place among them."""
+        numbers, places = np.unique(self.queries, return_inverse=True)
+        excluded = np.c_[np.searchsorted(numbers, self.excluded[:, 0]), self.excluded[:, 1]]
+        return numbers, replace(self, queries=places, excluded=excluded)
 
     def groups(self) -> tuple[Indices, Indices]:
         """Return the queries, and a number that those linked by relevant documents share."""
-        relevant = self.relevant
-        queries, rows = np.unique(relevant.queries, return_inverse=True)
+        queries, relevant = np.unique(self.queries), self.known.relevant
+        rows = np.searchsorted(queries, relevant.queries)
         columns = len(queries) + np.unique(relevant.documents, return_inverse=True)[1]
         links = scipy.sparse.coo_array((relevant.grades, (rows, columns)), (columns.max() + 1,) * 2)
         return queries, connected_components(links, directed=False)[1][: len(queries)]
 
     def _select(self, is_kept: Any) -> Self:
-        return type(self)(self.queries[is_kept], self.documents[is_kept], self.grades[is_kept])
+        parts = self.queries[is_kept], self.documents[is_kept], self.grades[is_kept]
+        return type(self)(*parts, self.excluded)
+
+
+def _read_rows(
+    rows: Any, name: str, n_queries: int, n_documents: int, *, is_judged: bool
+) -> Floats:
+    table = np.asarray(to_host(rows))
+    if table.ndim != 2 or table.shape[1] not in (2, 2 + is_judged) or len(table) == 0:
+        graded = " or (query, document, grade)" if is_judged else ""
+        raise ValueError(
+            f"{name} must have rows of (query, document){graded}, but has shape {table.shape}."
+        )
+    if table.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold row numbers, not ids of dtype {table.dtype}.")
+    checked: Floats = check_data(table.astype(np.float64), name)
+    ranges = ("queries", 0, n_queries), ("documents", UNKNOWN if is_judged else 0, n_documents)
+    for column, (side, least, count) in enumerate(ranges):
+        numbers = checked[:, column]
+        wrong = np.flatnonzero((numbers < least) | (numbers >= count) | (numbers % 1 != 0))
+        if len(wrong):
+            raise ValueError(
+                f"{name}[{wrong[0]}, {column}] = {numbers[wrong[0]]:g} is not a row of the "
+                f"{count:,} {side}."
+            )
+    return checked
+
+
+def _read_excluded(exclude: Any, relevant: Indices, n_queries: int, n_documents: int) -> Indices:
+    if exclude is None or np.size(to_host(exclude)) == 0:
+        return np.empty((0, 2), dtype=np.int64)
+    rows = _read_rows(exclude, "exclude", n_queries, n_documents, is_judged=False)
+    excluded: Indices = np.unique(rows.astype(np.int64), axis=0)
+    key = np.array([n_documents + 1, 1])
+    if len(both := excluded[np.isin(excluded @ key, relevant @ key)]):
+        raise ValueError(
+            f"exclude leaves document {both[0, 1]} out for query {both[0, 0]}, but it is judged "
+            "relevant to that query."
+        )
+    return excluded

@@ -3,9 +3,11 @@
 import time
 import warnings
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from convexdml import storage
@@ -17,26 +19,32 @@ from convexdml.cli._outputs import check_destination
 from convexdml.cli._terminal import Printer, shows_progress
 from convexdml.cli.readers import InputError
 from convexdml.estimators import RetrievalAdapter
-from convexdml.estimators._adapter.estimator import FrozenKeptWarning
+from convexdml.estimators._adapter.estimator import SEARCH_NAMES, FrozenKeptWarning
 
 
-def run_adapt(printer: Printer, output: Path, **options: Any) -> Exit:
+def run_adapt(printer: Printer, output: Path, validation: Path | None, **options: Any) -> Exit:
     """Read, fit and save, and say how to search with the result."""
     names = ("side", "n_components", "normalize", "max_time", "random_state", "device")
     adapter = RetrievalAdapter(**{name: options.pop(name) for name in names})
     if adapter.side == "query" and adapter.n_components:
         raise InputError("--components needs --side both: shorter queries fit no old index.")
     collection = Collection(**options)
-    check_destination(output, collection.files)
+    check_destination(output, [*collection.files, *filter(None, [validation])])
     Backend.choose(adapter.device, None)
     queries, documents = collection.read_sides(printer, None)
     qrels = collection.read_qrels(printer, queries, documents)
+    held_out, exclude = None, qrels.own_copies
+    if validation:
+        own = replace(collection, qrels=validation)
+        judged = own.read_qrels(printer, queries, documents, "validation")
+        held_out, exclude = judged.rows, np.r_[exclude, judged.own_copies]
     started = time.perf_counter()
     # The verdict and the status are printed afterwards.
     with warnings.catch_warnings(), redirect_stdout(None):
         warnings.simplefilter("ignore", FrozenKeptWarning)
         warnings.simplefilter("ignore", ConvergenceWarning)
-        adapter.set_params(verbose=shows_progress()).fit(queries.X, documents.X, qrels.rows)
+        adapter.set_params(verbose=shows_progress())
+        adapter.fit(queries.X, documents.X, qrels.rows, validation=held_out, exclude=exclude)
     seconds = time.perf_counter() - started
     parts = {"queries": queries.X, "documents": documents.X, "judged": queries.X[qrels.answered]}
     digests = {name: digest_of(rows) for name, rows in parts.items()}
@@ -50,9 +58,11 @@ def run_adapt(printer: Printer, output: Path, **options: Any) -> Exit:
 
 def how_to_search(adapter: RetrievalAdapter) -> str:
     """Say what to map, and how to compare the output."""
+    way = SEARCH_NAMES[adapter.metric_]
     if adapter.side == "query":
-        return "Map only queries, and search the index as it is, by inner product."
-    way = "cosine or inner product" if adapter.normalize else "Euclidean distance, not by cosine"
+        return f"Map only queries, and search the index as it is, by {way}."
+    if adapter.normalize:
+        way = "cosine or inner product"
     return f"Map both queries and documents, and search by {way}."
 
 

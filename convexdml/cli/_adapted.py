@@ -1,6 +1,7 @@
 """`transform`, `evaluate` and `verify`, for a model that `adapt` made."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 
 from convexdml import storage
 from convexdml._base.stored import parts_of
+from convexdml._supervision.judgements import UNKNOWN
 from convexdml.cli._adapt import how_to_search
 from convexdml.cli._collection import METADATA_KEY, Collection, read_side
 from convexdml.cli._exits import Exit
@@ -18,6 +20,8 @@ from convexdml.cli._terminal import Printer, show_activity
 from convexdml.cli._transform import beside, describe_output
 from convexdml.cli._verify import check_certificate
 from convexdml.cli.readers import Embeddings, InputError
+from convexdml.estimators._adapter.estimator import SEARCH_NAMES
+from convexdml.estimators._adapter.selection import frozen_searches
 from convexdml.evaluation import retrieval_scores
 
 _TITLES = {"ndcg_at_10": "nDCG@10", "mrr": "MRR", "recall_at_10": "Recall@10"}
@@ -63,11 +67,13 @@ def run_evaluate(
     queries, documents = collection.read_sides(printer, adapter.n_features_in_)
     qrels = collection.read_qrels(printer, queries, documents)
     with show_activity("Scoring"):
-        metric: Any = "cosine" if adapter.side == "both" else "inner"
-        frozen = retrieval_scores(queries.X, documents.X, qrels.rows, metric=metric)
+        score = partial(retrieval_scores, qrels=qrels.rows, exclude=qrels.own_copies)
+        searches = frozen_searches(documents.X, adapter.side, adapter.normalize)
+        frozen = {search: score(queries.X, documents.X, metric=search) for search in searches}
         mapped = adapter.transform_queries(queries.X), adapter.transform_documents(documents.X)
-        adapted = retrieval_scores(*mapped, qrels.rows, metric=adapter.metric_)
-    rows = list(zip(_TITLES, frozen, adapted, strict=True))
+        adapted = score(*mapped, metric=adapter.metric_)
+    best = max(frozen, key=lambda search: frozen[search].ndcg)
+    rows = list(zip(_TITLES, frozen[best], adapted, strict=True))
     scored_on = f"{len(qrels.answered):,} queries, each searching {len(documents.X):,} documents"
     is_training_data = "judged" in _role_in_fit(model_path, queries.X[qrels.answered])
     scores = {name: {"frozen": before, "adapted": after} for name, before, after in rows}
@@ -77,6 +83,9 @@ def run_evaluate(
         ("score", "frozen", "adapted"),
         [(_TITLES[name], f"{before:.3f}", f"{after:.3f}") for name, before, after in rows],
     )
+    printer.record(frozen_metric=best)
+    if len(frozen) > 1:
+        printer.say(f"The best frozen search is by {SEARCH_NAMES[best]}.")
     if is_training_data:
         printer.say("These are the training queries, so the adapted scores are too hopeful.")
     return Exit.OK
@@ -96,6 +105,7 @@ def run_verify(
     rows = [side.X for side in sides]
     if qrels:
         judged = collection.read_qrels(printer, *sides).rows.astype(np.intp)
+        judged = judged[judged[:, 1] != UNKNOWN]
         rows = [X[np.unique(judged[:, place])] for place, X in enumerate(rows)]
     files = " with ".join(map(str, (data, *more)))
     report = check_certificate(printer, adapter, np.vstack(rows), model_path, files)

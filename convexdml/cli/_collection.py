@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from convexdml.cli._terminal import Printer, complain, show_activity
+from convexdml.cli._terminal import Printer, show_activity
 from convexdml.cli.readers import (
     Embeddings,
     InputError,
@@ -48,31 +48,43 @@ class Collection(ReadOptions):
             )
         return queries, documents
 
-    def read_qrels(self, printer: Printer, queries: Embeddings, documents: Embeddings) -> Qrels:
-        """Read the judgements, and name the queries that they leave without an answer."""
+    def read_qrels(
+        self, printer: Printer, queries: Embeddings, documents: Embeddings, role: str = "qrels"
+    ) -> Qrels:
+        """Read the judgements, and count those that cannot be used as they stand."""
         assert self.qrels is not None
         with show_activity(f"Reading {self.qrels}"):
             qrels = read_qrels(self.qrels, self, queries, documents)
-        table, n_answered = qrels.table, len(qrels.answered)
-        n_relevant = int((qrels.rows[:, 2] > 0).sum())
+        n_relevant, n_answered = int((qrels.rows[:, 2] > 0).sum()), len(qrels.answered)
+        notes = qrels.notes + [
+            f"{len(ids):,} {outcome}: {listing(ids, 3)}."
+            for ids, outcome in (
+                (
+                    qrels.unknown_documents,
+                    "judged document(s) are not in the corpus, and count as not found",
+                ),
+                (qrels.unknown_queries, "judged queries have no embedding, and are left out"),
+                (qrels.unanswered, "queries have no relevant document, and are left out"),
+            )
+            if ids
+        ]
+        if n_copies := len(qrels.own_copies):
+            notes.append(f"{n_copies:,} queries have their own id in the corpus, and skip it.")
         printer.say(
-            f"Read {table.path}: {', '.join(table.form)}",
+            f"Read {self.qrels}: {', '.join(qrels.form)}",
             f"  Judgements {len(qrels.rows):,}, "
             + (
                 f"of which {n_relevant:,} have a grade above 0" if qrels.has_grades else "no grades"
             ),
             f"  Queries    {n_answered:,} of {len(queries.X):,} have a relevant document, "
             "and are used",
-            *(f"  Note       {note}" for note in table.notes),
+            *(f"  Note       {note}" for note in notes),
         )
+        facts = {"file": str(self.qrels), "form": qrels.form, "notes": notes}
         counts = {"count": len(qrels.rows), "n_relevant": n_relevant, "n_queries": n_answered}
-        facts = {"file": str(table.path), "form": table.form, **counts, "notes": table.notes}
-        printer.record(qrels=facts | {"unanswered": qrels.unanswered})
-        if qrels.unanswered:
-            complain(
-                f"Warning: {len(qrels.unanswered):,} of the queries in {table.path} have no "
-                f"relevant document, and are left out: {listing(qrels.unanswered)}."
-            )
+        names = ("unanswered", "unknown_queries", "unknown_documents")
+        left_out = {name: getattr(qrels, name) for name in names} | {"n_own_copies": n_copies}
+        printer.record(**{role: facts | counts | left_out})
         return qrels
 
 

@@ -191,6 +191,12 @@ def predict(model: Path, **options: Any) -> None:
     "-o", "--output", type=NEW_FILE, metavar="MODEL", required=True, help="Where to save the model."
 )
 @click.option(
+    "--validation",
+    type=EXISTING_FILE,
+    metavar="QRELS",
+    help="Judgements of other queries, to choose by.  [default: queries are held out]",
+)
+@click.option(
     "--side",
     type=click.Choice(["both", "query"]),
     default="both",
@@ -222,6 +228,7 @@ def adapt(**options: Any) -> None:
     \b
     Examples:
       convexdml adapt queries.parquet corpus.parquet train.tsv -o search.cdml
+      convexdml adapt queries.parquet corpus.parquet train.tsv --validation dev.tsv -o search.cdml
       convexdml adapt q.npy d.npy train.qrels --query-ids q.txt --document-ids d.txt -o search.cdml
       convexdml adapt q.npy d.npy pairs.csv --side query -o search.cdml
     """

@@ -8,6 +8,7 @@ from convexdml import RetrievalAdapter, load, plots
 from convexdml.cli.readers import ReadOptions, read_embeddings, read_qrels
 from convexdml.evaluation import retrieval_scores
 from convexdml.report import write_report
+from tests.searches import unequal
 
 RNG = np.random.default_rng(0)
 DOCUMENTS = RNG.normal(size=(200, 8)).astype(np.float32)
@@ -171,6 +172,7 @@ def test_a_useless_adapter_and_its_unanswered_queries_are_named(run):
     write("random.csv", [*(f"{q},{d},1" for q, d in enumerate(range(40))), "77,3,0"])
     output = run("adapt q.npy d.npy random.csv -o m")
     assert "no relevant document, and are left out: '77'" in output
+    assert "Warning" not in output
     assert output.count("No clear gain") == 1
     assert "kept the frozen embeddings" in run("verify m q.npy d.npy", 1)
 
@@ -202,3 +204,113 @@ def test_a_column_of_another_name_is_never_taken_for_grades_unsaid(run):
     assert "may not hold grades" in run("adapt q.npy d.npy negatives.csv -o m", code=2)
     write("marks.csv", ["query,doc,mark", *(f"{q},{d},{1 + q % 2}" for q, d in TRAIN)])
     assert "'mark' is taken as the grade" in run("adapt q.npy d.npy marks.csv -o m")
+
+
+ODD_IDS = [
+    "<dbpedia:X>",
+    '"A"_b',
+    "#7",
+    "Average",
+    "Total",
+    "a,b;c",
+    '"q"',
+    "NA",
+    "1.0",
+    "@relation",
+]
+
+
+@pytest.mark.parametrize("layout", ["{} 0 {} 1", "{}\tQ0  {}\t1 ", "{}\t{}\t1", "{} {}"])
+@pytest.mark.parametrize("shift", range(len(ODD_IDS)))
+def test_ids_are_taken_as_they_are_written(layout, shift):
+    ids = [*ODD_IDS[shift:], *ODD_IDS[:shift]]
+    np.save("odd.npy", DOCUMENTS[: len(ids)])
+    write("odd.txt", ids)
+    side = read_embeddings(Path("odd.npy"), "odd.txt", "--ids")
+    assert list(side.ids()) == ids
+    write("qrels", [layout.format(name, name) for name in ids])
+    qrels = read_qrels(Path("qrels"), ReadOptions(), side, side)
+    assert qrels.rows.tolist() == [[row, row, 1] for row in range(len(ids))]
+    assert len(qrels.own_copies) == 0
+
+
+@pytest.mark.parametrize("separator", ["\t", ",", ";", " "])
+def test_ids_with_spaces_and_quotes_are_read_as_pandas_writes_them(separator):
+    ids = ["query 1", 'say "hi"', "a, b", "plain"]
+    pd.DataFrame({"id": ids, "emb": list(DOCUMENTS[:4])}).to_parquet("odd.parquet")
+    text = pd.DataFrame({"query": ids, "doc": ids[::-1]}).to_csv(sep=separator, index=False)
+    assert judgements(text, "odd.parquet", "odd.parquet") == [[n, 3 - n, 1] for n in range(4)]
+
+
+def test_judgements_and_ids_may_be_parquet():
+    pd.DataFrame({"id": QUERY_IDS}).to_parquet("ids.parquet")
+    pd.DataFrame({"query-id": ["q1"], "corpus-id": ["0007"], "score": [2]}).to_parquet("qrels")
+    queries = read_embeddings(Path("q.npy"), "ids.parquet", "--ids")
+    documents = read_embeddings(Path("d.parquet"), None, "--ids")
+    assert read_qrels(Path("qrels"), ReadOptions(), queries, documents).rows.tolist() == [[1, 7, 2]]
+
+
+def test_a_line_that_is_cut_short_is_named_and_never_skipped(run):
+    write("bad", [*(f"q{q} 0 {d:04} 1" for q, d in TRAIN), "q120 0 0003"])
+    assert "row 101 has 3 cell(s), but row 1 has 4" in run(f"adapt {FILES} bad -o m", 2)
+
+
+def test_a_few_unknown_documents_count_as_not_found(run):
+    lines = [f"q{q} 0 {d:04} 1" for q, d in TRAIN]
+    write("lacking", [*lines, "q120 0 lost 1", "q999 0 0001 1"])
+    facts = run(f"adapt {FILES} lacking -o m --json")
+    assert facts["qrels"]["unknown_documents"] == ["lost"]
+    assert facts["qrels"]["unknown_queries"] == ["q999"]
+    assert "covers 100 queries" in load("m").result_.message
+    assert run(f"verify m {FILES} lacking --json")["verification"]["passed"]
+    lacking, whole = (
+        run(f"evaluate m {FILES} {n} --json")["scores"] for n in ("lacking", "train.tsv")
+    )
+    for name, scores in whole.items():
+        assert lacking[name] == pytest.approx({key: s * 100 / 101 for key, s in scores.items()})
+
+
+def test_one_row_number_out_of_range_is_an_error(run):
+    write("from_1.csv", [f"{q + 1},{d + 1}" for q, d in TRAIN])
+    assert "numbered from 0 to 199" in run("adapt q.npy d.npy from_1.csv -o m", 2)
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_a_query_never_finds_its_own_copy(run, has_ids):
+    # Each query is far from the others, so only its own copy could come before its answer.
+    rows = np.r_[np.c_[QUERIES[100:], np.eye(50) * 9], np.c_[DOCUMENTS, np.zeros((200, 50))]]
+    rows[50 + TEST[:, 1], 8:] = np.eye(50) * 9
+    ids = [f"t{row}" for row in range(250)] if has_ids else range(250)
+    np.save("corpus.npy", rows)
+    np.save("asked.npy", rows[:50])
+    write("corpus.txt", ids)
+    write("asked.txt", ids[:50])
+    write("qrels", [f"{ids[q - 100]}\t{ids[50 + d]}\t1" for q, d in TEST])
+    files = "asked.npy corpus.npy qrels"
+    files += " --query-ids asked.txt --document-ids corpus.txt" * has_ids
+    facts = run(f"adapt {files} -o m --json")
+    assert (facts["qrels"]["n_own_copies"], facts["held_out"]["frozen"]) == (50, 1)
+    assert run(f"evaluate m {files} --json")["scores"]["ndcg_at_10"] == {"frozen": 1, "adapted": 1}
+
+
+def test_a_validation_file_gives_what_python_gives(run):
+    expected = RetrievalAdapter(random_state=0).fit(QUERIES, DOCUMENTS, TRAIN, validation=TEST)
+    facts = run(f"adapt {FILES} train.tsv --validation test.qrels -o m --json")
+    assert facts["held_out"] == expected.held_out_
+    assert facts["validation"]["n_queries"] == facts["held_out"]["n_queries"] == 50
+    assert "training queries too" in run(f"adapt {FILES} train.tsv --validation train.tsv -o m", 2)
+    run(f"adapt {FILES} train.tsv --validation test.qrels -o test.qrels", 2)
+
+
+@pytest.mark.parametrize(("search", "way"), [("inner", "inner product"), ("cosine", "cosine")])
+def test_kept_embeddings_are_written_unchanged_with_their_search(run, search, way):
+    queries, documents, qrels = unequal(search, noise=0)
+    np.save("q.npy", queries)
+    np.save("d.npy", documents)
+    write("qrels", [f"{q},{d}" for q, d in qrels])
+    run("adapt q.npy d.npy qrels -o m")
+    assert f"search by {way}." in run("transform m d.npy -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), documents)
+    facts = run("evaluate m q.npy d.npy qrels --json")
+    assert facts["frozen_metric"] == search
+    assert facts["scores"]["ndcg_at_10"] == {"frozen": 1, "adapted": 1}

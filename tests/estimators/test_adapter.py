@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from convexdml import RetrievalAdapter, export, load, verify
 from convexdml._supervision.judgements import Judgements
 from convexdml.estimators._adapter import estimator, selection
-from convexdml.estimators._adapter.selection import Choice, split_queries
+from convexdml.estimators._adapter.selection import Choice, Frozen, split_queries
 from convexdml.evaluation import retrieval_scores
 from convexdml.storage import restore_problem
 
@@ -122,18 +122,18 @@ def test_no_time_keeps_the_frozen_embeddings_and_says_so():
 
 def test_queries_that_share_a_document_are_held_out_together():
     chained = np.r_[np.c_[np.arange(60), np.arange(60) // 3], [[2, 1], [8, 3]]]
-    split = split_queries(Judgements.read(chained, 200, 300), np.random.default_rng(0))
-    assert split.keeps_groups
+    split = split_queries(Judgements.read(chained, 200, 300), 300, np.random.default_rng(0))
+    assert split.kind == "new documents"
     assert sorted(split.order) == list(range(60))
     for fold in split.folds:
-        is_held = np.isin(chained[:, 0], split.order[fold])
+        is_held = np.isin(chained[:, 0], fold.queries)
         assert 0 < is_held.sum() < len(chained)
         assert not set(chained[is_held, 1]) & set(chained[~is_held, 1])
 
 
 def test_queries_that_are_all_linked_are_split_anyway_and_it_is_said():
     linked = np.r_[np.c_[TRAIN, np.full(120, 9)], np.c_[TRAIN[:, 0], np.zeros(120), np.ones(120)]]
-    assert "Most queries are linked" in RetrievalAdapter(random_state=0).fit(Q, D, linked).verdict_
+    assert "for known documents" in RetrievalAdapter(random_state=0).fit(Q, D, linked).verdict_
 
 
 @every_form
@@ -228,6 +228,7 @@ def test_a_verdict_on_short_vectors_gives_the_frozen_score_of_all_columns():
 @pytest.mark.parametrize(("frozen", "helps"), [(0.0, False), (0.5, True)])
 def test_a_slight_gain_counts_only_if_the_judgements_fit_the_embeddings(frozen, helps):
     before = np.full(400, frozen)
-    choice = Choice(frozen, before, before + 0.4 * (np.arange(400) < 5), 1e-3, None, {})
+    after = before + 0.4 * (np.arange(400) < 5)
+    choice = Choice(Frozen({"cosine": frozen}, "cosine", before), after, "cosine", 1e-3, None)
     assert choice.gain > 2 * choice.standard_error
     assert choice.helps is helps

@@ -10,6 +10,7 @@ import pandas as pd
 import scipy.sparse
 
 from convexdml._base.stored import parts_of
+from convexdml.cli.readers._lines import is_text, read_lines
 from convexdml.tables._readers.formats import read_table
 from convexdml.tables._readers.table import (
     Column,
@@ -154,8 +155,11 @@ def _vectors(table: Table, names: list[str]) -> Any:
 
 
 def _read_ids(path: Path, table: Table) -> Column:
-    cells, n_rows = read_table(path, ReadOptions(separator="\t", header=0)).cells, len(table.cells)
-    ids = id_text(cells.iloc[:, 0])
+    if is_text(path):
+        cells = pd.DataFrame({"id": read_lines(path, None)[0]})
+    else:
+        cells = read_table(path, ReadOptions(header=0)).cells
+    ids, n_rows = id_text(cells.iloc[:, 0]), len(table.cells)
     has_name = len(ids) == n_rows + 1 and is_id_name(ids.iloc[0])
     if cells.shape != (n_rows + has_name, 1):
         raise InputError(

@@ -11,11 +11,12 @@ from sklearn.preprocessing import normalize
 from convexdml._base.backend import Backend, Data, Floats
 from convexdml._base.deadline import current_deadline
 from convexdml._base.validation import check_choice, check_count, check_number, check_random_state
+from convexdml._kernels.gallery import Metric as Search
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
 from convexdml._program.metric import Metric
 from convexdml._supervision.judgements import Judgements, check_both_sides, check_embeddings
-from convexdml.estimators._adapter.selection import DEPTH, Choice, choose_weight, split_queries
+from convexdml.estimators._adapter.selection import DEPTH, Choice, Split, choose, split_queries
 from convexdml.estimators._adapter.task import Side, Task, apply, prepare
 from convexdml.estimators._base import Model, fitting, mapping_of, parameters
 from convexdml.estimators._inputs import check_n_components
@@ -24,6 +25,12 @@ from convexdml.solvers._solve import solve_silently
 _LEAST_QUERIES = 10
 # A few steps from the last weight's answer come close enough to compare weights.
 _ROUGH = {"certify": False, "max_iter": 5}
+SEARCH_NAMES = {"cosine": "cosine", "euclidean": "Euclidean distance", "inner": "inner product"}
+_HELD_OUT = {
+    "new documents": "held-out queries for new documents",
+    "known documents": "held-out queries for known documents",
+    "validation": "validation queries",
+}
 
 
 class FrozenKeptWarning(UserWarning):
@@ -39,15 +46,18 @@ class RetrievalAdapter(Model):
         mean over queries of KL(grades || softmax of s)  +  pull(M)  +  weight * VND(M, I)
 
     The von Neumann divergence keeps M near the frozen metric. The pull is a small mean squared
-    distance: from a query to its answer or, for ``side="query"``, between documents. The weight
-    is chosen on held-out queries, and the map is then fitted to all of them.
+    distance: from a query to its answer or, under an inner product, between documents. The weight
+    is chosen on held-out queries, and the map is then fitted to all of `qrels`.
+
+    The map has to beat the best frozen search, by cosine, inner product or Euclidean distance.
+    If it does not, the embeddings are returned unchanged. Either way, search by `metric_`.
 
     Parameters
     ----------
     side : {"both", "query"}, default="both"
-        "both" scales queries and documents to unit length and maps them, with the score
-        ``-(q - d)' M (q - d)``. "query" uses ``q' M d`` and maps only the queries, so an
-        inner-product or cosine index stays as it is. Pass the documents as that index holds them.
+        "both" maps queries and documents, with the score ``-(q - d)' M (q - d)`` or, where an
+        inner product searches best, ``q' M d``. "query" uses ``q' M d`` and maps only the queries,
+        so an inner-product or cosine index stays as it is.
     n_components : int, optional
         The length of the output, for ``side="both"``. The leading principal components are kept.
     normalize : bool, default=False
@@ -69,14 +79,18 @@ class RetrievalAdapter(Model):
 
     Attributes
     ----------
-    metric_ : {"euclidean", "inner"}
+    metric_ : {"euclidean", "inner", "cosine"}
         How to compare a mapped query with a mapped document.
     matrix_ : ndarray of shape (k, d)
         The map of a query and, for ``side="both"``, of a document.
+    unit_rows_ : bool
+        Whether rows are scaled to unit length before the map.
     held_out_ : dict
-        The top-10 nDCG of held-out queries among all documents: "frozen", and "adapted" at the best
-        weight. "standard_error" is that of their difference, over "n_queries". "frozen" is cut
-        to `n_components` too, and "all_columns" is its score with no cut.
+        The top-10 nDCG of held-out queries among all documents: "frozen" under the best search,
+        "frozen_metric", and "adapted" at the best weight. "standard_error" is that of their
+        difference, over "n_queries". "frozen" is cut to `n_components` too, and "all_columns" is
+        its score with no cut. "kind" says what the queries ask for: "known documents", where
+        documents have many queries, or "new documents". For a set of your own it is "validation".
     weight_ : float or None
         The chosen weight. It is None if the frozen embeddings were kept.
     verdict_ : str
@@ -101,7 +115,15 @@ class RetrievalAdapter(Model):
     random_state: Any = None
     verbose: bool = False
 
-    def fit(self, queries: Any, documents: Any, qrels: Any) -> Self:
+    def fit(
+        self,
+        queries: Any,
+        documents: Any,
+        qrels: Any,
+        *,
+        validation: Any = None,
+        exclude: Any = None,
+    ) -> Self:
         """Learn the map.
 
         Parameters
@@ -112,7 +134,13 @@ class RetrievalAdapter(Model):
             The corpus, all of which the held-out queries search.
         qrels : array-like of shape (m, 2) or (m, 3)
             Row numbers of (query, document), and optionally a grade. Relevant pairs are enough.
-            A grade of 0 makes the document a negative.
+            A grade of 0 makes the document a negative. The document -1 is one that the corpus
+            lacks: it counts as not found, and nothing is learned from it.
+        validation : array-like of shape (v, 2) or (v, 3), optional
+            Judgements of other rows of `queries`, as in `qrels`. They are scored in the place of
+            held-out ones, and nothing is learned from them.
+        exclude : array-like of shape (p, 2), optional
+            Row numbers of a query and a document that its search leaves out, such as its own copy.
 
         Returns
         -------
@@ -122,24 +150,32 @@ class RetrievalAdapter(Model):
             deadline = current_deadline()
             queries, documents = check_both_sides(queries, documents)
             self._check_parameters(queries.shape[1])
-            judgements = Judgements.read(qrels, len(queries), len(documents))
-            _require_enough(judgements)
-            split = split_queries(judgements, check_random_state(self.random_state))
-            task = Task(queries, documents, judgements, split.order, self.side, self.max_candidates)
+            sizes = len(queries), len(documents)
+            judgements = Judgements.read(qrels, *sizes, exclude)
+            _require_enough(judgements.known)
+            if validation is not None:
+                validation = Judgements.read(validation, *sizes, exclude, "validation")
+                _check_validation(validation, judgements)
+            rng = check_random_state(self.random_state)
+            split = split_queries(judgements, len(documents), rng, validation)
+            options = self.side, self.max_candidates, self.normalize
+            task = Task(queries, documents, judgements, split.order, *options, base="cosine")
+            task = task.on(judgements, split.order)
             task.require_room(self._backend)
 
             def solve_roughly(problem: Problem, start: Metric | None) -> Result | None:
                 share = deadline.time_to_half
                 return None if share == 0 else self._solve(problem, start, max_time=share, **_ROUGH)
 
-            choice = choose_weight(task, split, self.n_components, solve_roughly)
+            choice = choose(task, split, self.n_components, solve_roughly)
+            task = replace(task, base=choice.base if choice.helps else choice.frozen.base)
             problem = result = None
             if choice.helps and choice.weight is not None:
                 problem, left = task.problem(choice.weight), deadline.time_left
                 result = self._solve(problem, choice.start, max_time=left, tol=self.tol)
                 result = replace(result, message=f"{result.message} {task.scope}")
-            self._store(task, problem, result, choice)
-            self.verdict_ = _describe(choice, split.keeps_groups, self.n_components)
+            self._store(task, problem, result, choice, split)
+            self.verdict_ = _describe(choice, split, self.n_components, self.metric_)
             self._announce()
         return self
 
@@ -153,7 +189,7 @@ class RetrievalAdapter(Model):
         return self._map(rows) if self.side == "both" else documents
 
     def _map(self, rows: Any) -> Any:
-        mapped = apply(self.matrix_, rows, self.side)
+        mapped = apply(self.matrix_, rows, takes_unit_rows(self))
         return normalize(mapped, copy=False) if self.normalize else mapped
 
     def _check(self, rows: Any, name: str) -> Any:
@@ -168,7 +204,7 @@ class RetrievalAdapter(Model):
         return Backend.choose(self.device, data)
 
     def _unscaled_rows(self, X: Data) -> Data:
-        return prepare(X, self.side)
+        return prepare(X, takes_unit_rows(self))
 
     def _check_parameters(self, n_features: int) -> None:
         check_choice(self.side, "side", get_args(Side))
@@ -192,7 +228,12 @@ class RetrievalAdapter(Model):
         return result
 
     def _store(
-        self, task: Task, problem: Problem | None, result: Result | None, choice: Choice
+        self,
+        task: Task,
+        problem: Problem | None,
+        result: Result | None,
+        choice: Choice,
+        split: Split,
     ) -> None:
         self.problem_, self.result_ = problem, result
         self._mapping = task.mapping(result.metric if result else None, self.n_components)
@@ -201,14 +242,21 @@ class RetrievalAdapter(Model):
         self.matrix_: Floats = (
             np.eye(len(self.scale_)) if is_identity else task.matrix(self._mapping)
         )
-        self.metric_ = "inner" if self.side == "query" or self.normalize else "euclidean"
+        self.unit_rows_ = task.is_unit and not is_identity
+        self.metric_: Search = task.search
+        if self.normalize and self.side == "both":
+            self.metric_ = "inner"
+        elif is_identity and len(choice.frozen.means) > 1:
+            self.metric_ = task.base
         self.weight_ = choice.weight if result else None
         self.held_out_ = {
-            "frozen": float(choice.frozen.mean()),
-            "all_columns": choice.all_columns,
+            "frozen": float(choice.frozen.scores.mean()),
+            "frozen_metric": choice.frozen.base,
+            "all_columns": choice.frozen.all_columns,
             "adapted": float(choice.adapted.mean()),
             "standard_error": choice.standard_error,
-            "n_queries": len(choice.frozen),
+            "n_queries": len(choice.adapted),
+            "kind": split.kind,
         }
 
     def _announce(self) -> None:
@@ -220,6 +268,11 @@ class RetrievalAdapter(Model):
         if self.result_.status != "optimal":
             message = f"RetrievalAdapter did not converge. {self.result_.message}"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+def takes_unit_rows(adapter: RetrievalAdapter) -> bool:
+    """Return `unit_rows_`. In an adapter that version 0.2 stored, it follows from the side."""
+    return bool(getattr(adapter, "unit_rows_", adapter.side == "both"))
 
 
 def _require_enough(judgements: Judgements) -> None:
@@ -235,16 +288,33 @@ def _require_enough(judgements: Judgements) -> None:
         )
 
 
-def _describe(choice: Choice, keeps_groups: bool, n_components: int | None) -> str:
+def _check_validation(validation: Judgements, judgements: Judgements) -> None:
+    if len(shared := np.intersect1d(validation.queries, judgements.queries)):
+        raise ValueError(
+            f"{len(shared):,} validation queries, such as row {shared[0]}, are training queries "
+            "too. Their scores would flatter the map, so judge each query in only one of the two."
+        )
+    if (count := len(np.unique(validation.queries))) < _LEAST_QUERIES:
+        raise ValueError(
+            f"Only {count} validation queries have a relevant document. Telling a gain from chance "
+            f"takes at least {_LEAST_QUERIES}. With no validation set, queries are held out."
+        )
+
+
+def _describe(choice: Choice, split: Split, n_components: int | None, search: Search) -> str:
+    frozen = choice.frozen
     kept = "the frozen embeddings are kept" + (
         ", on their leading components" if n_components else ""
     )
+    has_rivals = len(frozen.means) > 1
+    advice = f" Search by {SEARCH_NAMES[search]}." if has_rivals else ""
     if choice.weight is None:
-        return f"The time ran out before a weight was tried, so {kept}. Raise max_time."
+        return f"The time ran out before a weight was tried, so {kept}. Raise max_time.{advice}"
+    best = f", at best (by {SEARCH_NAMES[frozen.base]})," if has_rivals else ""
     scores = (
-        f"nDCG@{DEPTH} of {len(choice.frozen):,} held-out queries is {choice.frozen.mean():.3f} "
-        f"frozen and {choice.adapted.mean():.3f} adapted (standard error of the difference "
-        f"{choice.standard_error:.3f})"
+        f"nDCG@{DEPTH} of {len(choice.adapted):,} {_HELD_OUT[split.kind]} is "
+        f"{frozen.scores.mean():.3f} frozen{best} and {choice.adapted.mean():.3f} adapted "
+        f"(standard error of the difference {choice.standard_error:.3f})"
     )
     sentence = (
         f"Adapting helps: {scores}." if choice.helps else f"No clear gain, so {kept}: {scores}."
@@ -254,8 +324,6 @@ def _describe(choice: Choice, keeps_groups: bool, n_components: int | None) -> s
     if n_components:
         sentence += (
             f" The frozen embeddings are cut to {n_components} principal component(s) too. With "
-            f"all columns they score {choice.all_columns:.3f}."
+            f"all columns they score {frozen.all_columns:.3f}."
         )
-    if keeps_groups:
-        return sentence
-    return f"{sentence} Most queries are linked, so held-out ones share documents with the rest."
+    return sentence + advice

@@ -1,9 +1,9 @@
 """The convex problem that an adapter solves on some judgements."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import scipy.sparse
@@ -11,6 +11,7 @@ from sklearn.preprocessing import normalize
 
 from convexdml._base.backend import Backend, Floats, Indices, blocks
 from convexdml._base.memory import require_memory
+from convexdml._kernels.gallery import Metric as Search
 from convexdml._problem.problem import Problem
 from convexdml._program.metric import Metric
 from convexdml._program.softmax_term import SoftmaxTerm
@@ -28,22 +29,24 @@ _REST = CVND(1.0).rest_value
 # On rows that are this much longer, CVND rests at the frozen metric.
 ROW_SCALE = _REST**-0.5
 # These are for queries and documents of unit variance, and were chosen on training queries.
-_INVERSE_TEMPERATURE = {"both": 12.0, "query": 32.0}
-_PULL = {"both": 1.5e-3, "query": 1e-3}
+_INVERSE_TEMPERATURE = {"distance": 12.0, "similarity": 32.0}
+_PULL = {"distance": 1.5e-3, "similarity": 1e-3}
 _ROWS_AT_A_TIME = 2**13
+# A copy of a query is within this share of the variance. Two random rows are 2 apart.
+_COPY = 0.1
 
 
-def prepare(rows: Any, side: Side) -> Floats:
-    """Return float64 rows as the map takes them: of unit length, unless the index is kept."""
+def prepare(rows: Any, is_unit: bool) -> Floats:
+    """Return float64 rows as the map takes them: of unit length, or as they are."""
     rows = np.asarray(rows, dtype=np.float64)
-    return np.asarray(normalize(rows)) if side == "both" else rows
+    return np.asarray(normalize(rows)) if is_unit else rows
 
 
-def apply(matrix: Floats, rows: Any, side: Side) -> Any:
+def apply(matrix: Floats, rows: Any, is_unit: bool) -> Any:
     """Return ``prepare(rows) @ matrix.T`` in the rows' own precision, a block at a time."""
     matrix, mapped = matrix.astype(rows.dtype), np.empty((len(rows), len(matrix)), rows.dtype)
     for block in blocks(len(rows), _ROWS_AT_A_TIME):
-        mapped[block] = (normalize(rows[block]) if side == "both" else rows[block]) @ matrix.T
+        mapped[block] = (normalize(rows[block]) if is_unit else rows[block]) @ matrix.T
     return mapped
 
 
@@ -52,6 +55,7 @@ class Task:
     """Some judgements, with the embeddings of all queries and documents.
 
     `order` lists the judged queries at random, but with those that share a document together.
+    `base` is the frozen search that the map starts from, and that M = I gives.
     """
 
     queries: Any
@@ -60,12 +64,37 @@ class Task:
     order: Indices
     side: Side
     max_candidates: int | None
+    normalize: bool
+    base: Search
+
+    def on(self, judgements: Judgements, order: Indices) -> Self:
+        """Return the task of these queries, without the documents that the corpus lacks."""
+        known = judgements.of_queries(order).known
+        return replace(self, judgements=known, order=order[np.isin(order, known.queries)])
+
+    @property
+    def is_unit(self) -> bool:
+        """Whether rows are scaled to unit length before the map."""
+        return self.base == "cosine"
+
+    @property
+    def score(self) -> Literal["distance", "similarity"]:
+        return "distance" if self.side == "both" and self.base != "inner" else "similarity"
+
+    @property
+    def search(self) -> Search:
+        """How the mapped rows are compared."""
+        if self.side == "query":
+            return self.base
+        if self.normalize:
+            return "cosine"
+        return "inner" if self.base == "inner" else "euclidean"
 
     @cached_property
     def rows(self) -> Floats:
         """The rows of the problem: the judged queries, then the judged documents."""
         sides = self.queries[self._query_numbers], self.documents[self._document_numbers]
-        return np.vstack([ROW_SCALE * prepare(rows, self.side) for rows in sides])
+        return np.vstack([ROW_SCALE * prepare(rows, self.is_unit) for rows in sides])
 
     @cached_property
     def softmax_terms(self) -> list[SoftmaxTerm]:
@@ -78,15 +107,16 @@ class Task:
         terms = []
         for judged in map(self.judgements.of_queries, batches):
             (anchors, rows), (candidates, columns) = (
-                np.unique(ends, return_inverse=True) for ends in self._pairs(judged).T
+                np.unique(ends, return_inverse=True)
+                for ends in self._rows_of(judged.queries, judged.documents).T
             )
             term = SoftmaxTerm(
-                anchors,
+                self._or_copies(anchors, candidates),
                 candidates,
                 scipy.sparse.csr_array((judged.grades, (rows, columns))),
-                score="distance" if self.side == "both" else "similarity",
+                score=self.score,
                 weight=1 / len(self.order),
-                scale=_INVERSE_TEMPERATURE[self.side] / self._variance,
+                scale=_INVERSE_TEMPERATURE[self.score] / self._variance,
             )
             terms.append(term)
         return terms
@@ -98,8 +128,9 @@ class Task:
         A distance varies with the difference of a query and its answer. A similarity varies with
         the document alone, which the differences of documents measure.
         """
-        pairs = self._pairs(self.judgements.relevant)
-        if self.side == "query":
+        relevant = self.judgements.relevant
+        pairs = self._rows_of(relevant.queries, relevant.documents)
+        if self.score == "similarity":
             shuffled = np.random.default_rng(0).permutation(np.unique(pairs[:, 1]))
             pairs = np.concatenate([np.c_[shuffled, np.roll(shuffled, k)] for k in (1, 2, 3, 4)])
         total = sum(
@@ -111,7 +142,7 @@ class Task:
         # In the mean direction, the term's slope is then the constant. Few pairs span few
         # directions, and must not weigh more in each of those.
         n_directions = min(len(self.order), self.rows.shape[1])
-        weight = _PULL[self.side] * n_directions / (_REST * total)
+        weight = _PULL[self.score] * n_directions / (_REST * total)
         return Term(Distances(pairs), Linear(), weight=weight)
 
     @property
@@ -143,7 +174,7 @@ class Task:
         mapping = Mapping.of(np.full(order, ROW_SCALE), metric or frozen)
         if n_components is None:
             return Mapping(mapping.scales, mapping.metric, order)
-        return mapping.truncate(self.rows, n_components, center=True)
+        return mapping.truncate(self.rows, n_components, center=self.score == "distance")
 
     def matrix(self, mapping: Mapping) -> Floats:
         """Return what multiplies a query."""
@@ -163,7 +194,19 @@ class Task:
         sides = np.split(self.rows, [len(self.order)])
         return _REST * math.sqrt(math.prod(side.var(axis=0).sum() for side in sides)) or 1.0
 
-    def _pairs(self, judged: Judgements) -> Indices:
-        """Return the judged pairs as rows of the problem."""
-        documents = len(self.order) + np.searchsorted(self._document_numbers, judged.documents)
-        return np.column_stack([np.searchsorted(self._query_numbers, judged.queries), documents])
+    def _or_copies(self, anchors: Indices, candidates: Indices) -> Indices:
+        """Let a query's excluded copy stand for it, since no anchor is its own candidate."""
+        excluded = self.judgements.excluded
+        excluded = excluded[np.isin(excluded[:, 1], self._document_numbers)]
+        pairs = self._rows_of(*excluded.T)
+        pairs = pairs[np.isin(pairs[:, 0], anchors) & np.isin(pairs[:, 1], candidates)]
+        squares = _REST * np.sum(np.subtract(*self.rows[pairs.T]) ** 2, axis=1)
+        queries, copies = pairs[squares <= _COPY * self._variance].T
+        anchors = anchors.copy()
+        anchors[np.searchsorted(anchors, queries)] = copies
+        return anchors
+
+    def _rows_of(self, queries: Indices, documents: Indices) -> Indices:
+        """Return pairs of a query and a document as rows of the problem."""
+        documents = len(self.order) + np.searchsorted(self._document_numbers, documents)
+        return np.column_stack([np.searchsorted(self._query_numbers, queries), documents])
