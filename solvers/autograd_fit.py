@@ -72,7 +72,7 @@ def race(objective: Objective, goal: float, most_seconds: float) -> Outcome:
                 method, limit = partial(_adam, *setting, length), min(best.seconds, most_seconds)
                 tried[setting] = _run(objective, start, name, method, goal, limit)
                 best = min(best, tried[setting], key=_rank)
-            rate, batch = min(tried, key=lambda setting: _rank(tried[setting]))  # noqa: B023
+            rate, batch = min(tried, key=lambda setting: _rank(tried[setting]))
         if best.seconds < math.inf:
             break
     lbfgs = _run(objective, start, "L-BFGS", _lbfgs, goal, min(best.seconds, most_seconds))

@@ -236,8 +236,8 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
 
         mean of max(1 + d(a, b) - d(a, c), 0)  +  pull_weight * mean of d(a, b)  +  R(M)
 
-    ``weight="cv"`` chooses the weight on held-out triplets, and with ``scale="global"`` also
-    whether to standardise. It keeps the Euclidean metric unless the gain is clear.
+    ``weight="cv"`` chooses the weight on held-out triplets, and with ``scale="auto"`` or
+    "global" also whether to standardise. It keeps the Euclidean metric unless the gain is clear.
 
     Parameters
     ----------

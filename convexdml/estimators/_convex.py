@@ -43,7 +43,7 @@ class ConvexEstimator(MetricEstimator):
     """Hands a problem to `solve`, and keeps the answer."""
 
     n_components: int | None = None
-    scale: str | None = "global"
+    scale: str | None = "auto"
     random_state: Any = None
     solver: str | Solver = "auto"
     tol: float = 1e-4

@@ -22,9 +22,10 @@ unlabeled : object, optional
     label is a class.""",
     "scale": """n_components : int, optional
     Keep this many output columns: those in which the mapped training rows vary most.
-scale : {"global", "features", None}
+scale : {"auto", "global", "features", None}, default="auto"
     "global" multiplies the data by one number, so that its unit does not matter. "features"
-    standardises each feature first. None solves the raw objective.
+    standardises each feature first. "auto" does that if the features have mixed units, and takes
+    "global" for pixels, counts and embeddings. None solves the raw objective.
 random_state : int or numpy.random.Generator, optional
     Seeds the sampling and a stochastic solver.""",
     "solver": """solver : str or Solver, default="auto"

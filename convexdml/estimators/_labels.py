@@ -20,7 +20,7 @@ class LabelEstimator(MetricEstimator):
     """Learns from the rows that have a label."""
 
     n_components: int | None = None
-    scale: str | None = "global"
+    scale: str | None = "auto"
     random_state: Any = None
     class_weight: str | None = None
     unlabeled: Any = None

@@ -25,7 +25,7 @@ from convexdml.estimators._inputs import read_rows
 from convexdml.estimators._labels import LabelEstimator
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._room import require_room_for_all_pairs
-from convexdml.estimators._scaling import feature_scales, root_mean_square
+from convexdml.estimators._scaling import feature_scales, root_mean_square, standardizes
 from convexdml.estimators._targets import row_weights
 from convexdml.regularizers import Trace
 
@@ -49,8 +49,8 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
         The weight as a fraction of the largest useful one, at which M becomes zero. That one
         is set by the strongest direction alone, such as the mean of uncentred data or the
         largest class. So "auto" takes 0.1 of the weight at which the median class direction
-        stops being useful. Either way the data's unit does not matter, so `scale` is None by
-        default; the other choices give the rows a mean squared norm of one.
+        stops being useful. Either way the data's unit does not matter, so ``scale="auto"``
+        leaves features of one unit as they are. Otherwise the rows get a mean squared norm of one.
     dissimilar_max : float, default=0.1
         The similarity that rows of different classes may have at no cost.
     similarity : {"cosine", "inner"}, default="cosine"
@@ -72,7 +72,6 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
     dissimilar_max: float = 0.1
     similarity: str = "cosine"
     max_rows: int | None = 2000
-    scale: str | None = None
 
     _learns_distances = False
 
@@ -110,7 +109,7 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
         chosen = self._choose_rows(Relation.from_labels(y), rng)
         require_room_for_all_pairs(X, Relation.from_labels(y[chosen]), self._backend)
         scales = feature_scales(X, self.scale)
-        if self.scale is not None:
+        if self.scale == "global" or standardizes(X, self.scale):
             scales /= root_mean_square(scale_features(X, scales)) or 1.0
         weights = row_weights(y[chosen], self.class_weight)
         problem = objectives.lrsml(

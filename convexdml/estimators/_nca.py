@@ -68,7 +68,7 @@ class NCA(LabelEstimator, RegularizedEstimator):
     Examples
     --------
     >>> from sklearn.datasets import load_wine
-    >>> NCA(scale="features").fit(*load_wine(return_X_y=True)).result_.status
+    >>> NCA().fit(*load_wine(return_X_y=True)).result_.status
     'optimal'
     """
 

@@ -35,12 +35,11 @@ def declare_on_cluster(
     n_features = read_collection(estimator, X, reset=True).shape[1]
     check_n_components(estimator.n_components, n_features)
     _check_supported(estimator.solver, regularizer)
-    is_standardized = standardizes(estimator.scale)
     cluster = Cluster.current()
     is_unlabeled = partial(marks_unlabeled, marker=estimator.unlabeled)
     partitions, n_rows = deal(cluster, X, y, is_unlabeled, rng, drawing.shard_sizes)
     scales = np.ones(n_features)
-    if is_standardized:
+    if cluster.gather(cluster.map(_standardizes, estimator.scale, partitions[:1]))[0]:
         moments = cluster.fold(add, cluster.map(_moments, partitions))
         scales = standardizing_scales(moments.mean, moments.scatter / moments.count)
     drawn = drawing.on(cluster, partitions, n_rows, cluster.share(scales), rng)
@@ -66,6 +65,10 @@ def _check_supported(solver: Any, regularizer: Regularizer | None) -> None:
             f"On a cluster the regulariser must be a spectral one, such as 'cvnd' or 'trace', "
             f"not {type(regularizer).__name__}."
         )
+
+
+def _standardizes(scale: str | None, partition: Partition) -> bool:
+    return standardizes(partition.rows, scale)
 
 
 def _moments(partition: Partition) -> Moments:

@@ -13,20 +13,21 @@ from convexdml._problem.impostors import Impostors
 from convexdml._problem.problem import Problem
 from convexdml.comparisons import Triplets
 from convexdml.estimators._mapping import scale_features
+from convexdml.estimators._units import has_mixed_units
 
 _IMPOSTORS_FOR_SCALE = 20
 _PAIRS_FOR_SCALE = 4096
 
 
-def standardizes(scale: str | None) -> bool:
+def standardizes(X: Data, scale: str | None) -> bool:
     """Return whether each feature gets a factor of its own."""
-    check_choice(scale, "scale", ("global", "features", None))
-    return scale == "features"
+    check_choice(scale, "scale", ("auto", "global", "features", None))
+    return scale == "features" or (scale == "auto" and has_mixed_units(X))
 
 
 def feature_scales(X: Data, scale: str | None) -> Floats:
     """Return one over each feature's standard deviation if that is asked for, or else ones."""
-    if not standardizes(scale):
+    if not standardizes(X, scale):
         return np.ones(X.shape[1])
     if is_sparse(X):
         return standardizing_scales(*mean_variance_axis(X.astype(np.float64), axis=0))

@@ -15,7 +15,7 @@ from convexdml._problem.result import Result
 from convexdml._program.metric import Metric
 from convexdml.estimators._convex import ConvexEstimator
 from convexdml.estimators._mapping import Mapping
-from convexdml.estimators._scaling import feature_scales, scaled_rows
+from convexdml.estimators._scaling import feature_scales, scaled_rows, standardizes
 from convexdml.estimators._search.candidates import euclidean_mapping
 from convexdml.estimators._tuple_search.folds import Fold
 from convexdml.estimators._tuple_search.scores import Score
@@ -67,9 +67,9 @@ class TupleSearch:
         plain = best = Trial(scalings[0], None, np.zeros(0), None)
         if self.folds:
             plain = best = self._euclidean(scalings[0])
-            standardized = [self._euclidean(scale) for scale in scalings[1:]]
+            others = [self._euclidean(scale) for scale in scalings[1:]]
             learned = [trial for scale in scalings for trial in self._path(scale)]
-            for trials in (standardized, learned):
+            for trials in (others, learned):
                 challenger = max(trials, key=lambda trial: trial.mean, default=best)
                 best = challenger if challenger.beats(best) else best
         scale = None if best.weight is None and best.scale == "global" else best.scale
@@ -99,8 +99,11 @@ class TupleSearch:
         estimator.truncation_cost_ = 0.0 if is_whole else math.nan
 
     def _scalings(self) -> list[str | None]:
-        if self.estimator.scale != "global":
+        if self.estimator.scale not in ("auto", "global"):
             return [self.estimator.scale]
+        if standardizes(self.X, self.estimator.scale):
+            # The first is kept unless the other is clearly better.
+            return ["features", "global"]
         scales = feature_scales(self.X, "features")
         # Standardising changes little where the features are alike, and favours rare words in text.
         is_idle = scales.max() < 2 * scales.min() or (is_sparse(self.X) and len(scales) > 1000)
