@@ -9,6 +9,7 @@ from convexdml.cli._inputs import Model, Source, describe, digest_of, open_model
 from convexdml.cli._scores import label_findings, show_scores, tuple_scores, with_classes
 from convexdml.cli._terminal import Printer, show_activity
 from convexdml.cli.readers import Dataset, InputError, sample_in_memory
+from convexdml.estimators._comparison import MOST_QUERIES
 
 
 def run_evaluate(printer: Printer, model_path: Path, gallery: Path | None, **options: Any) -> Exit:
@@ -34,6 +35,8 @@ def run_evaluate(printer: Printer, model_path: Path, gallery: Path | None, **opt
         if tuples is None:
             rows, y, n_rows = _labeled(model, dataset)
             scores = label_findings(model.estimator, rows, y, *known)
+            if len(y) > MOST_QUERIES:
+                n_rows = f"a sample of {MOST_QUERIES:,} of {dataset.X.shape[0]:,} rows"
             scored_on = f"{n_rows}, each searching {searching}"
         else:
             scores = tuple_scores(model.estimator, model.rows(dataset.X), tuples)

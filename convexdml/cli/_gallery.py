@@ -1,5 +1,6 @@
 """What `neighbors` and `predict` share: the records to search, and queries in blocks."""
 
+import filecmp
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -28,6 +29,11 @@ def read_gallery(
     gallery = read_for_model(model, replace(source, data=path), with_labels=with_labels)
     describe(printer, gallery, key="gallery")
     return gallery
+
+
+def is_gallery(queries: Path | None, gallery: Path) -> bool:
+    """Return whether the queries are the records themselves, or a copy of their file."""
+    return queries is None or filecmp.cmp(queries, gallery, shallow=False)
 
 
 def require_enough(n_records: int, count: int, path: Path) -> None:

@@ -16,6 +16,7 @@ from convexdml._kernels.gallery import Gallery
 from convexdml._kernels.nearest import Neighbors, nearest
 from convexdml.cli._exits import Exit
 from convexdml.cli._gallery import (
+    is_gallery,
     mapped_blocks,
     mapped_gallery,
     read_gallery,
@@ -50,7 +51,7 @@ def run_neighbors(
     check_destination(output, [model_path, path, *source.files], is_table=True)
     model = open_model(model_path)
     queries = records = read_gallery(printer, model, source, path, with_labels=bool(source.label))
-    if data and gallery:
+    if not is_gallery(data, path):
         queries = read_for_model(model, replace(source, label=None))
         describe(printer, queries)
     require_enough(len(records.positions) - (queries is records), count, path)

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from convexdml._base.backend import Indices
 from convexdml._kernels.nearest import nearest
 from convexdml._supervision.labels import encode_labels
 from convexdml.cli._exits import Exit
 from convexdml.cli._gallery import (
+    is_gallery,
     mapped_blocks,
     mapped_gallery,
     read_gallery,
@@ -42,14 +44,20 @@ def run_predict(
     describe(printer, queries)
     X, y = with_classes(model.estimator, records.X, records.y)
     is_number = model.schema.label_is_number
-    count = count or min(NEIGHBORS_OF_A_NUMBER if is_number else NEIGHBORS_OF_A_CLASS, len(y))
-    require_enough(len(y), count, gallery)
+    # A row that is in the gallery is predicted from the others.
+    own = np.full(len(queries.positions), -1)
+    if is_gallery(source.data, gallery):
+        voters, _ = with_classes(model.estimator, records.positions, records.y)
+        own = pd.Index(voters).get_indexer(pd.Index(queries.positions))
+    n_others = len(y) - bool(own.max() >= 0)
+    count = count or min(NEIGHBORS_OF_A_NUMBER if is_number else NEIGHBORS_OF_A_CLASS, n_others)
+    require_enough(n_others, max(count, 1), gallery)
     mapped = mapped_gallery(model, X)
     classes, codes = encode_labels(y)
 
     def answers() -> Iterator[tuple[slice, dict[str, Any]]]:
         for block, _, images in mapped_blocks(model, queries.X, "Predicting", 1 + count // 16):
-            rows = nearest(mapped, images, count).rows
+            rows = nearest(mapped, images, count, own=own[block]).rows
             if is_number:
                 yield block, {"prediction": y[rows].mean(axis=1)}
             else:
@@ -66,8 +74,6 @@ def run_predict(
     printer.say(
         f"Wrote {output}: {len(queries.positions):,} predictions, {way} of {count} neighbours"
     )
-    if source.data.samefile(gallery):
-        printer.say("Each row is among its own neighbours here, so these are too hopeful.")
     return Exit.OK
 
 

@@ -1,10 +1,11 @@
 """A fitted estimator beside the plain metrics, on rows that the caller brings."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from convexdml._base.backend import Data, Floats, cast
+from convexdml._base.backend import Data, Floats, Indices, cast, is_sparse, to_dense
 from convexdml._base.stored import loaded
 from convexdml._supervision.labels import is_multilabel
 from convexdml.estimators._base import MetricEstimator, mapping_of
@@ -22,6 +23,7 @@ from convexdml.evaluation._retrieval import Retrieval
 from convexdml.evaluation._verdict import Trial, judge
 from convexdml.evaluation._votes import neighbor_means
 
+MOST_QUERIES = 3000
 _CLASS_SCORES = ("knn_accuracy", "recall_at_1", "mean_average_precision")
 
 
@@ -38,24 +40,32 @@ def standardizing_factors(estimator: MetricEstimator, rows: Data) -> Floats:
 def compare(
     estimator: MetricEstimator, rows: Data, y: Any, gallery: Data = None, known: Any = None
 ) -> dict[str, Any]:
-    """Judge the search of the gallery, or else of each other, by rows that `read_rows` gave."""
-    sides = [cast(loaded(part), "float64") for part in (rows, gallery) if part is not None]
-    scales = standardizing_factors(estimator, sides[-1])
+    """Judge the search of the gallery, or else of each other, by rows that `read_rows` gave.
+
+    At most `MOST_QUERIES` rows search, so that the time grows linearly. None finds itself.
+    """
+    rows = cast(loaded(rows), "float64")
+    if gallery is None:
+        gallery, known, own = rows, y, np.arange(rows.shape[0])
+    else:
+        gallery = cast(loaded(gallery), "float64")
+        own = _own_records(_keys(rows, y), _keys(gallery, known))
+    if len(own) > MOST_QUERIES:
+        chosen = np.sort(np.random.default_rng(0).choice(len(own), MOST_QUERIES, replace=False))
+        rows, y, own = rows[chosen], y[chosen], own[chosen]
+    sides, scales = [rows, gallery], standardizing_factors(estimator, gallery)
     spaces = {
         "euclidean": sides,
         "standardized": [scale_features(part, scales) for part in sides],
         "learned": [mapping_of(estimator).transform(part) for part in sides],
     }
     main, is_learned = SCORE_OF[scoring_of(estimator)], estimator.result_ is not None
-    pairs = {name: (*parts, None)[:2] for name, parts in spaces.items()}
     if main == "r2":
-        return judge(
-            _number_trial(pairs, y, y if known is None else known), main, is_learned=is_learned
-        )
+        return judge(_number_trial(spaces, y, known, own), main, is_learned=is_learned)
     outcomes: dict[str, dict[str, Floats]] = {name: {} for name in _CLASS_SCORES}
-    for space, (queries, searched) in pairs.items():
+    for space, (queries, searched) in spaces.items():
         metric: Any = getattr(estimator, "similarity", None) if space == "learned" else None
-        task = Retrieval(queries, y, searched, known, metric or "euclidean")
+        task = Retrieval(queries, y, searched, known, metric or "euclidean", own=own)
         for name, found in class_outcomes(task, _CLASS_SCORES).items():
             outcomes[name][space] = found
     for name, rivals in outcomes.items():
@@ -64,10 +74,37 @@ def compare(
     return judge(Trial(outcomes, labels, np.ones(len(task.rows))), main, is_learned=is_learned)
 
 
-def _number_trial(pairs: dict[str, Any], wanted: Floats, known: Floats) -> Trial:
+def _keys(rows: Data, y: Any) -> list[tuple[int, Any]]:
+    """Return a hash of each record's features, with its label."""
+    if is_sparse(rows):
+        ordered = rows.sorted_indices()
+        parts = (np.split(part, ordered.indptr[1:-1]) for part in (ordered.indices, ordered.data))
+        cells = (np.r_[indices, values] for indices, values in zip(*parts, strict=True))
+    else:
+        cells = iter(rows)
+    labels = map(tuple, np.reshape(to_dense(y), (rows.shape[0], -1)).tolist())
+    return [(hash(row.tobytes()), label) for row, label in zip(cells, labels, strict=True)]
+
+
+def _own_records(queries: list[Any], gallery: list[Any]) -> Indices:
+    """Return the gallery row that each query is a copy of, or -1.
+
+    In coarse data, different records are often equal. So copies count as the same record only if
+    they are clearly commoner than among the gallery's own rows.
+    """
+    place_of, counts = {key: place for place, key in enumerate(gallery)}, Counter(gallery)
+    own = np.array([place_of.get(key, -1) for key in queries])
+    by_chance = np.mean([counts[key] > 1 for key in gallery])
+    is_overlap = np.mean(own >= 0) >= min(2 * by_chance, (1 + by_chance) / 2)
+    return own if is_overlap else np.full(len(own), -1)
+
+
+def _number_trial(spaces: dict[str, Any], wanted: Floats, known: Floats, own: Indices) -> Trial:
     outcomes = {
-        name: explained(neighbor_means(queries, searched, known, NEIGHBORS_OF_A_NUMBER), wanted)
-        for name, (queries, searched) in pairs.items()
+        name: explained(
+            neighbor_means(sides[0], sides[1], known, NEIGHBORS_OF_A_NUMBER, own), wanted
+        )
+        for name, sides in spaces.items()
     }
     outcomes["guess"] = explained(float(known.mean()), wanted)
     return Trial({"r2": outcomes}, wanted, np.ones(len(wanted)), unit_of(wanted))

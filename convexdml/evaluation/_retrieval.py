@@ -45,7 +45,10 @@ class QueryBlock:
 
 
 class Retrieval:
-    """A retrieval task, restricted to the queries that have a relevant gallery row."""
+    """A retrieval task, restricted to the queries that have a relevant gallery row.
+
+    `own` is the gallery row that each query is itself, and never finds, or -1.
+    """
 
     def __init__(
         self,
@@ -55,11 +58,12 @@ class Retrieval:
         gallery_labels: Any,
         metric: Metric,
         classes: Any = None,
+        own: Indices | None = None,
     ) -> None:
         if (gallery is None) != (gallery_labels is None):
             raise ValueError("Give both gallery and gallery_labels, or neither.")
-        self._leave_one_out = gallery is None
-        queries = float_rows(queries, "queries")
+        has_gallery, queries = gallery is not None, float_rows(queries, "queries")
+        self._own = own_rows(queries.shape[0], own, has_gallery=has_gallery)
         gallery = queries if gallery is None else float_rows(gallery, "gallery")
         if queries.shape[1] != gallery.shape[1]:
             raise ValueError(
@@ -67,7 +71,7 @@ class Retrieval:
             )
         names, self.query_indicator = label_indicator(query_labels, queries.shape[0], "queries")
         self.gallery_indicator = self.query_indicator
-        if not self._leave_one_out:
+        if has_gallery:
             query_names = names
             names, self.gallery_indicator = label_indicator(
                 gallery_labels, gallery.shape[0], "gallery"
@@ -83,7 +87,7 @@ class Retrieval:
         self.rows = self._select_queries(names.tolist(), classes)
         check_choice(metric, "metric", get_args(Metric))
         self._queries, self._gallery = queries, Gallery(gallery, metric)
-        self.n_candidates: int = gallery.shape[0] - self._leave_one_out
+        self.n_candidates: int = gallery.shape[0] - bool(self._own.max() >= 0)
 
     def blocks(self, rows: Indices | None = None) -> Iterator[QueryBlock]:
         """Yield the queries, or those of `rows`, with their distances to the whole gallery."""
@@ -91,8 +95,8 @@ class Retrieval:
         for chunk in blocks(len(rows), self._gallery.block_entries // len(self._gallery)):
             distances = distinct.distances(self._queries[rows[chunk]])
             distances = distances if copy_of is None else distances.take(copy_of, axis=1)
-            if self._leave_one_out:
-                distances[np.arange(len(distances)), rows[chunk]] = np.inf
+            own = self._own[rows[chunk]]
+            distances[own >= 0, own[own >= 0]] = np.inf
             yield QueryBlock(self, rows[chunk], distances)
 
     def score_nearest(self, k: int, score: Callable[[QueryBlock], Any]) -> Floats:
@@ -110,7 +114,7 @@ class Retrieval:
             width = max(count, self.query_indicator.shape[1])
             for chunk in blocks(len(rows), gallery.block_entries // width):
                 some = rows[chunk]
-                own = some if self._leave_one_out else None
+                own = self._own[some]
                 columns, distances = nearest(gallery, self._queries[some], count, own=own)
                 is_open[chunk] = distances[:, -1] == distances[:, k - 1]
                 if (done := ~is_open[chunk]).any():
@@ -140,8 +144,9 @@ class Retrieval:
             )
 
     def _select_queries(self, names: list[Any], classes: Any) -> NDArray[np.intp]:
-        findable = np.diff(self.rows_by_label.indptr) > self._leave_one_out
-        selected = self.query_indicator @ findable
+        sizes = np.diff(self.rows_by_label.indptr)
+        has_one, has_two = (self.query_indicator @ (sizes > least) for least in (0, 1))
+        selected = np.where(self._own >= 0, has_two, has_one)
         if classes is not None:
             wanted = {classes} if np.isscalar(classes) else set(classes)
             selected &= self.query_indicator @ np.array([name in wanted for name in names])
@@ -149,6 +154,13 @@ class Retrieval:
             among = "" if classes is None else " in the chosen classes"
             raise ValueError(f"No query{among} shares a label with a row that it searches.")
         return np.flatnonzero(selected)
+
+
+def own_rows(n_queries: int, own: Indices | None, *, has_gallery: bool) -> Indices:
+    """Return the row that each query must not find. With no gallery, they search each other."""
+    if not has_gallery:
+        return np.arange(n_queries)
+    return np.full(n_queries, -1) if own is None else own
 
 
 def float_rows(rows: Any, name: str) -> Any:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._base.backend import Floats
+from convexdml._base.backend import Floats, Indices
 from convexdml._kernels.gallery import Gallery
 from convexdml._kernels.nearest import nearest, smallest
-from convexdml.evaluation._retrieval import QueryBlock, float_rows
+from convexdml.evaluation._retrieval import QueryBlock, float_rows, own_rows
 
 
 def vote_quality(block: QueryBlock, sizes: Sequence[int], widest: int) -> Floats:
@@ -31,12 +31,14 @@ def vote_quality(block: QueryBlock, sizes: Sequence[int], widest: int) -> Floats
     return np.asarray(np.mean([*parts, 1 - errors / np.maximum(own.sum(axis=1), 1)], axis=0))
 
 
-def neighbor_means(queries: Any, gallery: Any, numbers: Floats, n_neighbors: int) -> Floats:
+def neighbor_means(
+    queries: Any, gallery: Any, numbers: Floats, n_neighbors: int, own: Indices | None = None
+) -> Floats:
     """Return the mean of the `numbers` of each query's nearest gallery rows, or other queries."""
     queries = float_rows(queries, "queries")
     searched = queries if gallery is None else float_rows(gallery, "gallery")
-    count = min(n_neighbors, len(numbers) - (gallery is None))
+    own = own_rows(queries.shape[0], own, has_gallery=gallery is not None)
+    count = min(n_neighbors, len(numbers) - bool(own.max() >= 0))
     if count < 1:
         raise ValueError("One row has no neighbour from which to predict its number.")
-    own = np.arange(len(numbers)) if gallery is None else None
     return np.asarray(numbers[nearest(Gallery(searched), queries, count, own=own).rows].mean(1))

@@ -68,7 +68,8 @@ def test_predict_equals_the_pipeline(run, classes):
 def test_a_tied_vote_goes_to_the_nearer_neighbor(run, classes):
     pair = OLD.groupby("kind").head(1)
     pair.to_csv("pair.csv", index=False)
-    run("predict m pair.csv --gallery pair.csv -k 2 -o out.csv")
+    pair.drop(columns="price").to_csv("like.csv", index=False)
+    run("predict m like.csv --gallery pair.csv -k 2 -o out.csv")
     out = pd.read_csv("out.csv")
     assert (out.prediction.tolist(), out.vote_share.tolist()) == (pair.kind.tolist(), [0.5, 0.5])
 
@@ -153,6 +154,7 @@ def test_a_similarity_ranks_as_the_model_does(run, similarity):
     np.save("rows.npy", rows)
     run("neighbors m rows.npy --gallery rows.npy -k 2 -o out.csv")
     scores = model.pair_score(np.repeat(rows, 30, axis=0), np.tile(rows, (30, 1))).reshape(30, 30)
+    np.fill_diagonal(scores, -np.inf)
     np.testing.assert_allclose(pd.read_csv("out.csv").similarity, -np.sort(-scores)[:, :2].ravel())
 
 
@@ -210,5 +212,5 @@ def test_a_recoded_category_is_named(plants, run):
 def test_a_clear_loss_is_not_called_noise(plants, run):
     plants.to_csv("plants.csv", index=False)
     plants.assign(species=plants.mass > 3000).to_csv("other.csv", index=False)
-    run("fit other.csv --label species --method lmnn -o m")
+    run("fit other.csv --label species --method lmnn --set scale=global -o m")
     assert "did harm" in run("evaluate m plants.csv")
