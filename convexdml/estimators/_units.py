@@ -17,6 +17,8 @@ _WIDE = 64
 _OUTLYING = 20
 # Sorted by size, counts of common and rare things have no step as large as this.
 _STEP = 8
+# In a narrow table of counts, a typical column's deviation is at most this many of their steps.
+_MOST_GRAINS = 20
 
 
 def has_mixed_units(X: Data) -> bool:
@@ -48,7 +50,8 @@ def _are_principal_components(rows: Floats, deviations: Floats) -> bool:
 def _are_amounts(rows: Floats, deviations: Floats) -> bool:
     """Pixels and counts start from one floor, and no column stands far above the next."""
     share_on_floor = np.mean(rows.min(axis=0) == rows.min())
-    is_countable = len(deviations) >= _WIDE / 2 or (rows == np.round(rows)).all()
+    grain = np.diff(np.unique(rows)).min()
+    is_countable = len(deviations) >= _WIDE / 2 or np.median(deviations) < _MOST_GRAINS * grain
     larger = np.sort(deviations)[(len(deviations) - 1) // 2 :]
     return bool(share_on_floor >= 0.8 and is_countable and (larger[1:] < _STEP * larger[:-1]).all())
 

@@ -110,6 +110,11 @@ class Retrieval:
     def _nearest_blocks(self, k: int) -> Iterator[QueryBlock]:
         rows, gallery = self.rows, self._gallery
         for count in (k + more for more in _PLACES_FOR_A_TIE):
+            # A full ranking is quicker for many neighbours, and where most queries end in a tie.
+            if count > max(len(gallery) / 8, 128) or (
+                count > k + 1 and len(rows) > len(self.rows) / 2
+            ):
+                break
             is_open = np.zeros(len(rows), dtype=bool)
             width = max(count, self.query_indicator.shape[1])
             for chunk in blocks(len(rows), gallery.block_entries // width):

@@ -309,8 +309,9 @@ def test_lrsml_alpha_is_absolute_and_its_ratio_is_relative():
     sums = np.eye(3)[Y].T @ X
     descents = np.linalg.eigvalsh(sums @ sums.T)
     assert make("LRSML", alpha=2.5, alpha_ratio=0.5).fit(X, Y).alpha_ == 2.5
-    assert make("LRSML", alpha_ratio=0.5).fit(X, Y).alpha_ == pytest.approx(0.5 * descents[2])
-    assert make("LRSML").fit(X, Y).alpha_ == pytest.approx(0.1 * descents[1])
+    halved = make("LRSML", alpha_ratio=0.5, scale=None).fit(X, Y)
+    assert halved.alpha_ == pytest.approx(0.5 * descents[2])
+    assert make("LRSML", scale=None).fit(X, Y).alpha_ == pytest.approx(0.1 * descents[1])
     plain, large = (make("LRSML", alpha=1, scale="global").fit(u * X, Y) for u in (1, 1e3))
     assert large.result_.objective == pytest.approx(plain.result_.objective, rel=1e-3)
 
@@ -332,7 +333,9 @@ def test_lrsml_predicts_by_the_most_similar_row(y, similarity):
 def test_lrsml_draws_rows_from_every_class():
     y = np.repeat([0, 1, 2], [2, 4, 30])
     for class_weight, expected in [(None, [2, 2, 8]), ("balanced", [2, 4, 6])]:
-        drawn = make("LRSML", max_rows=12, class_weight=class_weight).fit(X, y).problem_.X
+        drawn = (
+            make("LRSML", max_rows=12, class_weight=class_weight, scale=None).fit(X, y).problem_.X
+        )
         np.testing.assert_array_equal(np.bincount(y[np.isin(X[:, 0], drawn[:, 0])]), expected)
 
 

@@ -67,9 +67,9 @@ class TupleSearch:
         plain = best = Trial(scalings[0], None, np.zeros(0), None)
         if self.folds:
             plain = best = self._euclidean(scalings[0])
-            others = [self._euclidean(scale) for scale in scalings[1:]]
+            standardized = [self._euclidean(scale) for scale in scalings[1:]]
             learned = [trial for scale in scalings for trial in self._path(scale)]
-            for trials in (others, learned):
+            for trials in (standardized, learned):
                 challenger = max(trials, key=lambda trial: trial.mean, default=best)
                 best = challenger if challenger.beats(best) else best
         scale = None if best.weight is None and best.scale == "global" else best.scale
@@ -101,9 +101,8 @@ class TupleSearch:
     def _scalings(self) -> list[str | None]:
         if self.estimator.scale not in ("auto", "global"):
             return [self.estimator.scale]
-        if standardizes(self.X, self.estimator.scale):
-            # The first is kept unless the other is clearly better.
-            return ["features", "global"]
+        if not self.folds and standardizes(self.X, self.estimator.scale):
+            return ["features"]
         scales = feature_scales(self.X, "features")
         # Standardising changes little where the features are alike, and favours rare words in text.
         is_idle = scales.max() < 2 * scales.min() or (is_sparse(self.X) and len(scales) > 1000)
