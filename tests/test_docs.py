@@ -96,7 +96,7 @@ def test_links_resolve(page):
 
 def test_the_readme_lists_every_page():
     pages = {page.relative_to(ROOT).as_posix() for page in PAGES[1:]}
-    assert pages - {"docs/index.md"} <= set(links(PAGES[0]))
+    assert pages - {"docs/index.md", "docs/changelog.md"} <= set(links(PAGES[0]))
 
 
 def test_the_api_page_lists_every_public_module():

@@ -19,7 +19,7 @@ from convexdml._base.backend import (
     to_dense,
     to_host,
 )
-from convexdml._base.linalg import sign, true_positions
+from convexdml._base.linalg import inner, sign, true_positions
 from convexdml._kernels.sandwich import STRIP, has_cheap_slices
 from convexdml._program.bound_term import BoundTerm, multipliers_of, slopes_of
 from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
@@ -136,7 +136,13 @@ class InMemoryProgram(Program):
             values, term_slopes = term.loss.moreau_envelope(t, anchor, penalty)
             slopes.append(term_slopes)
             totals.append(term.total(values))
-        return Smoothed(totals, self.pull_back(slopes, factor, embedding), arguments, slopes)
+        if not (is_worth_adjoint and self.has_linear_part):
+            return Smoothed(totals, self.pull_back(slopes, factor, embedding), arguments, slopes)
+        # One product serves both parts, since <C, M> = <C + A, M> - <A, M> for the adjoint A.
+        gradient = self.linear + self.adjoint(slopes)
+        half_gradient = gradient @ factor
+        totals += [inner(factor, half_gradient), *self.each(_less_adjoint, arguments, slopes)]
+        return Smoothed(totals, half_gradient, arguments, slopes, gradient)
 
     def curved(self, curvatures: Slopes) -> list[ActiveComparisons]:
         found = []
@@ -246,6 +252,10 @@ class InMemoryProgram(Program):
                 for term in self.terms
             )
         return self.total(BoundTerm.total_loss, self.arguments(factor))
+
+
+def _less_adjoint(term: BoundTerm, arguments: Array, slopes: Array) -> Array:
+    return term.total(slopes * (term.offset - arguments))
 
 
 def _is_multiple_of_identity(factor: Floats) -> bool:

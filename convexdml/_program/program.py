@@ -40,12 +40,16 @@ class TermStats(NamedTuple):
 
 
 class Smoothed(NamedTuple):
-    """The smoothed losses at a factor: the parts of their sum, and half of its gradient."""
+    """The smoothed losses at a factor: the parts of their sum, and half of its gradient.
+
+    A pass that forms the `gradient` in M takes in the linear part too, in all three.
+    """
 
     totals: list[Array]
     half_gradient: Array
     arguments: Slopes
     slopes: Slopes
+    gradient: Array | None = None
 
 
 class ActiveComparisons(NamedTuple):

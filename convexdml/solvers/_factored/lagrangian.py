@@ -27,7 +27,7 @@ class Point(NamedTuple):
     """A factor, with the augmented Lagrangian there.
 
     `regularization` is the value and half gradient of the regulariser and of any softmax terms,
-    which no multiplier changes.
+    which no multiplier changes. `loss_gradient` is kept if the pass has formed it.
     """
 
     factor: Array
@@ -37,6 +37,7 @@ class Point(NamedTuple):
     arguments: Slopes
     slopes: Slopes
     regularization: tuple[Array, Array] = (None, None)
+    loss_gradient: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Lagrangian:
         xp = program.backend.xp
         losses = program.smoothed(factor, self.anchors, self.penalty, arguments)
         parts, half_gradient = [regularization[0]], regularization[1] + losses.half_gradient
-        if program.has_linear_part:
+        if program.has_linear_part and losses.gradient is None:
             pulled = program.linear @ factor
             parts.append(inner(factor, pulled))
             half_gradient += pulled
@@ -105,12 +106,27 @@ class Lagrangian:
         rounding = 32 * float(xp.finfo(factor.dtype).eps) * sum(map(abs, values))
         gradient = 2 * half_gradient
         return Point(
-            factor, sum(values), rounding, gradient, losses.arguments, losses.slopes, regularization
+            factor,
+            sum(values),
+            rounding,
+            gradient,
+            losses.arguments,
+            losses.slopes,
+            regularization,
+            losses.gradient,
         )
 
     def complementarity(self, point: Point) -> float:
         """Return the losses' share of the duality gap, which is zero at exact multipliers."""
         return self.program.total(_complementarity, point.arguments, point.slopes)
+
+    def loss_gradient(self, point: Point) -> Array:
+        """Return the gradient in M of the terms, but for a softmax, as a new float64 array."""
+        gradient = point.loss_gradient
+        if gradient is None:
+            linear, adjoint = self.program.linear, self.program.adjoint(point.slopes)
+            return cast(linear, "float64") + cast(adjoint, "float64")
+        return self.program.backend.xp.astype(gradient, self.program.backend.xp.float64)
 
     def smoothing(self, point: Point) -> float:
         """Return how much the losses exceed their smoothed forms."""
@@ -122,7 +138,7 @@ class Lagrangian:
         It is for a Lagrangian with no barrier and no softmax. Its rounding is that of the steps.
         """
         program, regularizer = self.program, self.regularizer
-        gradient = cast(program.linear + program.adjoint(point.slopes), "float64")
+        gradient = self.loss_gradient(point)
         value, half_gradient = point.regularization
         at_zero = regularizer.total_penalty(program.backend.zeros(0), program.order)
         pulled = point.gradient / 2 - half_gradient

@@ -38,7 +38,7 @@ class Model:
         xp, regularizer = program.backend.xp, lagrangian.regularizer
         identity = program.backend.eye(program.order)
         linear = cast(program.linear, "float64")
-        loss_gradient = linear + cast(program.adjoint(point.slopes), "float64")
+        loss_gradient = lagrangian.loss_gradient(point)
 
         mean = lagrangian.mean_curvature(point)
         shares = program.each(partial(_shares, mean), lagrangian.curvatures(point))
