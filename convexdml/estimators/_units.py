@@ -8,7 +8,7 @@ import numpy as np
 
 from convexdml._base.backend import Data, Floats, is_sparse, to_dense
 
-_MOST_ROWS, _MOST_CELLS = 2048, 2**22
+_LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 8, 2048, 2**22
 # Deviations within this ratio count as alike.
 _ALIKE = 2.5
 # A table of measurements seldom has this many columns.
@@ -23,6 +23,8 @@ _MOST_GRAINS = 20
 
 def has_mixed_units(X: Data) -> bool:
     """Return whether the features seem to be measured in different units, from a sample of rows."""
+    if X.shape[0] < _LEAST_ROWS:
+        return False
     # Multiples of the golden ratio spread evenly over any pattern in the order of the rows.
     n_sampled = min(_MOST_ROWS, max(_MOST_CELLS // X.shape[1], 64))
     places = np.arange(n_sampled) * ((1 + np.sqrt(5)) / 2) % 1 * X.shape[0]

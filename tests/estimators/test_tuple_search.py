@@ -98,11 +98,10 @@ def test_a_model_is_saved_with_its_choice(kind, count, tmp_path):
         assert model.problem_.regularizer.weight == model.best_params_["weight"]
         assert verify(storage.restore_problem(copy, X), copy.result_, reference=False).passed
     else:
-        # With nothing to hold out, features of unlike sizes are standardised.
-        assert model.best_params_ == {"scale": "features", "weight": None}
+        assert model.best_params_ == {"scale": None, "weight": None}
         assert model.result_ is None
         assert np.isnan(model.gain_)
-        np.testing.assert_allclose(model.transform(X), X / X.std(axis=0))
+        np.testing.assert_allclose(model.transform(X), X)
 
 
 @both
