@@ -19,6 +19,7 @@ if _TYPE_CHECKING:
         sampling,
         solvers,
         storage,
+        tables,
         verification,
     )
     from convexdml._problem.collapse import CollapseWarning
@@ -87,6 +88,7 @@ __all__ = [
     "solve",
     "solvers",
     "storage",
+    "tables",
     "verification",
     "verify",
 ]

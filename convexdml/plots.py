@@ -210,7 +210,7 @@ def weight_path(estimator: MetricEstimator, *, figure: Any = None) -> Any:
         marks += axes.plot(best["weight"], score, "ko", markersize=12, fillstyle="none")
         names.append("chosen")
     axes.set(xscale="log", xlabel="weight of the regulariser", title="Held-out score")
-    axes.set_ylabel(TITLES[SCORE_OF[estimator.scoring]])
+    axes.set_ylabel(TITLES[SCORE_OF[scoring_of(estimator)]])
     _legend(axes, marks, names)
     return figure
 

@@ -123,7 +123,7 @@ def _time_search(table: pd.DataFrame, folder: str, repeats: int) -> str:
     half = len(table) // 2
     for path, part in ((few, table[:1000]), (old, table[:half]), (new, table[half:])):
         part.to_csv(path, index=False)
-    _run_command("fit", few, "--label", "label", "--categories", "-o", model)
+    _run_command("fit", few, "--label", "label", "-o", model)
     estimator = load(model)
     mapped = estimator.transform(table[list(estimator.feature_names_in_)]).astype(np.float32)
     lines = [(name, model, new, "--gallery", old, "-o", out) for name in ("neighbors", "predict")]

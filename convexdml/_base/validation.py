@@ -171,8 +171,7 @@ def refuse_text(table: Any, name: str) -> None:
     raise ValueError(
         f"{name} must hold numbers only, but column {column!r} holds {str(cell)[:40]!r}. "
         + (f"Other columns of text or dates: {more}. " if more else "")
-        + "Drop such columns, encode them with pandas.get_dummies or scikit-learn's "
-        "OneHotEncoder, or give a DataFrame to MetricLearnerCV, which encodes them itself."
+        + "Drop such columns, or turn them into numbers with convexdml.tables.TableEncoder."
     ) from None
 
 

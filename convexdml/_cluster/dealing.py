@@ -16,7 +16,7 @@ from convexdml._base.validation import check_data
 from convexdml._cluster.collections import read_together
 from convexdml._cluster.tasks import Cluster, Future
 from convexdml._supervision.labels import encode_kept
-from convexdml._supervision.measurements import warn_of_measurement
+from convexdml._supervision.measurements import refuse_measurement
 
 _CLASSMATES = 32
 _LEAST_CLASSMATES = 4
@@ -83,7 +83,7 @@ def deal(
         raise ValueError("X has no rows.")
     labels, starts = ([column[place] for place in filled] for column in (labels, ends))
     counts = cluster.fold(_merge_counts, cluster.map(_count_classes, labels, starts, is_unlabeled))
-    warn_of_measurement(y, counts.index, counts.to_numpy(), stacklevel=5)
+    refuse_measurement(y, counts.index, counts.to_numpy())
     plan = _make_plan(counts, len(filled), sizes, rng)
     blocks = cluster.compute(X)
     blocks = [blocks[place] for place in filled]

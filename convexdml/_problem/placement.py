@@ -186,12 +186,13 @@ class Placement:
         return tangent._replace(offset=share * tangent.offset, gradient=share * tangent.gradient)
 
     def _require(self, n_floats: float, backend: Backend | None = None) -> None:
-        require_memory(
-            n_floats,
-            f"Solving for a matrix of order {self.order:,} with {self.n_nonlinear:,} comparisons",
-            "Use fewer rows, fewer comparisons or fewer features (for example by PCA).",
-            backend,
-        )
+        job = f"Solving for a matrix of order {self.order:,}"
+        if self.n_nonlinear:
+            job, fewer = f"{job} with {self.n_nonlinear:,} comparisons", ", fewer comparisons"
+        else:
+            job, fewer = f"{job}, from {self.n_rows:,} rows of {self.n_features:,} features,", ""
+        advice = f"Use fewer rows{fewer} or fewer features (for example by PCA)."
+        require_memory(n_floats, job, advice, backend)
 
     def _reduction_of(self, terms: Sequence[Term], reduce: bool) -> Reduction:
         return Reduction.build(

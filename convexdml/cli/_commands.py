@@ -3,6 +3,7 @@
 # Click keeps the lines of a paragraph that starts with a backspace.
 # ruff: noqa: D301
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -58,6 +59,8 @@ def main() -> None:
       4    an unexpected error
       130  interrupted
     """
+    # Arrow's own allocator reserves a gigabyte at a time, which a limit on memory counts.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 @main.command()
@@ -73,7 +76,17 @@ def demo() -> None:
 @click.argument("data", type=EXISTING_FILE)
 @label_option("The classes: a column's name or number, 'first', 'last', or a file of labels.")
 @click.option("--target", metavar="COLUMN", help="A number to predict, in the place of --label.")
-@click.option("--categories", is_flag=True, help="Also use columns of text, and allow gaps.")
+@click.option("--classes", is_flag=True, help="The labels are classes, whatever they look like.")
+@click.option(
+    "--categories/--no-categories",
+    default=True,
+    help="Whether columns of repeating text are features, as they are if absent.",
+)
+@click.option(
+    "--group",
+    metavar="COLUMN",
+    help="Rows that share a value here are held out together.  [default: an id that repeats]",
+)
 @click.option(
     "--kernel",
     type=click.Choice(["linear", "rbf", "auto"]),
@@ -107,14 +120,14 @@ def demo() -> None:
 def fit(**options: Any) -> None:
     """Learn a metric from a table, and save it.
 
-    DATA is CSV or TSV, a spreadsheet, Parquet, ARFF, svmlight, .mat, .npy or .npz. Columns of
-    numbers are the features, and with --categories those of text too. Ids and free text are
+    DATA is CSV or TSV, a spreadsheet, Parquet, ARFF, svmlight, .mat, .npy or .npz. Numbers,
+    dates and categories are the features, and gaps are filled. Ids, row numbers and free text are
     named and set aside.
 
     \b
     Examples:
       convexdml fit wine.csv --label class -o wine.cdml
-      convexdml fit homes.csv --target price --categories --kernel auto -o homes.cdml
+      convexdml fit homes.csv --target price --kernel auto -o homes.cdml
       convexdml fit iris.data --label last --dry-run
       convexdml fit shop.xlsx --label kind --set scoring=map -o shop.cdml
       convexdml fit X.npy --label y.npy --method lmnn -o lmnn.cdml

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from convexdml.cli._exits import Exit
-from convexdml.cli._inputs import Source, describe, metadata_of, with_names
+from convexdml.cli._inputs import Model, Source, describe, metadata_of
 from convexdml.cli._terminal import Printer, show_activity, shows_progress
 from convexdml.cli.readers import (
     Dataset,
@@ -18,8 +18,8 @@ from convexdml.cli.readers import (
     Tuples,
     read_table,
     training_dataset,
-    warn_of_written_measurement,
 )
+from convexdml.tables._encoder import for_features
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,17 +36,21 @@ class FitRequest(Source):
     ignore: tuple[str, ...]
     use: tuple[str, ...]
     target: str | None
+    classes: bool
     categories: bool
+    group: str | None
     kernel: str | None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.target and (self.label or self.pairs or self.triplets):
             raise click.UsageError("Give only one of --target, --label, --pairs and --triplets.")
-        given = {"--target": self.target, "--categories": self.categories, "--kernel": self.kernel}
-        for option in (
-            name for name, value in given.items() if value not in (None, False, "linear")
-        ):
+        if self.classes and self.has_target:
+            raise click.UsageError("Give only one of --classes and --target.")
+        if self.group and (self.pairs or self.triplets):
+            raise click.UsageError("--group goes with --label or --target.")
+        given = {"--target": self.target, "--kernel": self.kernel}
+        for option in (name for name, value in given.items() if value not in (None, "linear")):
             if self.method != "auto" or self.pairs or self.triplets:
                 raise click.UsageError(
                     f"{option} works with neither pairs, triplets nor a --method other than auto."
@@ -59,9 +63,13 @@ class FitRequest(Source):
         ]
 
     @property
-    def has_target(self) -> bool:
-        """Whether a number is to be predicted."""
-        return bool(self.target) or "scoring=r2" in (s.replace(" ", "") for s in self.settings)
+    def has_target(self) -> bool | None:
+        """Whether a number is to be predicted, or None if that is left to the labels."""
+        settings = {setting.replace(" ", "") for setting in self.settings}
+        if self.target or "scoring=r2" in settings:
+            return True
+        said = {"scoring=knn", "scoring=map", "class_weight=balanced"} & settings
+        return False if self.classes or said else None
 
 
 def run_fit(printer: Printer, **options: Any) -> Exit:
@@ -70,9 +78,9 @@ def run_fit(printer: Printer, **options: Any) -> Exit:
     if request.dry_run:
         _read(request, printer)
         return Exit.OK
-    # These modules load scikit-learn, which a dry run does not need.
+    # These modules load the solvers, which a dry run does not need.
     from convexdml import storage
-    from convexdml._base.backend import Backend, is_sparse
+    from convexdml._base.backend import Backend
     from convexdml.cli._held_out import held_out_scores
     from convexdml.cli._methods import make_estimator, match_unlabeled, tolerance_of
     from convexdml.cli._outputs import check_destination
@@ -93,14 +101,12 @@ def run_fit(printer: Printer, **options: Any) -> Exit:
     if request.kernel not in (None, "linear"):
         estimator.set_params(kernel=request.kernel)
     if dataset.schema.label_is_number:
-        if estimator.scoring == "map":
-            raise InputError("--set scoring=map is for classes, but --target is a number.")
+        if estimator.scoring not in ("auto", "r2"):
+            raise InputError(f"--set scoring={estimator.scoring} is for classes, not --target.")
         estimator.set_params(scoring="r2")
-    Backend.choose(request.device, dataset.X)
-    # A DataFrame would make sparse rows dense. The model's record has their names all the same.
-    is_named = dataset.schema.has_header and not is_sparse(dataset.X)
-    rows = with_names(dataset.X, dataset.schema.features if is_named else None)
-    seconds = _fit(estimator, rows, dataset, tuples)
+    Backend.choose(request.device, dataset.encoded.rows)
+    seconds = _fit(estimator, dataset, tuples)
+    rows = Model(estimator, dataset.schema).rows(dataset.X)
     # The model is saved before it is scored, so that a later failure does not lose it.
     storage.save(estimator, request.output, metadata=metadata_of(dataset, request))
     result = estimator.result_
@@ -109,7 +115,7 @@ def run_fit(printer: Printer, **options: Any) -> Exit:
     printer.record(model=str(request.output))
     with show_activity("Scoring on held-out data"):
         try:
-            scores = held_out_scores(estimator, rows, dataset.y, tuples, request.seed)
+            scores = held_out_scores(estimator, dataset, tuples, request.seed)
         except (ValueError, MemoryError) as error:
             scores = {}, str(error).rstrip(".")
     show_scores(printer, *scores)
@@ -151,6 +157,7 @@ def _read(request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None
             label,
             ignore=ignore,
             use=request.use,
+            group=request.group,
             missing=request.missing,
             keep_labels=request.keep_labels,
             categories=request.categories,
@@ -158,18 +165,20 @@ def _read(request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None
         )
         tuples = request.read_tuples(dataset)
     describe(printer, dataset, tuples)
-    # Of whole numbers, the estimator warns when it is fitted.
-    has_classes = not dataset.schema.label_is_number
-    if has_classes and dataset.y is not None and (request.dry_run or dataset.y.dtype.kind == "U"):
-        warn_of_written_measurement(dataset.y)
+    if dataset.schema.label_is_number and request.method != "auto":
+        raise InputError(
+            f"--method {request.method} needs classes, but {dataset.schema.label!r} looks like the "
+            "target of a regression. Leave out --method to fit a number, or add --classes."
+        )
     return dataset, tuples
 
 
-def _fit(estimator: Any, rows: Any, dataset: Dataset, tuples: Tuples | None) -> float:
+def _fit(estimator: Any, dataset: Dataset, tuples: Tuples | None) -> float:
     """Fit, and return the seconds that it took."""
     from sklearn.exceptions import ConvergenceWarning
 
     from convexdml.cli._held_out import fit_on
+    from convexdml.estimators._inputs import record_columns
 
     started = time.perf_counter()
     # The status is printed afterwards, and sets the exit code.
@@ -178,7 +187,11 @@ def _fit(estimator: Any, rows: Any, dataset: Dataset, tuples: Tuples | None) -> 
     bars = [name for name in estimator.get_params() if name.endswith("verbose")]
     estimator.set_params(**dict.fromkeys(bars, shows_progress()))
     with quiet, nullcontext() if bars else show_activity(f"Fitting {type(estimator).__name__}"):
-        fit_on(estimator, rows, dataset.y, tuples)
+        fit_on(estimator, dataset.encoded, dataset.y, tuples, dataset.groups)
+    if encoder := dataset.encoded.encoder:
+        # The model knows its columns by name only if the file did.
+        names = encoder.names_ if dataset.schema.has_header else range(encoder.n_features_in_)
+        record_columns(estimator, for_features(encoder, names))
     estimator.set_params(**dict.fromkeys(bars, False))
     return time.perf_counter() - started
 

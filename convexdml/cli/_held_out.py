@@ -6,36 +6,47 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.model_selection import GroupShuffleSplit
 
 from convexdml._base.stored import loaded
-from convexdml.cli._scores import label_findings, take_rows, tuple_scores, with_classes
-from convexdml.cli.readers import Tuples, sample_in_memory
+from convexdml.cli._scores import take_rows, tuple_scores, with_classes
+from convexdml.cli.readers import Dataset, Tuples, sample_in_memory
 from convexdml.estimators import MetricLearnerCV
+from convexdml.estimators._comparison import compare
+from convexdml.tables._encoded import Encoded
 
 _MAX_HELD_OUT = 2000
 
 
-def fit_on(estimator: Any, rows: Any, y: Any, tuples: Tuples | None = None) -> Any:
+def fit_on(
+    estimator: Any, table: Encoded, y: Any, tuples: Tuples | None = None, groups: Any = None
+) -> Any:
     """Fit on labelled rows, or else on their pairs or triplets."""
-    if tuples is None:
-        return estimator.fit(rows, y)
-    return estimator.set_params(preprocessor=rows).fit(tuples.indices, tuples.signs)
+    if tuples is not None:
+        return estimator.set_params(preprocessor=table.rows).fit(tuples.indices, tuples.signs)
+    # What the labels are has been settled, so the estimator must not ask again.
+    y = y if getattr(estimator, "scoring", None) == "r2" else pd.Categorical(y)
+    if isinstance(estimator, MetricLearnerCV):
+        return estimator.fit(table, y, groups)
+    return estimator.fit(table, y)
 
 
 def held_out_scores(
-    fitted: Any, rows: Any, y: Any, tuples: Tuples | None, seed: int
+    fitted: Any, dataset: Dataset, tuples: Tuples | None, seed: int
 ) -> tuple[dict[str, Any], str]:
     """Return findings and what they were measured on, or none and the reason."""
     if isinstance(fitted, MetricLearnerCV):
         if np.isnan(fitted.best_score_):
             return {}, "there are too few rows for a fold"
         return fitted.held_out_, "the held-out folds that chose the method"
+    rows, encoder, together = dataset.encoded.rows, dataset.encoded.encoder, None
     if tuples is not None:
         groups = np.zeros(len(tuples.indices)) if tuples.signs is None else tuples.signs
     else:
-        rows, y = with_classes(fitted, rows, y)
-        groups = y
-    train, test = _split(groups, seed)
+        kept, y = with_classes(fitted, np.arange(rows.shape[0]), dataset.y)
+        rows, groups = dataset.encoded[kept].rows, y
+        together = None if dataset.groups is None else dataset.groups[kept]
+    train, test = _split(groups, seed) if together is None else _split_whole(together, seed)
     note, kind = "", "rows" if tuples is None else tuples.kind
     if len(np.unique(groups[test])) < min(2, len(np.unique(groups))):
         return {}, f"there are too few {kind} to hold some out"
@@ -43,13 +54,13 @@ def held_out_scores(
     with warnings.catch_warnings(action="ignore"):
         if tuples is None:
             seen, unseen = take_rows(rows, train), take_rows(rows, test)
-            trial = fit_on(_unfitted_copy(fitted), seen, y[train])
+            trial = fit_on(_unfitted_copy(fitted), Encoded(seen, encoder), y[train])
             gallery, chosen = sample_in_memory(seen)
-            scores = label_findings(trial, loaded(unseen), y[test], gallery, y[train][chosen])
+            scores = compare(trial, loaded(unseen), y[test], gallery, y[train][chosen])
             if len(chosen) < len(train):
                 note = f", searching {len(chosen):,} of its rows"
         else:
-            trial = fit_on(_unfitted_copy(fitted), rows, None, tuples.take(train))
+            trial = fit_on(_unfitted_copy(fitted), Encoded(rows), None, tuples.take(train))
             scores = tuple_scores(trial, rows, tuples.take(test))
     return scores, f"{len(test):,} {kind} held out of a second fit{note}"
 
@@ -66,3 +77,10 @@ def _split(groups: Any, seed: int) -> tuple[Any, Any]:
     places = pd.Series(shuffled).groupby(groups[shuffled]).cumcount().to_numpy()
     test = np.sort(shuffled[places % 4 == 2][:_MAX_HELD_OUT])
     return np.setdiff1d(shuffled, test), test
+
+
+def _split_whole(groups: Any, seed: int) -> tuple[Any, Any]:
+    """Hold out a quarter of the groups."""
+    splitter = GroupShuffleSplit(1, test_size=0.25, random_state=seed % 2**32)
+    train, test = next(splitter.split(groups, groups=groups))
+    return train, test[:: 1 + (len(test) - 1) // _MAX_HELD_OUT]

@@ -1,7 +1,6 @@
 """Opening what a command names, and telling the user what was read."""
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,8 @@ from convexdml.cli.readers import (
     read_table,
     read_tuples,
 )
+from convexdml.tables._encoder import TableEncoder
+from convexdml.tables._roles import CATEGORY, DATE, FEATURE_ROLES
 
 # The command keeps its record under this key of a model's metadata. Other keys are the user's.
 _METADATA_KEY = "convexdml.cli"
@@ -69,15 +70,17 @@ class Model:
     schema: Schema
     options: dict[str, Any] = field(default_factory=dict)
     digest: str | None = None
+    encoder: TableEncoder | None = None
 
     def rows(self, X: Any) -> Any:
         """Return X as the estimator expects it."""
         names = getattr(self.estimator, "feature_names_in_", None)
-        if not isinstance(X, pd.DataFrame):
+        if not isinstance(X, pd.DataFrame) and X.shape[1] == self.estimator.n_features_in_:
             return with_names(X, names)
         # A model from Python also expects the columns that it set aside.
-        table = X.set_axis(self.schema.features or X.columns, axis=1).reindex(
-            columns=self.column_names
+        features = self.schema.features or self.column_names
+        table = (
+            with_names(X, features).set_axis(features, axis=1).reindex(columns=self.column_names)
         )
         return table.set_axis(range(table.shape[1]), axis=1) if names is None else table
 
@@ -114,18 +117,20 @@ def digest_of(X: Any) -> str:
 def open_model(path: Path) -> Model:
     """Load a model that `fit` or Python saved."""
     from convexdml import storage
+    from convexdml.storage._migrations import encoder_of_command
 
     estimator = storage.load(path)
     if not hasattr(estimator, "transform"):
         raise InputError(f"{path} is an adapter, which only transform, evaluate and verify take.")
     stored = storage.read_metadata(path).get(_METADATA_KEY)
-    schema = _schema_of(estimator)
+    model = Model(estimator, schema := _schema_of(estimator), encoder=estimator.encoder_)
     if stored is None:
-        return Model(estimator, schema)
+        return model
     try:
         saved = Schema(**_fields_of(Schema, stored["schema"]))
         options = _fields_of(ReadOptions, stored["options"])
-    except (AttributeError, KeyError, TypeError):
+        encoder = encoder_of_command(stored["schema"]) or model.encoder
+    except (AttributeError, KeyError, TypeError, ValueError):
         raise InputError(f"{path} is damaged: its record of the columns is unreadable.") from None
     # A model that was loaded and fitted again in Python may still carry its first file's record.
     is_alike = (saved.n_features, saved.label_is_number) == (
@@ -133,25 +138,21 @@ def open_model(path: Path) -> Model:
         schema.label_is_number,
     )
     if not is_alike or (schema.has_header and saved.features != schema.features):
-        return Model(estimator, schema)
-    return Model(estimator, saved, options, stored.get("digest"))
+        return model
+    return Model(estimator, saved, options, stored.get("digest"), encoder)
 
 
 def _schema_of(estimator: Any) -> Schema:
     """Return what the estimator itself knows of its columns."""
-    from convexdml.estimators._cells import CATEGORY, NUMBER
     from convexdml.estimators._comparison import scoring_of
-    from convexdml.estimators._encoding import encoding_of
 
     names, has_header = _column_names(estimator), hasattr(estimator, "feature_names_in_")
     schema = Schema(len(names), names if has_header else None, has_header=has_header)
     schema = replace(schema, label_is_number=scoring_of(estimator) == "r2")
-    if (encoding := encoding_of(estimator)) is None or encoding.keeps_columns:
+    if (encoder := estimator.encoder_) is None or encoder.keeps_columns:
         return schema
-    roles = dict(zip(names, encoding.roles, strict=True))
-    used = [name for name in names if roles[name] in (NUMBER, CATEGORY)]
-    kinds = [name for name in used if roles[name] == CATEGORY]
-    return replace(schema, n_features=len(used), features=used, columns=names, categories=kinds)
+    used = [name for name, role in zip(names, encoder.roles_, strict=True) if role in FEATURE_ROLES]
+    return replace(schema, n_features=len(used), features=used, columns=names)
 
 
 def _column_names(estimator: Any) -> list[str]:
@@ -170,11 +171,9 @@ def read_for_model(model: Model, source: Source, *, with_labels: bool = False) -
         if with_labels and label is None:
             label = _label_of_fit(model.schema, table)
         schema = replace(model.schema, kept_labels=[*model.schema.kept_labels, *source.keep_labels])
-        dataset = matched_dataset(
-            table, schema, label, missing=source.missing, with_labels=with_labels
+        return matched_dataset(
+            table, schema, model.encoder, label, missing=source.missing, with_labels=with_labels
         )
-        table.notes.extend(_unknown_categories(model, dataset))
-        return dataset
 
     remembered = {name: v for name, v in model.options.items() if getattr(source, name) is None}
     errors = []
@@ -185,21 +184,6 @@ def read_for_model(model: Model, source: Source, *, with_labels: bool = False) -
             except InputError as error:
                 errors.append(error)
     raise errors[0]
-
-
-def _unknown_categories(model: Model, dataset: Dataset) -> Iterator[str]:
-    """Name the categories that are mostly unknown to the model, as after a change of codes."""
-    from convexdml.estimators._cells import CATEGORY, Cells
-    from convexdml.estimators._encoding import encoding_of
-
-    if not dataset.schema.categories or (encoding := encoding_of(model.estimator)) is None:
-        return
-    words = Cells.read(model.rows(dataset.X), encoding.roles).words
-    roles = zip(model.column_names, encoding.roles, strict=True)
-    names = [name for name, role in roles if role == CATEGORY]
-    for name, column, levels in zip(names, words.T, encoding.levels, strict=True):
-        if (count := int((~pd.Series(column).isin(["", *levels])).sum())) > len(column) / 2:
-            yield f"{count:,} value(s) of {name!r} were rare or absent in training, so count alike."
 
 
 def describe(
@@ -226,9 +210,16 @@ def describe(
         f"  Features   {n_features:,}"
         + (f": {listing(schema.features, 12)}" if schema.features else ""),
     )
-    if schema.categories:
-        facts["categories"] = schema.categories
-        printer.say(f"  Categories {listing(schema.categories, 12)}")
+    if encoder := dataset.encoded.encoder:
+        pairs = list(zip(encoder.names_, encoder.roles_, strict=True))
+        kinds: dict[str, list[Any]] = {
+            "categories": [name for name, role in pairs if role == CATEGORY],
+            "dates": [name for name, role in pairs if role == DATE],
+            "units": [f"{name} in {unit}" for name, unit in encoder.units_.items()],
+        }
+        for kind in filter(kinds.get, kinds):
+            facts[kind] = kinds[kind]
+            printer.say(f"  {kind.capitalize():<11}{listing(kinds[kind], 12)}")
     if dataset.y is not None and schema.label_is_number:
         ends = f"{dataset.y.min():,.8g} to {dataset.y.max():,.8g}"
         printer.say(f"  Target     {schema.label!r}, a number from {ends}")
@@ -241,9 +232,9 @@ def describe(
         aside = ", ".join(f"{name!r} ({reason})" for name, reason in dataset.set_aside.items())
         hint = ". --use COLUMN makes an id a feature" if "id" in dataset.set_aside.values() else ""
         printer.say(f"  Set aside  {aside}{hint}")
-    if dataset.unused_categories and tuples is None:
-        shown = listing(dataset.unused_categories, 4)
-        printer.say(f"  Tip        --categories also uses {shown}, which often helps")
+    if dataset.grouped_by:
+        facts["grouped_by"] = dataset.grouped_by
+        printer.say(f"  Groups     rows that share {listing(dataset.grouped_by)} stay in one fold")
     if tuples is not None:
         count = len(tuples.indices)
         facts[tuples.kind] = {"file": str(tuples.path), "count": count, "key": tuples.key}

@@ -28,8 +28,7 @@ from convexdml.cli._outputs import check_destination, write_array, write_table
 from convexdml.cli._terminal import Printer
 from convexdml.cli.readers import Dataset, unique_names
 from convexdml.estimators._base import mapping_of
-from convexdml.estimators._encoding import encoding_of
-from convexdml.estimators._inputs import read_rows
+from convexdml.estimators._inputs import encoder_of, read_rows
 from convexdml.estimators._kernel import KernelMapping
 
 _MOST_EXPLAINED, _MOST_NAMED, _LEAST_SHARE = 2000, 3, 0.1
@@ -99,6 +98,8 @@ class _Search:
             differences = mapped[asking] - self.gallery.rows[found]
             apart = read_rows(self.model.estimator, rows)[asking] - self._encoded[found]
             measures["differs_most_in"] = self._largest_parts(to_dense(apart), differences)
+        if self._unfamiliar is not None:
+            measures["unfamiliar"] = self._unfamiliar[block.start + asking]
         parts = [
             self._descriptions[0].iloc[block.start + asking],
             pd.DataFrame({"rank": np.tile(np.arange(1, self.count + 1), len(mapped))}),
@@ -107,6 +108,10 @@ class _Search:
         ]
         table = pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
         return table.set_axis(unique_names(table.columns), axis=1)
+
+    @cached_property
+    def _unfamiliar(self) -> Any:
+        return self.queries.unfamiliar
 
     @cached_property
     def _descriptions(self) -> list[pd.DataFrame]:
@@ -138,7 +143,7 @@ class _Search:
         """Name the columns j with the largest terms ``z_j (M z)_j`` of each squared distance."""
         assert self._components is not None
         estimator, places = self.model.estimator, np.arange(apart.shape[1])
-        owners = encoding.owners if (encoding := encoding_of(estimator)) else places
+        owners = encoder.owners if (encoder := encoder_of(estimator)) else places
         by_owner = scipy.sparse.csr_array((np.ones(len(places)), (places, owners)))
         terms = (apart * (differences @ self._components)) @ by_owner
         terms, lines = np.ascontiguousarray(terms), np.arange(len(terms))

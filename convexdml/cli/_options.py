@@ -84,7 +84,7 @@ text_options = _together(
         callback=_separator,
         help="A character, 'tab' or 'space'.  [default: detected]",
     ),
-    click.option("--encoding", metavar="NAME", help="Such as cp1252.  [default: detected]"),
+    click.option("--encoding", metavar="NAME", help="Such as cp1252.  [default: Unicode]"),
     click.option(
         "--header",
         metavar="ROW",
@@ -97,13 +97,18 @@ reading_options = _together(
     click.option(
         "--missing",
         type=click.Choice(["drop", "impute"]),
-        help="Leave out rows with gaps, or fill in the training medians.",
+        help="Leave out rows with gaps, or fill them in. Either takes a stray word as a gap.",
     ),
     click.option(
         "--decimal",
         metavar="[point|comma]",
         callback=_decimal,
         help="The decimal mark.  [default: detected]",
+    ),
+    click.option(
+        "--day-first/--month-first",
+        default=None,
+        help="How to read a date such as 01/02/2020.  [default: detected]",
     ),
     text_options,
 )

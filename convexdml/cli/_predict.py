@@ -68,7 +68,9 @@ def run_predict(
         write_array(output, (found["prediction"] for _, found in answers()), len(queries.positions))
     else:
         cells = queries.carried if queries.table.is_numeric_store else queries.cells
-        write_table(output, (with_new_columns(cells.iloc[b], **found) for b, found in answers()))
+        notes = {} if (unfamiliar := queries.unfamiliar) is None else {"unfamiliar": unfamiliar}
+        parts = ((b, found | {k: v[b] for k, v in notes.items()}) for b, found in answers())
+        write_table(output, (with_new_columns(cells.iloc[b], **found) for b, found in parts))
     printer.record(output=str(output), n_neighbors=count)
     way = "the mean" if is_number else "the vote"
     printer.say(

@@ -31,7 +31,7 @@ def tuple_scores(estimator: Any, rows: Any, tuples: Tuples) -> dict[str, Any]:
     """Score pairs by the area under the ROC curve, or triplets by the share in the right order."""
     if tuples.signs is not None and np.ptp(tuples.signs) == 0:
         raise InputError("A score needs both similar and dissimilar pairs.")
-    X = rows.to_numpy() if hasattr(rows, "columns") else rows
+    X = read_rows(estimator, rows) if hasattr(rows, "columns") else rows
 
     def score(nearness: Callable[[Any], Any]) -> float:
         first = nearness(tuples.indices[:, :2])

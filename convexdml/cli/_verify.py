@@ -28,7 +28,7 @@ def run_verify(printer: Printer, model_path: Path, **options: Any) -> Exit:
     model = open_model(model_path)
     dataset = _read(model, source, with_labels=page is not None)
     describe(printer, dataset)
-    X = dataset.X if dataset.schema.categories is None else model.rows(dataset.X)
+    X = model.rows(dataset.X) if hasattr(dataset.X, "columns") else dataset.X
     report = check_certificate(printer, model.estimator, X, model_path, str(source.data))
     if page:
         write_page(printer, page, model.estimator, model.rows(dataset.X), dataset, report)

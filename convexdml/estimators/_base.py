@@ -17,10 +17,10 @@ from convexdml._cluster import ClusterProblem, map_rows
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
 from convexdml._program.dual import Dual
-from convexdml.estimators._encoding import encoding_of
-from convexdml.estimators._inputs import read_collection, read_rows
-from convexdml.estimators._mapping import Mapping, NoMatrixError
+from convexdml.estimators._inputs import encoder_of, read_collection, read_rows, upgrade_encoder
+from convexdml.estimators._mapping import Mapping, NoMatrixError, OnColumns
 from convexdml.estimators._tuples import tuple_array
+from convexdml.tables._encoder import TableEncoder
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -67,6 +67,10 @@ class Model(BaseEstimator):
             state["result_"] = without_remote_parts(replace(state["result_"], admm=None))
         return state
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        upgrade_encoder(self)
+
     def _choose_backend(self, data: Any) -> Backend:
         return Backend()
 
@@ -96,14 +100,20 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
         """
         mapping = mapping_of(self)
         if is_dask(X):
-            mapping, rows = vector_mapping(self), read_collection(self, X)
-            return map_rows(mapping.transform_block, rows, mapping.width)
+            transform, rows = vector_mapping(self).transform_block, read_collection(self, X)
+            return map_rows(transform, rows, mapping.width)
         return mapping.transform(read_rows(self, X))
 
     @property
     def components_(self) -> Floats:
         """The linear map L, of shape (k, d), in the input's units. It is built on demand."""
         return vector_mapping(self).components()
+
+    @property
+    def encoder_(self) -> TableEncoder | None:
+        """The roles that the fit gave to a DataFrame's columns. It is None after other input."""
+        mapping_of(self)
+        return encoder_of(self)
 
     def get_mahalanobis_matrix(self) -> Floats:
         """Return ``M = L'L``, of shape (d, d), in the input's units."""
@@ -154,13 +164,14 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _check_pairs(self, pairs: Any, others: Any) -> tuple[Data, Data]:
         if others is not None:
             return read_rows(self, pairs), read_rows(self, others)
-        vector_mapping(self)
+        mapping = vector_mapping(self)
         pairs = pairs if is_sparse(pairs) else tuple_array(pairs, "pairs")
         if pairs.shape[1:] != (2, self.n_features_in_):
             raise ValueError(
                 f"pairs must have shape (m, 2, {self.n_features_in_}), but has shape "
                 f"{pairs.shape}. Or pass the first and the second rows as two matrices."
             )
+        pairs = pairs[:, :, mapping.columns] if isinstance(mapping, OnColumns) else pairs
         return check_rows(pairs[:, 0], "pairs[:, 0]"), check_rows(pairs[:, 1], "pairs[:, 1]")
 
     def _store(self, rows: Data, scales: Floats, problem: Problem | None, result: Result) -> None:
@@ -184,15 +195,17 @@ def mapping_of(estimator: Any) -> Mapping:
     return estimator._mapping
 
 
-def vector_mapping(estimator: Any) -> Mapping:
+def vector_mapping(estimator: Any) -> Mapping | OnColumns:
     """Return the learned map, or raise unless it applies to the input's own columns."""
-    mapping, encoding = mapping_of(estimator), encoding_of(estimator)
-    if encoding is not None and not encoding.keeps_columns:
+    mapping, encoder = mapping_of(estimator), encoder_of(estimator)
+    if encoder is None or encoder.keeps_columns:
+        return mapping
+    if not encoder.is_linear:
         raise NoMatrixError(
             "This model encodes its table's categories and gaps, so it has no matrix and takes no "
             "vectors. Give DataFrames to transform or pair_distance, or read feature_importances_."
         )
-    return mapping
+    return OnColumns(mapping, encoder.owners, encoder.n_features_in_)
 
 
 def require_transformer(estimator: Any, wanted: str) -> None:

@@ -9,8 +9,9 @@ from convexdml._base.backend import Data, Floats, Indices, cast, is_sparse, to_d
 from convexdml._base.stored import loaded
 from convexdml._supervision.labels import is_multilabel
 from convexdml.estimators._base import MetricEstimator, mapping_of
-from convexdml.estimators._encoding import column_scales, encoding_of
+from convexdml.estimators._inputs import encoder_of
 from convexdml.estimators._mapping import scale_features
+from convexdml.estimators._scaling import column_scales
 from convexdml.evaluation._outcomes import (
     NEIGHBORS_OF_A_NUMBER,
     SCORE_OF,
@@ -29,12 +30,12 @@ _CLASS_SCORES = ("knn_accuracy", "recall_at_1", "mean_average_precision")
 
 def scoring_of(estimator: Any) -> str:
     """Return what the estimator was meant to be good at: "knn", "map" or "r2"."""
-    return str(getattr(estimator, "scoring", "knn"))
+    return str(getattr(estimator, "scoring_", getattr(estimator, "scoring", "knn")))
 
 
 def standardizing_factors(estimator: MetricEstimator, rows: Data) -> Floats:
     """Return what standardises the rows that `read_rows` gave."""
-    return column_scales(rows, "features", encoding_of(estimator))
+    return column_scales(rows, "features", encoder_of(estimator))
 
 
 def compare(

@@ -18,8 +18,8 @@ weight : float or "auto", default="auto"
     "class_weight": """class_weight : {None, "balanced"}, default=None
     "balanced" treats all classes as equally large.
 unlabeled : object, optional
-    The label that marks a row as having no class, such as -1 or ``np.nan``. By default every
-    label is a class.""",
+    The label that marks a row as having no class, such as -1. A missing label, an empty one
+    and ``?`` always do.""",
     "scale": """n_components : int, optional
     Keep this many output columns: those in which the mapped training rows vary most.
 scale : {"auto", "global", "features", None}, default="auto"

@@ -6,26 +6,65 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import validate_data
 
-from convexdml._base.backend import Data, is_sparse, to_host
+from convexdml._base.backend import Data, to_host
 from convexdml._base.stored import as_stored
 from convexdml._base.validation import check_count, check_data, check_rows, refuse_text
-from convexdml._base.warning_filters import filters_lock
+from convexdml._base.warning_filters import filters_lock, holding_filters
 from convexdml._cluster import as_array
-from convexdml.estimators._cells import Cells
-from convexdml.estimators._encoding import encoding_of
+from convexdml.tables._encoded import Encoded
+from convexdml.tables._encoder import TableEncoder
+from convexdml.tables._names import as_frame, columns_named, is_frame
 
 
-def read_rows(estimator: Any, X: Any, *, reset: bool = False) -> Data:
-    """Return the checked rows on the host. With `reset`, record their features for a new fit."""
+def encoder_of(estimator: Any) -> TableEncoder | None:
+    """Return how a fitted estimator reads a table, if it was fitted to one."""
+    return getattr(estimator, "_encoding", None)
+
+
+def upgrade_encoder(estimator: Any) -> None:
+    """Replace an encoding that an earlier version stored."""
+    if upgraded := getattr(encoder_of(estimator), "upgraded", None):
+        estimator._encoding = upgraded(getattr(estimator, "feature_names_in_", None))
+
+
+def read_training_rows(estimator: Any, X: Any) -> Encoded:
+    """Return the rows of a new fit, and record their columns in the estimator."""
+    table = X if isinstance(X, Encoded) else Encoded(X)
+    table = Encoded.fit(TableEncoder(), X) if _has_cells(X) else table
+    if table.encoder is None:
+        vars(estimator).pop("_encoding", None)
+        return Encoded(_read_matrix(estimator, table.rows, reset=True))
+    record_columns(estimator, table.encoder)
+    return table
+
+
+def record_columns(estimator: Any, encoder: TableEncoder) -> None:
+    """Make an estimator take the tables that the encoder takes."""
+    estimator._encoding, estimator.n_features_in_ = encoder, encoder.n_features_in_
+    vars(estimator).pop("feature_names_in_", None)
+    if hasattr(encoder, "feature_names_in_"):
+        estimator.feature_names_in_ = encoder.feature_names_in_
+
+
+def read_rows(estimator: Any, X: Any) -> Data:
+    """Return the checked rows on the host, as the fitted estimator's metric takes them."""
+    X, encoder = to_host(X), encoder_of(estimator)
+    if encoder is not None and (_has_cells(X) or not encoder.keeps_columns):
+        return Encoded.of(encoder, X).rows
+    if is_frame(X) and (names := getattr(estimator, "feature_names_in_", None)) is not None:
+        X = columns_named(as_frame(X), names, np.arange(len(names)))
+        X = X.set_axis(names, axis=1)
+    return _read_matrix(estimator, X, reset=False)
+
+
+@holding_filters()
+def _has_cells(X: Any) -> bool:
+    """Tell a DataFrame from a matrix, which a frame of sparse columns is too."""
+    return is_frame(X) and not (isinstance(X, pd.DataFrame) and hasattr(X, "sparse"))
+
+
+def _read_matrix(estimator: Any, X: Any, *, reset: bool) -> Data:
     X = to_host(X)
-    if not reset and (encoding := encoding_of(estimator)) and encoding.applies_to(X):
-        if is_sparse(X) or np.ndim(X) != 2 or len(X) == 0:
-            raise ValueError(
-                "X must be a table of one or more rows, like the DataFrame of the fit."
-            )
-        with filters_lock:
-            validate_data(estimator, X, reset=False, skip_check_array=True)
-            return encoding.encode(Cells.read(pd.DataFrame(X), encoding.roles))
     if as_stored(X) is not None:
         validate_data(estimator, X, reset=reset, skip_check_array=True)
         return check_rows(X)

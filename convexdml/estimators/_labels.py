@@ -11,7 +11,7 @@ from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_random_state
 from convexdml._base.warning_filters import filters_lock
 from convexdml.estimators._base import MetricEstimator, fitting, parameters
-from convexdml.estimators._inputs import check_n_components, read_rows
+from convexdml.estimators._inputs import check_n_components, read_training_rows
 from convexdml.estimators._targets import labeled_rows
 
 
@@ -31,10 +31,12 @@ class LabelEstimator(MetricEstimator):
         Parameters
         ----------
         X : array-like, DataFrame or sparse matrix of shape (n, d)
-            The rows. `MDML` and `LMNN` also take a Dask array or DataFrame, and then fit on the
+            The rows. A DataFrame may have text, dates and gaps, which `tables.TableEncoder` reads.
+            `MDML` and `LMNN` also take a Dask array or DataFrame, and then fit on the
             cluster of the current `distributed.Client`.
         y : array-like of shape (n,), or 0/1 matrix of shape (n, n_labels)
             The class of each row. With several labels a row, rows that share one are similar.
+            Rows with no label are left out, and `n_unlabeled_` counts them.
 
         Returns
         -------
@@ -45,12 +47,13 @@ class LabelEstimator(MetricEstimator):
             if is_dask(X):
                 self._fit_cluster(X, y, rng)
                 return self
-            X = read_rows(self, X, reset=True)
+            X = read_training_rows(self, X).rows
             kept, labels = labeled_rows(X, y, self.unlabeled, for_classifier=is_classifier(self))
             if is_classifier(self) and labels.ndim == 1 and np.asarray(fetch(y)).ndim == 2:
                 # Classifiers are expected to warn of a column of labels.
                 with filters_lock:
                     column_or_1d(labels[:, None], warn=True)
+            self.n_unlabeled_ = X.shape[0] - len(kept)
             check_n_components(self.n_components, X.shape[1])
             self._fit_labels(X if len(kept) == X.shape[0] else select_rows(X, kept), labels, rng)
         return self

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from convexdml._base.backend import Data, Floats, cast, fetch, is_sparse, to_dense, to_host
+from convexdml._base.backend import Data, Floats, Indices, cast, fetch, is_sparse, to_dense, to_host
 from convexdml._base.linalg import eigh, factor_spectrum
 from convexdml._base.memory import require_memory
 from convexdml._base.moments import Moments
@@ -151,3 +151,31 @@ class Mapping:
                 "transform and pair_distance work without it, and n_components makes "
                 "components_ small."
             )
+
+
+@stable_path
+@dataclass(frozen=True, eq=False)
+class OnColumns:
+    """A map that takes vectors of `n_features` entries, and ignores all but some `columns`."""
+
+    mapping: Mapping
+    columns: Indices
+    n_features: int
+
+    def __call__(self, u: ArrayLike, v: ArrayLike, squared: bool = False) -> float:
+        first, second = (np.reshape(fetch(each), self.n_features)[self.columns] for each in (u, v))
+        return self.mapping(first, second, squared)
+
+    def transform_block(self, block: Any) -> Any:
+        return self.mapping.transform_block(block[:, self.columns])
+
+    def components(self) -> Floats:
+        return self._widened(self.mapping.components())
+
+    def matrix(self) -> Floats:
+        return self._widened(self._widened(self.mapping.matrix()).T)
+
+    def _widened(self, matrix: Floats) -> Floats:
+        wide = np.zeros((len(matrix), self.n_features))
+        wide[:, self.columns] = matrix
+        return wide

@@ -14,6 +14,7 @@ from convexdml._problem.problem import Problem
 from convexdml.comparisons import Triplets
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._units import has_mixed_units
+from convexdml.tables._encoder import TableEncoder
 
 _IMPOSTORS_FOR_SCALE = 20
 _PAIRS_FOR_SCALE = 4096
@@ -33,6 +34,14 @@ def feature_scales(X: Data, scale: str | None) -> Floats:
         return standardizing_scales(*mean_variance_axis(X.astype(np.float64), axis=0))
     moments = Moments.of(X, full=False)
     return standardizing_scales(moments.mean, moments.scatter / moments.count)
+
+
+def column_scales(X: Data, scale: str | None, encoder: TableEncoder | None) -> Floats:
+    """Return `feature_scales`, but leave indicators alone: a rare one would become huge."""
+    scales = feature_scales(X, scale)
+    if encoder is not None:
+        scales[len(encoder.medians_) :] = 1.0
+    return scales
 
 
 def standardizing_scales(means: Floats, variances: Floats) -> Floats:

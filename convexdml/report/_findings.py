@@ -16,9 +16,10 @@ from convexdml._kernels.nearest import nearest
 from convexdml._supervision.labels import check_indicator, is_multilabel, label_array
 from convexdml.estimators._base import MetricEstimator, mapping_of
 from convexdml.estimators._comparison import compare, scoring_of
-from convexdml.estimators._encoding import encoding_of
 from convexdml.estimators._importance import Sample, column_importances
+from convexdml.estimators._inputs import encoder_of
 from convexdml.estimators._targets import marks_unlabeled
+from convexdml.tables._names import as_frame, columns_named, is_frame
 
 _MOST_ROWS, _MOST_MAPPED_NUMBERS, _SHUFFLED_ROWS = 3000, 2**24, 24_000
 _MOST_COLUMNS, _COLUMNS_OF_AN_EXAMPLE, _N_EXAMPLES, _N_NEIGHBORS = 10, 4, 3, 3
@@ -60,9 +61,11 @@ class Shown:
         own = getattr(self.estimator, "feature_importances_", None)
         if own is not None or self._coded is None:
             return own
-        owners = np.arange(self.rows.shape[1])
+        encoder = encoder_of(self.estimator)
+        owners = np.arange(self.rows.shape[1]) if encoder is None else encoder.owners
         mapping, sample = mapping_of(self.estimator), Sample(self._numbers, self._coded)
-        return np.maximum(column_importances(mapping, sample, None, owners, _SHUFFLED_ROWS), 0)
+        falls = column_importances(mapping, sample, None, owners, _SHUFFLED_ROWS)
+        return np.maximum(np.pad(falls, (0, len(self._names) - len(falls))), 0)
 
     def scores(self) -> dict[str, Any] | None:
         """Judge the shown rows' search of each other, if any has a classmate to find."""
@@ -110,10 +113,11 @@ class Shown:
 
     def _describe(self, place: int, measure: str, columns: Indices) -> list[object]:
         row = self.sample[place]
-        if encoding_of(self.estimator) is None:
+        encoder = encoder_of(self.estimator)
+        if encoder is None or (encoder.keeps_columns and not is_frame(self.X)):
             cells = list(to_dense(self._numbers[[place]])[0, columns])
         else:
-            cells = [pd.DataFrame(self.X).iloc[row, column] for column in columns]
+            cells = columns_named(as_frame(self.X), encoder.names_, columns).iloc[row].tolist()
         if self.labels is not None:
             label = self.labels[row]
             cells.insert(0, "+".join(map(str, np.flatnonzero(label))) if np.ndim(label) else label)

@@ -27,13 +27,14 @@ from convexdml._program.metric import Metric
 from convexdml._program.softmax_term import SoftmaxTerm
 from convexdml._program.term import Term
 from convexdml._supervision.relation import Relation
-from convexdml.estimators._encoding import Encoding
 from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import Mapping
 from convexdml.losses._mean_root import MeanRootShortfall
 from convexdml.objectives._arguments import check_sample_weight
 from convexdml.storage._declaration import Declaration
 from convexdml.storage._digests import RowDigests
+from convexdml.storage._migrations import Encoding
+from convexdml.tables._encoder import TableEncoder, encoder_from_parts, encoder_parts
 
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
@@ -160,6 +161,7 @@ KINDS: dict[str, Kind] = {
     "KernelMap": _plain(KernelMapping, "scales", "metric", "width", "kernel"),
     "Kernel": _options(Kernel),
     "Encoding": _options(Encoding),
+    "TableEncoder": Kind(TableEncoder, encoder_parts, encoder_from_parts),
     "Metric": _plain(Metric, "basis", "eigenvalues", "rest_value", build=_metric),
     "Result": _plain(Result, *_RESULT_FIELDS.split()),
     "Record": _plain(Record, "n_iter", "seconds", "objective", "lower_bound", "gap"),

@@ -10,6 +10,7 @@ from convexdml._pickles import stable_path
 from convexdml._problem.result import Result
 from convexdml._program.metric import Metric
 from convexdml.estimators._base import Model, mapping_of, without_remote_parts
+from convexdml.estimators._inputs import encoder_of, upgrade_encoder
 from convexdml.estimators._mapping import Mapping
 from convexdml.storage._declaration import Declaration
 
@@ -86,6 +87,7 @@ def assemble(estimator: Any, attributes: dict[str, Any], private: dict[str, Any]
         raise ValueError("a fitted attribute has an invalid name")
     vars(estimator).update(attributes, problem_=None)
     vars(estimator).update({PRIVATE_ATTRIBUTES[part]: value for part, value in private.items()})
+    upgrade_encoder(estimator)
     estimator._loaded = Loaded(private["map"], attributes["problem_"], {})
     _check_consistent(estimator, private)
     return estimator
@@ -97,7 +99,7 @@ def _is_public_attribute(name: str) -> bool:
 
 def _check_consistent(estimator: Model, private: dict[str, Any]) -> None:
     mapping, result, n_features = private["map"], estimator.result_, estimator.n_features_in_
-    names, encoding = getattr(estimator, "feature_names_in_", None), private.get("encoding")
+    names, encoding = getattr(estimator, "feature_names_in_", None), encoder_of(estimator)
     n_columns = n_features if encoding is None else len(encoding.owners)
     declaration = estimator._loaded.declaration
     is_consistent = (
@@ -106,7 +108,7 @@ def _check_consistent(estimator: Model, private: dict[str, Any]) -> None:
         and mapping.metric.n_features == mapping.n_coordinates
         and mapping.scales.shape == estimator.scale_.shape == (n_columns,)
         and (names is None or names.shape == (n_features,))
-        and (encoding is None or len(encoding.roles) == n_features)
+        and (encoding is None or encoding.n_features_in_ == n_features)
         and mapping.scales.dtype == np.float64
         and np.isfinite(mapping.scales).all()
         and type(mapping.width) is int

@@ -12,8 +12,7 @@ from convexdml._base.validation import check_rows
 from convexdml._cluster import ClusterProblem
 from convexdml._problem.problem import Problem
 from convexdml.estimators._base import Model, mapping_of
-from convexdml.estimators._encoding import encoding_of
-from convexdml.estimators._inputs import read_rows
+from convexdml.estimators._inputs import encoder_of, read_rows
 from convexdml.estimators._mapping import scale_features
 from convexdml.storage._archive import Writer, reading
 from convexdml.storage._fitted import declaration_of, keep_metadata, loaded_with
@@ -118,11 +117,11 @@ def restore_problem(estimator: Model, X: Any) -> Problem:
     declaration = declaration_of(estimator)
     if declaration is None:
         raise ValueError(f"This model has no problem to verify: {_why_no_problem(estimator)}.")
-    X = to_host(X)
-    if hasattr(X, "columns") and (
-        hasattr(estimator, "feature_names_in_") or encoding_of(estimator)
-    ):
+    X, encoder = to_host(X), encoder_of(estimator)
+    if hasattr(X, "columns") and (hasattr(estimator, "feature_names_in_") or encoder):
         X = read_rows(estimator, X)
+    elif encoder and encoder.is_linear and np.shape(X)[1:] == (encoder.n_features_in_,):
+        X = X if encoder.keeps_columns else read_rows(estimator, X)
     elif getattr(X, "ndim", 2) == 3:
         X = X.reshape(-1, X.shape[2])
     rows = check_rows(X)

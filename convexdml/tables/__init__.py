@@ -1,1 +1,9 @@
-"""Tables: from a file to a DataFrame, and from a DataFrame to numbers."""
+"""Tables: `read` turns a file into a DataFrame, and `TableEncoder` turns that into numbers."""
+
+from convexdml._pickles import publish
+from convexdml.tables._encoder import TableEncoder
+from convexdml.tables._readers import read
+
+__all__ = ["TableEncoder", "read"]
+
+publish(globals())

@@ -22,7 +22,7 @@ def plants():
     return pd.DataFrame(
         {
             "id": [f"{7 * row:05}" for row in range(48)],
-            "site": [f"Süd {row % 5}" for row in range(48)],
+            "site": [f"Süd {row}" for row in range(48)],
             "length": (2 + species + rng.normal(0, 0.2, 48)).round(2),
             "width": (species - 1 + rng.normal(0, 0.4, 48)).round(3),
             "mass": rng.uniform(900, 5000, 48).round(1),

@@ -83,14 +83,13 @@ def test_an_unnamed_index_is_not_taken_for_the_column_named_1(plants, run):
 
 def test_transform_names_a_column_that_is_absent(plants, fitted, run):
     plants.drop(columns="width").to_csv("new.csv", index=False)
-    assert "lacks the model's column(s) 'width'" in run("transform m new.csv -o out.csv", 2)
+    assert "lacks the column(s) 'width'" in run("transform m new.csv -o out.csv", 2)
     assert not Path("out.csv").exists()
 
 
 def test_gaps_are_filled_with_the_training_medians(plants, fitted, run):
     plants[:3].assign(width=np.nan).to_csv("new.csv", index=False)
-    assert "--missing impute" in run("transform m new.csv -o out.npy", 2)
-    run("transform m new.csv -o out.npy --missing impute")
+    assert "3 row(s) have gaps" in run("transform m new.csv -o out.npy")
     filled = plants[FEATURES][:3].assign(width=plants["width"].median())
     np.testing.assert_allclose(np.load("out.npy"), load("m").transform(filled))
 
@@ -165,7 +164,7 @@ def test_the_report_holds_the_verification(fitted, run):
 
 @pytest.fixture
 def pairs(plants):
-    plants.to_csv("plants.csv", index=False)
+    plants.drop(columns="species").to_csv("plants.csv", index=False)
     rows = np.random.default_rng(0).integers(1, 47, (120, 2))
     rows = rows[rows[:, 0] != rows[:, 1]]
     return pd.DataFrame(rows, columns=["a", "b"]).assign(same=np.diff(rows % 3).ravel() == 0)

@@ -1,4 +1,4 @@
-"""Ordinary changes to a clean table, at any row, give the same data or an error."""
+"""Ordinary changes to a clean table, at any row, give the same data, gaps or an error."""
 
 import os
 import random
@@ -103,7 +103,7 @@ def write(rng, path, rows, separator):
 
 
 def outcome(seed, changes):
-    """Return "same", "different", or the error."""
+    """Return "same", "gaps", "different", or the error."""
     rng, path = random.Random(seed), Path("table")
     sheet = clean_table(rng)
     write(rng, path, changed_rows(rng, sheet, changes), sheet.separator)
@@ -111,8 +111,15 @@ def outcome(seed, changes):
         dataset = training_dataset(read_table(path, ReadOptions()), sheet.label)
     except InputError as error:
         return "crashed" if "damaged" in str(error) else str(error)
-    is_same = np.array_equal(dataset.X, sheet.X) and list(map(str, dataset.y)) == sheet.y
-    return "same" if is_same else "different"
+    numbers, labels = dataset.encoded.cells.numbers, map(str, dataset.y)
+    found = [(*row, y) for row, y in zip(numbers, labels, strict=True) if not np.isnan(row).any()]
+    rows = [(*row, y) for row, y in zip(sheet.X, sheet.y, strict=True)]
+    if found == rows and len(dataset.table.cells) == len(rows):
+        return "same"
+    # A row with a gap or with no label is counted, and every other row is as it was.
+    is_told = "row(s)" in str(dataset.table.notes) and len(dataset.table.cells) >= len(rows)
+    is_rest_same = found == [row for row in rows if row in found] and len(found) >= len(rows) - 2
+    return "gaps" if is_told and is_rest_same else "different"
 
 
 def test_harmless_changes_give_the_same_data():

@@ -113,15 +113,16 @@ def test_an_option_keeps_the_class_na_and_the_model_remembers_it(plants, run):
     assert run("evaluate m d.csv --keep-label NA --json")["data"]["classes"] == classes
 
 
-@pytest.mark.filterwarnings("always:The labels look like")
 @pytest.mark.parametrize("spell", [str, "{}.99".format, "{},5".format, "${:,}".format])
-@pytest.mark.parametrize("how", ["--dry-run", "--method gmml -o m"])
-def test_a_price_as_the_label_is_warned_of_once(run, spell, how):
+def test_a_price_as_the_label_is_a_number(run, spell):
     rng = np.random.default_rng(0)
     prices = 500 * np.round(rng.lognormal(4, 0.4, 400)).astype(int)
     frame = pd.DataFrame(rng.normal(size=(400, 3)), columns=FEATURES)
     frame.assign(price=list(map(spell, prices))).to_csv("d.csv", index=False)
-    assert run(f"fit d.csv --label price {how}").count("the target of a regression") == 1
+    line = "fit d.csv --label price"
+    assert f"'price', a number from {prices.min():,}" in run(f"{line} --dry-run")
+    assert "--classes" in run(f"{line} --method gmml -o m", 2)
+    assert f"{len(set(prices))} classes" in run(f"{line} --classes --method gmml -o m")
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_fit_finds_the_same_columns_gaps_and_metric(run, in_blocks, cells, missi
     assert_same_metric(storage.load("whole"), storage.load("blocked"), 1e-2)
     assert run("verify blocked data.npy --report page.html --json")["verification"]["passed"]
     assert run("evaluate whole data.npy --json")["is_training_data"]
-    assert "row 6, column '2': the value is missing" in run(f"{FIT[:-7]} -o m", code=2)
+    assert "row 71, feature 3: infinity" in run(f"{FIT[:-7]} -o m", code=2)
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,8 @@ def test_parquet_keeps_its_index_and_spreads_embeddings(plants):
     )
     frame.astype({"species": "category"}).set_index("id").to_parquet("p")
     dataset = read("p", "species")
-    np.testing.assert_array_equal(dataset.X, plants[FEATURES])
-    assert dataset.set_aside == {"id": "id", "seen": "text"}
+    np.testing.assert_array_equal(dataset.encoded.rows, plants[FEATURES].assign(seen=19724))
+    assert dataset.set_aside == {"id": "id"}
 
 
 def test_arff_with_comments_texts_dates_and_gaps():
@@ -61,10 +61,8 @@ def test_arff_with_comments_texts_dates_and_gaps():
         "@ATTRIBUTE\t'the size' REAL\n@attribute kind {'a b',c}\n@data\n"
         "u,2020-01-01,1.5,'a b'\nv,2020-01-02,?,c\nw,2020-01-03,2.5,c\n"
     )
-    with pytest.raises(InputError, match="row 2, column 'the size'"):
-        read("a", "kind")
-    dataset = training_dataset(read_table(Path("a"), ReadOptions()), "kind", missing="impute")
-    assert dataset.X.ravel().tolist() == [1.5, 2, 2.5]
+    dataset = read("a", "kind")
+    assert dataset.encoded.rows.tolist() == [[18262, 1.5], [18263, 2], [18264, 2.5]]
     assert dataset.y.tolist() == ["a b", "c", "c"]
 
 

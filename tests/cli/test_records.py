@@ -1,4 +1,4 @@
-"""--categories, --target, and the commands neighbors and predict."""
+"""Categories, --target, and the commands neighbors and predict."""
 
 import numpy as np
 import pandas as pd
@@ -41,15 +41,14 @@ def _files(_own_folder, monkeypatch):
 
 @pytest.fixture
 def classes(run):
-    return run(f"fit old.csv --label kind --ignore price --categories {QUICK} -o m --json")
+    return run(f"fit old.csv --label kind --ignore price {QUICK} -o m --json")
 
 
-def test_categories_are_suggested_and_then_used(run, classes):
-    assert "--categories also uses 'town'," in run(
-        "fit old.csv --label kind --missing drop --dry-run"
-    )
+def test_categories_are_used_unless_they_are_declined(run, classes):
+    without = run("fit old.csv --label kind --no-categories --dry-run --json")["data"]
+    assert without["set_aside"] == {"id": "id", "town": "text"}
     assert classes["data"]["features"] == FEATURES
-    assert classes["data"]["set_aside"] == {"id": "text", "price": "ignored"}
+    assert classes["data"]["set_aside"] == {"id": "id", "price": "ignored"}
     assert list(classes["scores"]["knn_accuracy"]) == ["euclidean", "learned"]
     assert classes["findings"]["verdict"] == load("m").verdict_
 
@@ -88,7 +87,7 @@ def test_copies_far_from_the_origin_are_found(run):
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_a_number_from_fit_to_prediction(run, kernel):
-    options = f"--target price --ignore kind --categories --kernel {kernel} {QUICK}"
+    options = f"--target price --ignore kind --kernel {kernel} {QUICK}"
     assert "Learning helped: k-NN R2" in run(f"fit old.csv {options} -o m --report page.html")
     run("predict m new.csv --gallery old.csv -o out.npy")
     search = MetricLearnerCV(scoring="r2", kernel=kernel, cv=2, tol=0.01, random_state=0)
@@ -134,8 +133,7 @@ def test_with_one_file_a_row_finds_its_copy_and_not_itself(run, classes, files):
 
 
 def test_a_model_from_python_keeps_the_ids_that_it_set_aside(run):
-    with pytest.warns(UserWarning, match="'id'"):
-        model = MetricLearnerCV(cv=2, tol=0.01).fit(OLD[["id", *FEATURES]], OLD.kind)
+    model = MetricLearnerCV(cv=2, tol=0.01).fit(OLD[["id", *FEATURES]], OLD.kind)
     model.save("m")
     run("neighbors m new.csv --gallery old.csv -o out.xlsx")
     assert pd.read_excel("out.xlsx", engine="calamine").query_id[0] == "=1+000"
@@ -169,9 +167,9 @@ def test_a_target_of_text_is_taken_as_classes(run):
         ("neighbors m old.csv -k 90 -o out.csv", "more than the 89 record(s)"),
         ("neighbors m new.csv --gallery old.csv -o old.csv", "would overwrite"),
         ("predict m old.csv --gallery new.csv -o out.csv", "'kind' is not a column of new.csv"),
-        ("fit old.csv --target age --categories -o x", "row 2, column 'age': the target ''"),
+        ("fit old.csv --target age --classes -o x", "only one of --classes"),
         ("fit old.csv --target price --label kind -o x", "only one of --target"),
-        ("fit old.csv --label kind --categories --method lmnn -o x", "nor a --method other than"),
+        ("fit old.csv --target price --method lmnn -o x", "nor a --method other than"),
         ("fit old.csv --target price --categories --set scoring=map -o x", "is for classes"),
     ],
 )
@@ -186,27 +184,27 @@ def test_numbers_that_name_kinds_are_categories(plants, run):
         "shelf": pd.Categorical(["1", "2", "7"] * 16),
     }
     plants.drop(columns="site").assign(**kinds).to_parquet("plants.parquet")
-    line = "fit plants.parquet --label species --categories --use zip --dry-run --json"
+    line = "fit plants.parquet --label species --dry-run --json"
     assert run(line)["data"]["categories"] == list(kinds)
 
 
 def test_a_gap_in_the_target_costs_only_its_own_row(plants, run):
     plants.loc[0, "length"] = plants.loc[1, "width"] = np.nan
     plants.to_csv("plants.csv", index=False)
-    line = "fit plants.csv --target length --categories -o m"
-    assert "--missing impute to leave out the 1 such" in run(line, code=2)
-    assert run(f"{line} --missing impute --json")["data"]["rows_used"] == 47
+    facts = run("fit plants.csv --target length -o m --json")["data"]
+    assert facts["rows_used"] == 47
+    assert "1 row(s) with no label were left out: 2." in facts["notes"]
     facts = run("predict m plants.csv --gallery plants.csv -o out.csv --json")
     assert (facts["gallery"]["rows_used"], facts["data"]["rows_used"]) == (47, 48)
 
 
-def test_a_recoded_category_is_named(plants, run):
-    plants.to_csv("plants.csv", index=False)
-    plants.assign(site="North").to_csv("new.csv", index=False)
-    run("fit plants.csv --label species --categories -o m")
-    facts = run("predict m new.csv --gallery plants.csv -o out.csv --json")
-    assert facts["gallery"]["notes"] == []
-    assert facts["data"]["notes"][0].startswith("48 value(s) of 'site' were rare or absent")
+def test_a_row_unlike_any_of_the_fit_says_so(run):
+    run(f"fit old.csv --target price --ignore kind {QUICK} -o m")
+    NEW[:4].assign(town=["Alt", "Neu", None, "Neu"], area=[90, 90, 90, 84_400]).to_csv("new.csv")
+    expected = ["", "town is new", "", "area is far out of range; town is new"]
+    for command in ("predict", "neighbors"):
+        run(f"{command} m new.csv --gallery old.csv -k 1 -o out.csv")
+        assert pd.read_csv("out.csv").unfamiliar.fillna("").tolist() == expected
 
 
 def test_a_clear_loss_is_not_called_noise(plants, run):

@@ -54,7 +54,7 @@ def test_help_loads_no_numerical_library():
         (f"{FIT} -o m --device tpu", "device must be"),
         (f"{FIT} -o m --encoding klingon", "is unknown"),
         (f"{FIT} -o m --header 999", "past the end"),
-        (f"{FIT} -o m --use site", "holds no number"),
+        (f"{FIT} -o m --group plot", "--group 'plot' is not a column"),
         (f"{FIT} -o m --pairs plants.csv", "only one of"),
         ("fit plants.csv -o m", "--label COLUMN"),
         ("fit plants.csv --label kind -o m", "The columns are 'id', 'site'"),

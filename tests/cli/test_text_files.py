@@ -56,7 +56,6 @@ RESHAPINGS = {
     "BOM": lambda f: csv(f).encode("utf-8-sig"),
     "UTF-16": lambda f: csv(f, sep="\t").encode("utf-16"),
     "ASCII as UTF-16 without BOM": lambda f: csv(f).replace("ü", "u").encode("utf-16-be"),
-    "Windows code page": lambda f: csv(f).encode("cp1252"),
     "CRLF": lambda f: csv(f, lineterminator="\r\n"),
     "CR": lambda f: csv(f, lineterminator="\r"),
     "gzip": lambda f: gzip.compress(csv(f).encode()),
@@ -108,31 +107,23 @@ def test_a_reshaped_copy_gives_the_same_model(plants, fitted, run, form):
     ("encoding", "names"),
     [
         ("cp1252", ["Größe", "été"]),
+        ("cp1252", ["año", "mes"]),
         ("cp1251", ["красное вино", "белое столовое"]),
         ("cp932", ["東京都の赤いワイン", "山梨県産の白い葡萄酒"]),
         ("cp1250", ["żółty", "biały"]),
     ],
 )
-def test_a_code_page_is_guessed_and_the_guess_is_told(encoding, names):
+def test_a_code_page_is_never_guessed(encoding, names):
     text = "x,y\n" + "".join(f"{row}.5,{names[row % 2]}\n" for row in range(6))
-    dataset = read(text.encode(encoding))
-    assert set(dataset.y) == set(names)
-    assert "a guess" in dataset.table.form[1]
-
-
-def test_a_wrong_guess_is_corrected_by_the_option():
-    names = ["あかいワイン", "しろいぶどうの酒"]
-    content = ("x,y\n" + "".join(f"{row}.5,{names[row % 2]}\n" for row in range(6))).encode("cp932")
-    assert "(a guess; --encoding sets it)" in read(content).table.form[1]
-    assert set(read(content, options={"encoding": "cp932"}).y) == set(names)
+    with pytest.raises(InputError, match=r"row 2: this is not utf-8.*--encoding"):
+        read(text.encode(encoding))
+    assert set(read(text.encode(encoding), options={"encoding": encoding}).y) == set(names)
 
 
 @pytest.mark.parametrize("site", ["Süd", "Юг"])
-def test_utf16_that_is_not_recognised_asks_for_the_option(plants, site):
-    content = csv(plants.assign(site=site)).encode("utf-16-be")
-    with pytest.raises(InputError, match="--encoding"):
-        read(content)
-    assert set(read(content, options={"encoding": "utf-16-be"}).carried["site"]) == {site}
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-16-le", "utf-32"])
+def test_unicode_needs_no_option(plants, site, encoding):
+    assert set(read(csv(plants.assign(id=site), index=True).encode(encoding)).cells["id"]) == {site}
 
 
 def test_the_encoding_is_told_from_the_whole_file():
@@ -164,10 +155,8 @@ def test_an_ambiguous_mark_is_asked_about(mark, value):
         ("1,a,2.0,3.0,alba", "row 10: there are 5 cells, but most rows have 6"),
         ("1,a,b,2.0,3.0,4.0,alba", "row 10: there are 7 cells"),
         ('1,a,2.0,3.0,4.0,"alba', "row 10: a quote"),
-        ("1,a,2.0,?,4.0,alba", r"row 10, column 'width': the value is missing.*--missing drop"),
         ("1,a,2.0,3.O,4.0,alba", r"row 10, column 'width': '3\.O' is not a finite number"),
         ("1,a,2.0,inf,4.0,alba", "row 10, column 'width': 'inf'"),
-        ("1,a,2.0,3.0,4.0,", "row 10, column 'species': the label is missing"),
     ],
 )
 def test_a_faulty_row_is_named(plants, line, message):
@@ -189,7 +178,7 @@ def test_a_first_row_with_gaps_is_data(plants, header):
 def test_gaps_are_dropped_or_filled(plants):
     text = insert(plants, 9, "1,a,2.0,NA,4.0,alba")
     assert read(text, missing="drop").X.shape == (48, 3)
-    assert read(text, missing="impute").X[8, 1] == plants["width"].median()
+    assert read(text).X[8, 1] == plants["width"].median()
 
 
 def test_ids_and_texts_are_set_aside_until_asked_for(plants):
@@ -237,7 +226,7 @@ def test_which_labels_are_one_class(labels, classes):
         (bytes(range(256)) * 9, "neither text nor"),
         ("a,b\n1.5,x\n2.5,x\n", "only the class 'x'"),
         ("a,b\n1.5,x\n2.5,y\n", "an id or a measurement"),
-        ("a,b\nu,x\nv,x\nw,y\n", "no column of measurements"),
+        ("a,b\nu,x\nv,x\nw,y\n", "no column of numbers"),
         (gzip.compress(b"a,b\n" * 99, mtime=0)[:-9], "damaged or cut short"),
     ],
     ids=lambda value: value if isinstance(value, str) else "bytes",
@@ -257,7 +246,7 @@ def test_the_size_limit_counts_unpacked_bytes(monkeypatch, pack):
 @pytest.mark.parametrize("start", ["<0.1,<0.2,0.4,x", "<0.1,0.2,0.4,x", "a,b,c,k\n<0.1,<0.1,>9,x"])
 def test_a_first_row_of_bounds_is_neither_names_nor_units(start):
     with pytest.raises(InputError, match=r"'<0\.1' is not a finite number"):
-        read(f"{start}\n" + "0.5,0.25,1.5,x\n0.7,0.35,2.5,y\n" * 5)
+        read(f"{start}\n" + "".join(f"{k}.5,{k}.25,{k}.75,{'xy'[k % 2]}\n" for k in range(10)))
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

@@ -21,6 +21,8 @@ FOLDER = Path(__file__).with_name("release_0.1.0")
 PICKLES = sorted(path.name.removesuffix(".pickle.gz") for path in FOLDER.glob("*.pickle.gz"))
 PROBLEMS = sorted(path.stem for path in FOLDER.glob("*.checkpoint"))
 NEEDS_NO_VALUE = ("VAR_POSITIONAL", "VAR_KEYWORD")
+# The defaults that were changed on purpose, by parameter and earlier default.
+NEW_DEFAULTS = {("scoring", "'knn'"): "'auto'", ("scale", "'global'"): "'auto'"}
 
 
 def unpickle(name):
@@ -36,7 +38,8 @@ def expected():
 def test_every_released_name_parameter_and_flag_is_still_there():
     released, today = json.loads((FOLDER / "surface.json").read_text()), surface.describe()
     assert sorted(set(released) - set(today)) == []
-    for name, parameters in released.items():
+    for name, old in released.items():
+        parameters = [[p, kind, NEW_DEFAULTS.get((p, value), value)] for p, kind, value in old]
         assert [p for p in parameters if p not in today[name]] == [], name
         positional = [p for p in parameters if p[1].startswith("POSITIONAL")]
         assert today[name][: len(positional)] == positional, name

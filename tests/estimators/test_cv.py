@@ -369,7 +369,7 @@ def test_triplets_stay_within_reach_without_a_square_array():
         ({"scoring": "auc"}, {}, "scoring must be one of"),
         ({"kernel": "poly"}, {}, "kernel must be one of"),
         ({"scoring": "r2"}, {"y": np.array(["a", "b"] * 24)}, "predicts a number"),
-        ({"scoring": "r2"}, {"y": np.where(Y == 2, np.nan, Y)}, "NaN or infinite at row 32"),
+        ({"scoring": "r2"}, {"y": np.where(Y == 2, np.inf, Y)}, r"y\[32\] is inf"),
         ({"scoring": "r2"}, {"y": np.ones(48)}, "must vary"),
         ({"scoring": "r2", "class_weight": "balanced"}, {}, "class_weight is for classes"),
         ({"max_time": -1}, {}, "max_time"),

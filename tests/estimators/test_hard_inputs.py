@@ -176,8 +176,9 @@ def test_unlabeled_rows_are_left_out_wherever_they_are(name):
     words = [np.nan if is_marked else "abc"[k] for is_marked, k in zip(marked, Y, strict=True)]
     for marker, y in [(-1, np.where(marked, -1, Y)), (np.nan, words)]:
         assert_same_metric(make(name, unlabeled=marker).fit(X, y), expected, 0)
-    with pytest.raises(ValueError, match="label of row 0 is nan"):
-        make(name).fit(X, words)
+    model = make(name).fit(X, words)
+    assert_same_metric(model, expected, 0)
+    assert model.n_unlabeled_ == 4
 
 
 @every_estimator
@@ -216,8 +217,7 @@ def test_data_frames(name):
     assert list(mapped.columns) == list(model.get_feature_names_out()) == names
     assert mapped.index.equals(frame.index)
     assert (mapped.std() > 0).iloc[0]
-    with pytest.raises(ValueError, match="same order as they were in fit"):
-        model.transform(frame[list("edcba")])
+    pd.testing.assert_frame_equal(model.transform(frame[list("edcba")].assign(f="x")), mapped)
 
 
 @every_estimator
@@ -226,11 +226,11 @@ def test_bad_entries_are_named_before_any_work(name, monkeypatch):
     for entry, word in [(np.nan, "NaN"), (-np.inf, "infinity")]:
         rows = X.copy()
         rows[7, 2] = entry
-        # The search fills the gaps of a DataFrame, as test_tables.py checks.
-        frame = () if name == "MetricLearnerCV" else (pd.DataFrame,)
-        for container in (np.asarray, scipy.sparse.csc_array, *frame):
+        for container in (np.asarray, scipy.sparse.csc_array):
             with pytest.raises(ValueError, match=f"{word} at row 7, column 2"):
                 make(name).fit(container(rows), Y)
+    with pytest.raises(ValueError, match="Row 7, column 2: '-inf' is not a finite number"):
+        make(name).fit(pd.DataFrame(rows), Y)
     with pytest.raises(ValueError, match="row 35 has 2 entries and row 0 has 5"):
         make(name).fit([*X[:-1].tolist(), [1.0, 2.0]], Y)
     with pytest.raises(ValueError, match=r"masked \(missing\) value at \(7, 2\)"):
@@ -240,12 +240,11 @@ def test_bad_entries_are_named_before_any_work(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", SINGLE)
-def test_a_column_of_text_is_named_with_the_way_out(name):
+def test_text_is_a_feature_in_a_frame_and_is_named_in_an_array(name):
     frame = pd.DataFrame(X, columns=list("abcde"))
     towns = pd.Series([None, *["Ames"] * 35])
     for column in (towns, towns.astype("category"), pd.date_range("2020", periods=36)):
-        with pytest.raises(ValueError, match=r"column 'c' holds '(Ames|2020).*OneHotEncoder"):
-            make(name).fit(frame.assign(c=column), Y)
+        assert make(name).fit(frame.assign(c=column), Y).encoder_.features_ == list("abcde")
     with pytest.raises(ValueError, match=r"column 1 holds 'Ames'\. Other.*: 3\. Drop"):
         make(name).fit(frame.assign(b=towns, d="x").to_numpy(), Y)
 
@@ -254,8 +253,8 @@ def test_numerals_are_numbers_and_text_is_named_in_transform_too():
     frame = pd.DataFrame(X, columns=list("abcde"))
     model = make("GMML").fit(frame.astype({"a": str}), Y)
     assert_same_metric(model, make("GMML").fit(frame, Y), 1e-12)
-    with pytest.raises(ValueError, match="column 'e' holds 'n/a'"):
-        model.transform(frame.assign(e="n/a"))
+    with pytest.raises(ValueError, match="column 'e': 'none yet' is not"):
+        model.transform(frame.assign(e="none yet"))
 
 
 @pytest.mark.parametrize("name", ["MDML", "LMNN", "LDML", "MMC"])

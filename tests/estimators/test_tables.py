@@ -13,9 +13,9 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
-from convexdml import MetricLearnerCV, export, load, verify
-from convexdml.estimators._encoding import Encoding
+from convexdml import GMML, MetricLearnerCV, export, load, verify
 from convexdml.storage import restore_problem
+from convexdml.tables import TableEncoder
 
 
 def clients(n_rows, seed):
@@ -56,8 +56,12 @@ def test_a_raw_table_in_a_pipeline(fitted):
 
 
 def test_each_fold_encodes_its_own_training_rows(monkeypatch):
-    sizes, fit = [], Encoding.fit
-    monkeypatch.setattr(Encoding, "fit", lambda c, r: sizes.append(len(c.numbers)) or fit(c, r))
+    sizes, learn = [], TableEncoder._learn
+    monkeypatch.setattr(
+        TableEncoder,
+        "_learn",
+        lambda own, cells: sizes.append(len(cells.numbers)) or learn(own, cells),
+    )
     make().fit(TABLE, Y)
     assert sizes == [150, 75, 75]
 
@@ -75,7 +79,7 @@ def test_spellings_unseen_categories_and_gaps_at_query_time(fitted):
 
 
 def test_a_table_of_numbers_keeps_its_matrix_and_takes_later_gaps():
-    numbers = TABLE[["age"]].assign(code=pd.Categorical((TABLE.plan == "Plus").astype(int)))
+    numbers = TABLE[["age"]].assign(is_plus=(TABLE.plan == "Plus").astype(int))
     model = make().fit(numbers, Y)
     np.testing.assert_allclose(
         model.transform(numbers), numbers.to_numpy(float) @ model.components_.T
@@ -84,17 +88,16 @@ def test_a_table_of_numbers_keeps_its_matrix_and_takes_later_gaps():
     np.testing.assert_allclose(model.transform(numbers.assign(age=np.nan)), model.transform(filled))
 
 
-def test_ids_dates_and_free_text_are_named_and_set_aside(fitted):
+def test_ids_and_free_text_are_named_and_set_aside(fitted):
     extra = {
-        "ClientID": np.arange(150) // 2,
+        "ClientID": np.arange(150),
         "note": [f"call {row}" for row in range(150)],
-        "since": pd.date_range("2020", periods=150),
         "blank": np.nan,
     }
-    with pytest.warns(UserWarning, match="'ClientID' .id.*'note'.*'since' .dates.*'blank' .empty"):
-        model = make().fit(TABLE.assign(**extra), Y)
+    model = make().fit(TABLE.assign(**extra), Y)
+    assert model.encoder_.set_aside_ == {"ClientID": "id", "note": "text", "blank": "empty"}
     np.testing.assert_array_equal(model.transform(NEW.assign(**extra)), fitted.transform(NEW))
-    assert model.feature_importances_[5:].tolist() == [0] * 4
+    assert model.feature_importances_[5:].tolist() == [0] * 3
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
@@ -117,9 +120,9 @@ def test_a_stored_file_with_categories_and_a_kernel_goes_on_working():
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (TABLE.assign(age=["?", *TABLE.age[1:]]), "'age' of X holds numbers, but row 0 has '.'"),
-        (TABLE.assign(age=[np.inf, *TABLE.age[1:]]), "'age' of X holds numbers, but row 0"),
-        (TABLE.assign(plan=[[1]] * 150), "'plan' of X must hold one value a cell"),
+        (TABLE.assign(age=["old", *TABLE.age[1:]]), "Row 0, column 'age': 'old' is not a finite"),
+        (TABLE.assign(age=[np.inf, *TABLE.age[1:]]), "Row 0, column 'age': 'inf'"),
+        (TABLE.assign(plan=[[1]] * 150), "'plan' must hold one value a cell"),
         (pd.DataFrame({"name": [f"n{row}" for row in range(150)]}), "no column of numbers"),
     ],
 )
@@ -190,7 +193,15 @@ def test_a_verdict_on_few_components_gives_the_score_of_all_columns():
     assert cut.verdict_.endswith(f"a k-NN accuracy of {whole.euclidean_score_:.3f}.")
 
 
-def test_an_id_in_a_table_of_numbers_is_named_and_stays_a_feature():
-    with pytest.warns(UserWarning, match=r"\['client_id'\] of X look like ids"):
-        model = MetricLearnerCV(random_state=0).fit(TABLE[["age"]].assign(client_id=range(150)), Y)
-    assert model.components_.shape[1] == 2
+@pytest.mark.parametrize("estimator", [make(), GMML(random_state=0)])
+def test_a_table_of_numbers_with_an_id_keeps_its_matrix(estimator):
+    table = TABLE[["age"]].assign(client_id=range(150), is_plus=TABLE.plan == "Plus")
+    model, rows = estimator.fit(table, Y), table.to_numpy(float)
+    mapped, distance = model.transform(table), pickle.loads(pickle.dumps(model.get_metric()))
+    assert not model.components_[:, 1].any()
+    np.testing.assert_allclose(mapped, rows @ model.components_.T)
+    np.testing.assert_allclose(
+        model.get_mahalanobis_matrix(), model.components_.T @ model.components_
+    )
+    apart = pytest.approx(np.linalg.norm(mapped[0] - mapped[1]))
+    assert [distance(rows[0], rows[1]), model.pair_distance([rows[:2]])[0]] == [apart] * 2

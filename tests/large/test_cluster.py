@@ -249,5 +249,5 @@ def test_no_cluster_is_started_and_dask_is_not_imported_unasked():
 
 
 def test_a_measurement_is_warned_of(client):
-    with pytest.raises(UserWarning, match="regression"):
+    with pytest.raises(ValueError, match="regression"):
         MDML().fit(in_blocks(X), in_blocks(X[:, 0].round(1)))

@@ -84,8 +84,9 @@ def test_column_names_are_checked_where_there_are_some(reload):
     frame = pd.DataFrame(X, columns=list("abcd"))
     loaded = reload(cd.MDML(n_pairs=60, tol=0.5, random_state=0).fit(frame, y))
     assert_array_equal(restore_problem(loaded, frame).X, restore_problem(loaded, X).X)
-    with pytest.raises(ValueError, match="same order"):
-        restore_problem(loaded, frame[list("bacd")])
+    assert_array_equal(restore_problem(loaded, frame[list("bacd")]).X, restore_problem(loaded, X).X)
+    with pytest.raises(ValueError, match=r"lacks the column\(s\) 'a'"):
+        restore_problem(loaded, frame[list("bcd")])
 
 
 def test_a_model_without_a_problem_says_why(reload):

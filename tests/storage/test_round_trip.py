@@ -122,8 +122,7 @@ def test_feature_names_and_the_output_setting_stay(path):
     model = cd.GMML(n_pairs=60).set_output(transform="pandas").fit(frame, y)
     loaded = through(path, model)
     pd.testing.assert_frame_equal(loaded.transform(frame), model.transform(frame))
-    with pytest.raises(ValueError, match="same order"):
-        loaded.transform(frame.iloc[:, ::-1])
+    pd.testing.assert_frame_equal(loaded.transform(frame.iloc[:, ::-1]), model.transform(frame))
 
 
 @pytest.mark.parametrize(

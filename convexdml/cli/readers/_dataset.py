@@ -1,42 +1,67 @@
-"""Taking features and labels from a table, for a new fit or to match a fitted model."""
+"""Taking features and labels from a file's table, for a new fit or to match a fitted model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from numpy.typing import NDArray
 
-from convexdml._base.backend import to_dense
-from convexdml._base.stored import loaded, select_rows
-from convexdml.cli.readers._gaps import column_medians, fill_gaps, find_gaps, gap_error
-from convexdml.cli.readers._labels import check_classes, read_categories, read_labels
-from convexdml.cli.readers._mapped import mapped_features
-from convexdml.cli.readers._matching import match_columns, match_matrix
-from convexdml.cli.readers._roles import category_columns, coded_categories, non_features
-from convexdml.cli.readers._schema import Schema
-from convexdml.tables._numbers import Numbers, as_numbers, holds_numbers, read_numbers
-from convexdml.tables._readers.formats import read_table
-from convexdml.tables._readers.svmlight import SVMLIGHT
+from convexdml.cli.readers._labels import (
+    check_classes,
+    find_labels,
+    is_number,
+    read_classes,
+    read_target,
+)
+from convexdml.cli.readers._matrices import (
+    filled,
+    first_index,
+    non_features,
+    stored_columns,
+    whole_matrix,
+)
+from convexdml.tables._encoded import Encoded
+from convexdml.tables._encoder import TableEncoder, for_features, number_encoder
+from convexdml.tables._names import places_of
 from convexdml.tables._readers.table import (
+    LESS_MEMORY,
     Column,
     InputError,
-    ReadOptions,
     Table,
-    as_text,
     is_sparse,
     listing,
 )
+from convexdml.tables._roles import ID, IGNORED, linked_rows
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Where a file has its features and its label, in plain JSON. The encoder knows the rest.
+
+    `features` is None for a bare matrix. By `columns`, those of a file with no header are placed.
+    `first_index` is the index that svmlight files give to the first feature.
+    """
+
+    n_features: int
+    features: list[str] | None = None
+    columns: list[str] | None = None
+    has_header: bool = False
+    label: str | None = None
+    missing: str | None = None
+    kept_labels: list[str] = field(default_factory=list)
+    first_index: int | None = None
+    label_is_number: bool = False
 
 
 @dataclass(frozen=True)
 class Dataset:
     """The rows to work on. `positions` says which of the table's rows they are.
 
-    X is a DataFrame if the model encodes categories and gaps itself.
+    X is a DataFrame if the model encodes categories, dates or flags for gaps. The columns
+    `grouped_by` gave the `groups`, whose rows are held out together.
     """
 
     table: Table
@@ -45,7 +70,9 @@ class Dataset:
     y: NDArray[Any] | None
     positions: NDArray[np.intp]
     set_aside: dict[str, str]
-    unused_categories: Sequence[str] = ()
+    encoded: Encoded
+    groups: NDArray[np.intp] | None = None
+    grouped_by: Sequence[str] = ()
 
     @property
     def cells(self) -> pd.DataFrame:
@@ -59,6 +86,14 @@ class Dataset:
         cells = self.table.cells[names]
         return cells.astype({n: float for n in names if is_sparse(cells[n])}).iloc[self.positions]
 
+    @property
+    def unfamiliar(self) -> NDArray[np.object_] | None:
+        """What each row has that the fit did not see, or None if no row has any such thing."""
+        if self.encoded.cells is None or self.encoded.encoder is None:
+            return None
+        notes = self.encoded.encoder.unfamiliar(self.encoded.typed()).to_numpy(object)
+        return notes if notes.any() else None
+
 
 def training_dataset(
     table: Table,
@@ -66,219 +101,198 @@ def training_dataset(
     *,
     ignore: Sequence[str] = (),
     use: Sequence[str] = (),
+    group: str | None = None,
     missing: str | None = None,
     keep_labels: Sequence[str] = (),
-    categories: bool = False,
-    is_target: bool = False,
+    categories: bool = True,
+    is_target: bool | None = None,
 ) -> Dataset:
-    """Take every column of measurements as a feature, and say why each other one is not."""
-    label, label_cells = _find_labels(table, label, "--target" if is_target else "--label")
-    is_number = is_target and label_cells is not None and holds_numbers(label_cells)
-    if is_target and not is_number:
-        table.notes.append(f"The target {label!r} is text, so its values are taken as classes.")
-    if categories and table.is_numeric_store:
-        raise InputError(f"--categories does not apply: {table.path} stores a matrix of numbers.")
-    set_aside = {table.find(name, "--ignore"): "ignored" for name in ignore}
-    forced = {table.find(name, "--use") for name in use}
-    candidates = [name for name in table.names if name != label and name not in set_aside]
-    numbers: dict[str, Numbers] = {}
-    kinds: list[str] = []
-    if table.matrix is not None:
-        if use:
-            raise InputError(f"--use does not apply: the features of {table.path} are a matrix.")
-        set_aside |= dict.fromkeys(candidates, "outside the matrix")
-        X, first = table.matrix, 0
-        if SVMLIGHT in table.form and not (X.indices == 0).any():
-            X, first = X[:, 1:], 1
-        schema = Schema(X.shape[1], first_index=first)
-    else:
-        numbers = read_numbers(table, candidates + _own(table, label if is_number else None))
-        reasons = non_features(table, candidates, numbers)
-        kinds = category_columns(table, reasons)
-        kinds += [n for n in forced if categories and reasons.get(n) == "text" and n not in kinds]
-        if categories and numbers:
-            used_ids = [name for name in forced if reasons.get(name) == "id"]
-            kinds += coded_categories(table, {n: numbers[n] for n in candidates}, used_ids)
-        for name, reason in reasons.items():
-            if categories and name in kinds:
-                continue
-            is_empty = np.isnan(numbers[name].values).all() if numbers else reason == "empty"
-            if name in forced and is_empty:
-                raise InputError(f"--use {name!r}: the column holds no number. Add --categories.")
-            if name not in forced:
-                set_aside[name] = reason
-        features = [name for name in candidates if name not in set_aside]
-        if not features:
-            raise InputError(
-                f"{table.path} has no column of measurements. It was read as "
-                f"{', '.join(table.form)}, with the columns {listing(table.names)}. Check "
-                "--separator, --decimal and --header; --use COLUMN takes an id as a feature"
-                + (", and --categories takes text." if kinds else ".")
+    """Give each column its role. If `is_target` is None, the labels tell whether they are one."""
+    labels = find_labels(table, label, "--target" if is_target else "--label")
+    label = None if labels is None else str(labels.name)
+    forced = [table.find(name, "--use") for name in use]
+    ids = [table.find(group, "--group")] if group else []
+    aside = {name: "group" for name in ids if name not in (label, *forced)}
+    aside |= {table.find(name, "--ignore"): IGNORED for name in ignore}
+    names = [name for name in table.names if name != label and name not in aside]
+    with _naming(table):
+        options: dict[str, Any] = _options(table, missing) | {
+            "use": [name for name in forced if name in names]
+        }
+        encoded, others = _features(table, names, TableEncoder(categories=categories, **options))
+        aside |= others
+        features = [name for name in names if name not in aside] or None
+        count = len(features) if features else encoded.rows.shape[1]
+        if encoded.encoder is not None:
+            encoded = replace(
+                encoded, encoder=for_features(encoded.encoder, features or range(count))
             )
-        encoded = [name for name in features if name in kinds] if categories else None
-        schema = Schema(len(features), features, table.names, table.has_header, categories=encoded)
-        X = _stack(table, schema, numbers, refuse_words=categories and missing is None)
-    schema = replace(
-        schema, label=label, missing=missing, medians=column_medians(X), kept_labels=[*keep_labels]
-    )
-    schema = replace(schema, label_is_number=is_number)
-    dataset = _handle_gaps(
-        table, schema, X, _labels(table, schema, label_cells, numbers), set_aside
-    )
-    if dataset.y is not None and not is_number:
-        check_classes(dataset.y, str(label))
-    return replace(dataset, unused_categories=() if categories else kinds)
+        as_number = labels is not None and is_number(labels, is_target, table.notes)
+        schema = Schema(count, features, table.names, table.has_header, label, missing)
+        schema = replace(schema, kept_labels=[*keep_labels], label_is_number=as_number)
+        if features is None:
+            schema = replace(schema, columns=None, has_header=False, first_index=first_index(table))
+        dataset = _with_labels(table, schema, encoded, labels, aside, is_training=True)
+        if dataset.y is None:
+            return dataset
+        if not as_number:
+            check_classes(dataset.y, str(label))
+        ids = ids or [name for name, reason in aside.items() if reason == ID]
+        groups, grouped_by = linked_rows(table.cells[ids].iloc[dataset.positions])
+    return replace(dataset, groups=groups, grouped_by=grouped_by)
 
 
 def matched_dataset(
-    table: Table, schema: Schema, label: str | None, *, missing: str | None, with_labels: bool
+    table: Table,
+    schema: Schema,
+    encoder: TableEncoder | None,
+    label: str | None,
+    *,
+    missing: str | None,
+    with_labels: bool,
 ) -> Dataset:
     """Take the features that a model was fitted on. Without labels, `label` is only skipped."""
-    label, label_cells = _find_labels(table, label, "--label")
-    numbers: dict[str, Numbers] = {}
+    labels = find_labels(table, label, "--label")
+    label = None if labels is None else str(labels.name)
+    is_linear = encoder is None or encoder.is_linear
+    with _naming(table):
+        features = _match_columns(table, schema, label) if table.matrix is None else None
+        if features is None:
+            if not is_linear:
+                raise InputError("It is a matrix, but the model takes a table with text or gaps.")
+            X = whole_matrix(table, schema.first_index, schema.n_features)
+            encoded = filled(table, X, encoder, takes_infinity=bool(missing or schema.missing))
+        elif table.is_numeric_store and is_linear:
+            X = stored_columns(table, features)
+            encoded = filled(table, X, encoder, takes_infinity=bool(missing or schema.missing))
+        else:
+            known = encoder or number_encoder(np.full(len(features), np.nan))
+            named = for_features(known, features, **_options(table, missing, schema.missing))
+            encoded = Encoded.of(named, table.cells[features])
+            if encoder is None:
+                # A model of an array knows no medians, so the file's own fill its gaps.
+                encoded = filled(table, encoded.rows, None, takes_infinity=True)
+        taken = {*(features or ()), label}
+        aside = {name: "not a feature" for name in table.names if name not in taken}
+        # A model that encodes gaps takes every later row.
+        as_in_fit = schema.missing if is_linear else schema.missing and "impute"
+        schema = replace(schema, features=features, label=label, missing=missing or as_in_fit)
+        return _with_labels(table, schema, encoded, labels if with_labels else None, aside)
+
+
+def _features(
+    table: Table, names: list[str], encoder: TableEncoder
+) -> tuple[Encoded, dict[str, str]]:
+    """Return the features among some columns, and the reason why each other one is none."""
     if table.matrix is not None:
-        if schema.categories:
-            raise InputError(f"{table.path} is a matrix, but the model takes a table with text.")
-        X, schema = match_matrix(table, schema), replace(schema, features=None, categories=None)
+        if encoder.use:
+            raise InputError("--use does not apply, since the features are a matrix.")
+        X, aside = whole_matrix(table, None, None), dict.fromkeys(names, "outside the matrix")
+    elif not names:
+        raise InputError(f"It has no other column. It was read as {', '.join(table.form)}.")
+    elif table.is_numeric_store:
+        aside = {n: why for n, why in non_features(table, names).items() if n not in encoder.use}
+        X = stored_columns(table, [name for name in names if name not in aside])
     else:
-        features = match_columns(table, schema, label)
-        own = dict(zip(schema.features or features, features, strict=True))
-        kinds = schema.categories and [own[name] for name in schema.categories]
-        schema = replace(schema, features=features, categories=kinds)
-        target = label if with_labels and schema.label_is_number else None
-        measured = [name for name in features if name not in (kinds or ())]
-        numbers = read_numbers(table, measured + _own(table, target))
-        # The fit's --missing applies to gaps. A word among numbers needs the option again.
-        X = _stack(table, schema, numbers, refuse_words=missing is None)
-    taken = {*(schema.features or ()), label}
-    set_aside = {name: "not a feature" for name in table.names if name not in taken}
-    # A model that handles gaps takes every later row, and only those with no label are left out.
-    as_in_fit = schema.missing if schema.categories is None else schema.missing and "impute"
-    schema = replace(
-        schema,
-        label=label,
-        missing=missing or as_in_fit,
-        medians=schema.medians or column_medians(X),
-    )
-    labels = _labels(table, schema, label_cells if with_labels else None, numbers)
-    return _handle_gaps(table, schema, X, labels, set_aside)
+        return Encoded.fit(encoder, table.cells[names]), encoder.set_aside_
+    return filled(table, X, None, takes_infinity=encoder.infinity == "gap"), aside
 
 
-def _stack(table: Table, schema: Schema, numbers: dict[str, Numbers], *, refuse_words: bool) -> Any:
-    """Return the features that are numbers."""
-    features = schema.measurements
-    if table.mapped is not None:
-        return mapped_features(table, features)
-    for name in features if refuse_words else ():
-        if len(words := np.flatnonzero(numbers[name].is_word)):
-            raise gap_error(table, int(words[0]), name, len(words))
-    if any(is_sparse(table.cells[name]) for name in features):
-        columns = [scipy.sparse.csc_array(np.asarray(numbers[n].values)[:, None]) for n in features]
-        return scipy.sparse.hstack(columns, format="csr")
-    return np.column_stack(
-        [np.empty((len(table.cells), 0)), *(numbers[n].values for n in features)]
-    )
+@contextmanager
+def _naming(table: Table) -> Iterator[None]:
+    """Put the file's name before an error."""
+    try:
+        yield
+    except MemoryError as error:
+        raise MemoryError(
+            f"{table.path} is too large for the memory. {str(error).rstrip('.')}. {LESS_MEMORY}"
+        ) from None
+    except InputError as error:
+        message = str(error)
+        is_placed = message.startswith(("Row ", "Column "))
+        message = f", {message[0].lower()}{message[1:]}" if is_placed else f": {message}"
+        raise InputError(f"{table.path}{message}") from None
 
 
-def _with_categories(table: Table, schema: Schema, X: Any) -> pd.DataFrame:
-    """Return the numbers and the categories as one table, with its gaps."""
-    X = to_dense(loaded(X))
-    frame = pd.DataFrame(np.where(np.isfinite(X), X, np.nan), columns=schema.measurements)
-    texts = {
-        n: pd.Categorical(read_categories(table.cells[n]).astype(object))
-        for n in schema.categories or ()
-    }
-    return pd.concat([frame, pd.DataFrame(texts)], axis=1)[list(schema.features or ())]
+def _options(table: Table, missing: str | None, as_in_fit: str | None = None) -> dict[str, Any]:
+    """Return the encoder's options. A word among numbers needs --missing each time."""
+    words, infinity = ("gap" if given else "error" for given in (missing, missing or as_in_fit))
+    marks = {"decimal": table.decimal, "day_first": table.day_first}
+    return {**marks, "words": words, "infinity": infinity}
 
 
-def _own(table: Table, name: str | None) -> list[str]:
-    """Return the name in a list if it is a column, so that it is read with the others' marks."""
-    return [name] if name is not None and name in table.names else []
+def _match_columns(table: Table, schema: Schema, label: str | None) -> list[str]:
+    """Return the table's column for each feature: by name if both have names, else by place."""
+    own = table.names
+    if schema.features and schema.has_header and table.has_header:
+        features = [own[place] for place in places_of(table.cells, schema.features)]
+        wanted, known = set(features), {*features, *(schema.columns or ())}
+        for place, name in enumerate(own, 1):
+            if name not in known and (given := name.removesuffix(f" ({place})")) in wanted:
+                raise InputError(f"It has more than one column named {given!r}. Keep one.")
+    else:
+        features = _match_by_place(table, schema, label)
+        table.notes.append("The columns were matched by position, since a file has no names.")
+    if label in features:
+        raise InputError(f"--label {label!r} is one of the model's features.")
+    return features
 
 
-def _find_labels(
-    table: Table, label: str | None, option: str
-) -> tuple[str | None, "Column | None"]:
-    """Return the label's name and cells, from a column or else from a file of one column."""
-    if label is None:
-        return None, None
-    if table.named(label) is not None or not Path(label).is_file():
-        name = table.find(label, option)
-        return name, table.cells[name]
-    cells = read_table(Path(label), ReadOptions(separator="\t", header=0)).cells
-    n_rows = len(table.cells)
-    has_name = len(cells) == n_rows + 1 and (cells.iloc[:, 0] == cells.iloc[0, 0]).sum() == 1
-    if cells.shape != (n_rows + has_name, 1):
+def _match_by_place(table: Table, schema: Schema, label: str | None) -> list[str]:
+    if schema.features and schema.columns:
+        unlabeled = [name for name in schema.columns if name != schema.label]
+        for layout in (schema.columns, unlabeled):
+            if len(layout) == len(table.names):
+                name_at = dict(zip(layout, table.names, strict=True))
+                return [name_at[name] for name in schema.features]
+    names = [name for name in table.names if name != label]
+    if len(names) > schema.n_features:
+        aside = non_features(table, names)
+        names = [name for name in names if name not in aside]
+    if len(names) != schema.n_features:
         raise InputError(
-            f"{label} must hold one label for each of the {n_rows:,} rows of {table.path}, but "
-            f"has {len(cells):,} rows of {cells.shape[1]} column(s)."
+            f"The model has {schema.n_features} features, but the file has {len(names)} columns "
+            "of numbers, and there are no names to match them by. Give the columns of the "
+            "training file in its order, or name a column of classes with --label."
         )
-    return label, cells.iloc[-n_rows:, 0]
+    return names
 
 
-def _labels(
-    table: Table, schema: Schema, cells: "Column | None", numbers: dict[str, Numbers]
-) -> Any:
-    """Return the classes or the numbers to predict, with a missing value for each gap."""
-    if cells is None:
-        return None
-    if not schema.label_is_number:
-        return read_labels(cells, table.notes, schema.kept_labels)
-    values = np.asarray(
-        numbers[schema.label].values if schema.label in numbers else as_numbers(cells)
-    )
-    return np.where(np.isfinite(values), values, np.nan)
-
-
-def _handle_gaps(
-    table: Table, schema: Schema, X: Any, labels: NDArray[Any] | None, set_aside: dict[str, str]
+def _with_labels(
+    table: Table,
+    schema: Schema,
+    encoded: Encoded,
+    labels: "Column | None",
+    aside: dict[str, str],
+    *,
+    is_training: bool = False,
 ) -> Dataset:
-    """Deal with missing values and labels as `schema.missing` says."""
-    X = X.astype(np.float64, copy=False) if table.mapped is None else X
-    kept = np.ones(X.shape[0], dtype=bool)
-    rows, columns = find_gaps(X)
-    if schema.categories is not None:
-        X = _with_categories(table, schema, X)
-        has_gap = X.isna().any(axis=1).to_numpy()
-        if schema.missing == "drop":
-            kept &= ~has_gap
-        elif has_gap.any():
-            table.notes.append(f"{has_gap.sum():,} row(s) have gaps, which the model handles.")
-    elif len(rows) and schema.missing is None:
-        name = schema.features[columns[0]] if schema.features else str(columns[0] + 1)
-        raise gap_error(table, int(rows[0]), name, len(np.unique(rows)))
-    elif len(rows) and schema.missing == "impute":
-        X = fill_gaps(table, X, schema.medians)
-        filling = "zero" if schema.medians is None else "the column's median"
-        table.notes.append(f"{len(rows):,} missing value(s) were filled with {filling}.")
-    else:
-        kept[rows] = False
-    if labels is not None and (unlabeled := pd.isna(labels)).any():
-        if schema.missing is None:
-            row = int(unlabeled.argmax())
-            in_table = schema.label in table.names
-            cell = as_text(table.cells[schema.label]).iloc[row] if in_table else ""
-            advice = "" if in_table else " If NA or the like is a class, add --keep-label NA."
-            advice = f" If {cell!r} is a class, add --keep-label {cell!r}." if cell else advice
-            fault = "the label is missing"
-            if schema.label_is_number:
-                fault, advice = f"the target {cell!r} is not a finite number", ""
-            option = "drop" if schema.categories is None else "impute"
-            raise InputError(
-                f"{table.path}, row {table.cells.index[row]}, column {schema.label!r}: {fault}. "
-                f"Add --missing {option} to leave out the {unlabeled.sum():,} such row(s).{advice}"
-            )
-        kept &= ~unlabeled
-    if not kept.any():
-        raise InputError(
-            f"Every row of {table.path} has a gap. Use --missing impute, or fit with --ignore "
-            "for the columns that are mostly empty."
-        )
-    positions = np.flatnonzero(kept)
-    if not kept.all():
-        dropped = table.cells.index[~kept].to_list()
-        table.notes.append(f"{len(dropped):,} row(s) with gaps were left out: {listing(dropped)}.")
-        X = select_rows(X, positions) if schema.categories is None else X.iloc[positions]
-    y = None if labels is None else np.array(labels[positions].tolist())
-    in_order = {name: set_aside[name] for name in table.names if name in set_aside}
-    return Dataset(table, schema, X, y, positions, in_order)
+    """Read the labels, and leave out the rows that have none or, if asked, have gaps."""
+    encoder, is_lenient, y = encoded.encoder, bool(schema.missing), None
+    mark = encoder.usual_mark if encoder else ""
+    table.form += ["decimal comma"] * (mark == "," and is_training)
+    has_gap = encoded.has_gap()
+    dropped = {"with gaps": has_gap & (schema.missing == "drop")}
+    if has_gap.any() and schema.missing != "drop":
+        table.notes.append(f"{has_gap.sum():,} row(s) have gaps, which are filled.")
+    if labels is not None:
+        if schema.label_is_number:
+            y = read_target(labels, table, mark, takes_words=is_lenient)
+        else:
+            y = read_classes(labels, table.notes, schema.kept_labels, takes_na=is_lenient)
+        dropped["with no label"] = pd.isna(y)
+    for reason, is_dropped in dropped.items():
+        if rows := table.cells.index[is_dropped].to_list():
+            table.notes.append(f"{len(rows):,} row(s) {reason} were left out: {listing(rows)}.")
+    positions = np.flatnonzero(~np.any(list(dropped.values()), axis=0))
+    if len(positions) == 0:
+        raise InputError(f"Every row is left out. {table.notes[-1]}")
+    encoded = encoded[positions]
+    if is_training and dropped["with gaps"].any():
+        encoded = encoded.refitted()
+    is_linear = encoded.encoder is None or encoded.encoder.is_linear
+    X = encoded.rows if is_linear else encoded.typed()
+    X = X.astype(np.float64, copy=False) if isinstance(X, np.ndarray) else X
+    y = None if y is None else np.array(y[positions].tolist())
+    in_order = {name: aside[name] for name in table.names if name in aside}
+    return Dataset(table, schema, X, y, positions, in_order, encoded)

@@ -1,49 +1,87 @@
-"""Reading a column of classes."""
+"""Finding a table's labels, and reading them as classes or as numbers."""
 
 import re
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from convexdml._supervision.measurements import warn_of_measurement
-from convexdml.tables._numbers import MISSING_MARKS, as_numbers
-from convexdml.tables._readers.table import Column, InputError, as_text, listing
-
-# Among numbers these mark a gap, but as labels they are ordinary classes.
-_MISSING_LABELS = MISSING_MARKS - {"none", "-", "--", ".", "missing"}
-# A spelling this many times rarer than a look-alike is a typo. "a" and "A" can both be classes.
-_TYPO_RATIO = 4
+from convexdml._supervision.measurements import is_measurement
+from convexdml.tables._levels import Levels
+from convexdml.tables._numbers import Numbers
+from convexdml.tables._readers.formats import read_table
+from convexdml.tables._readers.table import Column, InputError, ReadOptions, Table, listing
 
 
-def plain_text(column: Column) -> Column:
-    """Return the cells as text in which 7, +7 and 7.0 are alike, as are composed accents."""
-    text = as_text(column).str.replace(r"^\+?(-?[0-9]+)(?:[.,]0+)?$", r"\1", regex=True)
-    return text.str.normalize("NFC")
+def find_labels(table: Table, label: str | None, option: str) -> "Column | None":
+    """Return the labels under their name, from a column or else from a file of one column."""
+    if label is None:
+        return None
+    if table.named(label) is not None or not Path(label).is_file():
+        return table.cells[table.find(label, option)]
+    cells = read_table(Path(label), ReadOptions(separator="\t", header=0)).cells
+    n_rows = len(table.cells)
+    has_name = len(cells) == n_rows + 1 and (cells.iloc[:, 0] == cells.iloc[0, 0]).sum() == 1
+    if cells.shape != (n_rows + has_name, 1):
+        raise InputError(
+            f"{label} must hold one label for each of the {n_rows:,} rows of {table.path}, but "
+            f"has {len(cells):,} rows of {cells.shape[1]} column(s)."
+        )
+    return cells.iloc[-n_rows:, 0].rename(label)
 
 
-def read_labels(column: Column, notes: list[str], kept: Sequence[str]) -> NDArray[np.object_]:
+def is_number(labels: Column, is_target: bool | None, notes: list[str]) -> bool:
+    """Tell whether labels are a number to predict. If nobody said so, they must be measured."""
+    if is_target is False:
+        return False
+    found = Numbers.scan(labels.to_frame())
+    known, n_words = found.values[np.isfinite(found.values)], int(found.is_word.sum())
+    if is_target:
+        if n_words >= len(known):
+            notes.append(f"The target {labels.name!r} is text, so its values are taken as classes.")
+        return n_words < len(known)
+    is_coded = found.is_padded[0] or isinstance(labels.dtype, pd.CategoricalDtype)
+    if is_coded or n_words >= 0.05 * len(known) or not is_measurement(known):
+        return False
+    notes.append(f"{labels.name!r} is a measurement, so it is fitted as a number.")
+    return True
+
+
+def read_target(labels: Column, table: Table, mark: str, *, takes_words: bool) -> NDArray[Any]:
+    """Return the numbers to predict, with NaN for a gap. The features have the decimal `mark`."""
+    found = Numbers.scan(frame := labels.to_frame())
+    found.settle(frame, [0], table.decimal, [mark])
+    found.unit(frame, 0)
+    if (is_wrong := (found.is_word | np.isinf(found.values))[:, 0]).any() and not takes_words:
+        raise InputError(
+            f"Row {labels.index[is_wrong][0]}, column {labels.name!r}: the target "
+            f"{labels[is_wrong].iloc[0]!r} is not a finite number. --missing impute leaves out the "
+            f"{is_wrong.sum():,} such row(s)."
+        )
+    return np.where(is_wrong, np.nan, found.values[:, 0])
+
+
+def read_classes(
+    labels: Column, notes: list[str], kept: Sequence[str], *, takes_na: bool
+) -> NDArray[Any]:
     """Return each row's class, with None for a missing one. Those in `kept` are classes."""
-    # Millions of rows have few spellings, so only those become Python strings.
-    codes, spellings = pd.factorize(plain_text(column))
-    text = spellings.to_list()
-    counts = Counter(dict(zip(text, np.bincount(codes).tolist(), strict=True)))
-    missing = {label for label in counts if _is_missing(label) and label not in kept}
-    labels = _merge_typos({k: n for k, n in counts.most_common() if k not in missing}, notes)
-    classes: dict[str, Any] = dict(labels)
-    if all(map(_is_whole, labels.values())):
-        classes = {spelling: int(float(label)) for spelling, label in labels.items()}
-    return np.array([classes.get(label) for label in text], dtype=object)[codes]
-
-
-def read_categories(column: Column) -> Column:
-    """Return a feature's categories as text, in which a gap is missing."""
-    text = plain_text(column)
-    return text.mask(text.isin([label for label in text.unique() if _is_missing(label)]))
+    levels = Levels.of(labels)
+    usual = levels.usual_spellings(kept)
+    classes: dict[str, Any] = {spelling: level for spelling, level in usual.items() if level}
+    are_codes = all(re.fullmatch("[A-Z]{2,5}", level) for level in classes.values())
+    if usual.get("NA") == "" and are_codes and not takes_na:
+        raise InputError(
+            f"Column {labels.name!r}: among such codes, 'NA' may be a class or a gap. If it is a "
+            "class, add --keep-label 'NA'. If not, add --missing impute."
+        )
+    if merged := [f"{given} as {level}" for given, level in classes.items() if given != level]:
+        notes.append(f"Rare spellings of a class were read as the usual one: {listing(merged)}.")
+    if all(map(_is_whole, classes.values())):
+        classes = {spelling: int(float(level)) for spelling, level in classes.items()}
+    return np.array([classes.get(spelling) for spelling in levels.spellings], object)[levels.codes]
 
 
 def check_classes(labels: NDArray[Any], name: str) -> None:
@@ -54,49 +92,15 @@ def check_classes(labels: NDArray[Any], name: str) -> None:
             f"The label {name!r} has only the class {listing(classes.tolist())}. "
             "Two or more are needed."
         )
-    is_measurement = pd.Series(classes).astype(str).str.fullmatch(r"-?[0-9]*[.,][0-9]+").any()
-    if counts.max() == 1 or (is_measurement and 2 * (counts == 1).sum() > len(classes) > 10):
+    if counts.max() == 1:
         raise InputError(
-            f"The label {name!r} has {len(classes):,} different values in {len(labels):,} rows, "
-            "so it is an id or a measurement, as in a regression. Give --label a column of "
-            "classes, or name a number to predict with --target."
+            f"The label {name!r} differs in each of the {len(labels):,} rows, so it is an id or a "
+            "measurement. Give --label a column of classes, or name a number with --target."
         )
-
-
-def warn_of_written_measurement(labels: NDArray[Any]) -> None:
-    """Warn as an estimator does of a measurement. It would take 12.99 or $1,200 for a name."""
-    classes, sizes = np.unique(labels, return_counts=True)
-    values = as_numbers(pd.Series(classes))
-    if np.isfinite(values).all():
-        warn_of_measurement(labels, values, sizes, stacklevel=1)
-
-
-def _is_missing(label: str) -> bool:
-    # No program writes a gap as Na, Nan or Null, which are sodium and names.
-    return label.lower() in _MISSING_LABELS and not (label.isalpha() and label.istitle())
 
 
 def _is_whole(label: str) -> bool:
     # numpy.savetxt writes the class 1 as 1.000000000000000000e+00, but 01 and 1e5 are names.
-    if not re.fullmatch(r"0|-?[1-9][0-9]*|[-+]?[0-9]+\.?[0-9]*[eE]\+[0-9]+", label):
+    if not re.fullmatch(r"(0|-?[1-9][0-9]*)(\.0+)?|[-+]?[0-9]+\.?[0-9]*[eE]\+[0-9]+", label):
         return False
     return float(label).is_integer() and abs(float(label)) < 2**53
-
-
-def _merge_typos(counts: dict[str, int], notes: list[str]) -> dict[str, str]:
-    """Map each spelling to its class. `counts` has the commonest first."""
-    commonest: dict[str, str] = {}
-    classes, merged, apart = {}, [], []
-    for label, count in counts.items():
-        key = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
-        usual = commonest.setdefault(key, label)
-        classes[label] = usual if count * _TYPO_RATIO <= counts[usual] else label
-        if classes[label] != label:
-            merged.append(f"{label} as {usual}")
-        elif usual != label:
-            apart.append(f"{label} and {usual}")
-    if merged:
-        notes.append(f"Rare spellings of a class were read as the usual one: {listing(merged)}.")
-    if apart:
-        notes.append(f"Labels that look alike were kept as separate classes: {listing(apart)}.")
-    return classes

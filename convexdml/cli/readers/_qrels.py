@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from convexdml._base.columns import FEW_GRADES
 from convexdml._supervision.judgements import UNKNOWN
 from convexdml.cli.readers._embeddings import Embeddings, id_text
 from convexdml.cli.readers._lines import is_text, read_lines
-from convexdml.tables._numbers import as_numbers, looks_numeric
+from convexdml.tables._numbers import FEW_GRADES, as_numbers, looks_numeric
 from convexdml.tables._readers.formats import read_table
 from convexdml.tables._readers.table import (
     Column,

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from convexdml.cli.readers._dataset import Dataset
-from convexdml.cli.readers._labels import plain_text
+from convexdml.tables._levels import plain_text
 from convexdml.tables._readers.formats import read_table
 from convexdml.tables._readers.table import InputError, ReadOptions, Table, listing
 
@@ -75,10 +75,14 @@ def _read_cells(path: Path, size: int, dataset: Dataset) -> pd.DataFrame:
     if cells.shape[1] != 3:
         layout = "two rows and 1 or -1" if size == 2 else "an anchor, a near row and a far row"
         raise InputError(f"{path} has {cells.shape[1]} column(s), but needs three: {layout}.")
-    # Ids can be words, so the first row is a header only if none of it refers to a row.
-    first = cells.iloc[0]
-    known = any(_keys(dataset.table, key).isin(first).any() for key in dataset.set_aside)
-    is_header = not table.has_header and not known and not first.str.fullmatch("-?[0-9]+").any()
+    # Ids and signs can be words, and a header may use some of them, as in a,b,same.
+    first, (sign, *signs) = cells.iloc[0], cells.iloc[:, 2].str.lower()
+    is_named = all(first.isin(_keys(dataset.table, key)).sum() < 2 for key in dataset.set_aside)
+    if size == 2 and sign in ("same", "similar"):
+        is_named |= not {sign, "different", "dissimilar"} & {*signs}
+    elif size == 2:
+        is_named = sign not in _SIGNS
+    is_header = not table.has_header and is_named and not first.str.fullmatch("-?[0-9]+").any()
     if is_header and len(cells) == 1:
         raise InputError(f"{path} has no rows of data.")
     return cells.iloc[1:] if is_header else cells

@@ -19,10 +19,10 @@ from convexdml._problem.problem import Problem
 from convexdml._program.metric import Metric
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import Reach, draw_near_triplets, draw_triplets
-from convexdml.estimators._encoding import Encoding
 from convexdml.estimators._mapping import Mapping, scale_features
 from convexdml.estimators._scaling import feature_scales, mean_square, unit_factor
 from convexdml.regularizers import CVND
+from convexdml.tables._encoder import TableEncoder
 
 
 class Objective(NamedTuple):
@@ -68,11 +68,11 @@ def declare_triplets(
     ), factor
 
 
-def useful_scalings(X: Data, encoding: Encoding | None) -> tuple[str, ...]:
+def useful_scalings(X: Data, encoder: TableEncoder | None) -> tuple[str, ...]:
     """Return the scalings that are worth a path."""
-    if encoding is not None and len(encoding.medians) < X.shape[1]:
+    if encoder is not None and len(encoder.medians_) < X.shape[1]:
         # Beside indicators, even the numbers' common unit matters.
-        return ("global", "features") if len(encoding.medians) else ("global",)
+        return ("global", "features") if len(encoder.medians_) else ("global",)
     scales = feature_scales(X, "features")
     # Standardising changes little where no feature is far larger than most, nor most than others.
     largest, middle, small = np.quantile(1 / scales, [1, 0.5, 0.02])

@@ -21,11 +21,11 @@ from convexdml._supervision.labels import encode_labels
 from convexdml._supervision.relation import Relation
 from convexdml.estimators._base import MetricEstimator, fitting, parameters
 from convexdml.estimators._docs import shared_docs
-from convexdml.estimators._encoding import column_scales, encoding_of
-from convexdml.estimators._inputs import check_n_components
+from convexdml.estimators._inputs import check_n_components, encoder_of, read_training_rows
 from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._room import require_room
+from convexdml.estimators._scaling import column_scales
 from convexdml.estimators._search.candidates import euclidean_mapping, useful_scalings
 from convexdml.estimators._search.findings import (
     candidate_table,
@@ -42,8 +42,7 @@ from convexdml.estimators._search.folds import (
 from convexdml.estimators._search.paths import SOFTMAX_OBJECTIVES, Candidate, Declarer, with_weight
 from convexdml.estimators._search.scoring import Labels, Part
 from convexdml.estimators._search.search import EUCLIDEAN, PLANS, Search
-from convexdml.estimators._search.table import Table
-from convexdml.estimators._targets import is_balanced, labeled_rows, numbered_rows
+from convexdml.estimators._targets import is_balanced, labeled_rows, measures, numbered_rows
 from convexdml.regularizers import CVND
 from convexdml.solvers._solve import solve_silently
 
@@ -70,9 +69,10 @@ class MetricLearnerCV(MetricEstimator):
 
     Parameters
     ----------
-    scoring : {"knn", "map", "r2"}, default="knn"
+    scoring : {"auto", "knn", "map", "r2"}, default="auto"
         What to be good at: 3-NN accuracy, retrieval by mean average precision, or predicting a
-        number as the mean of 10 neighbours.
+        number as the mean of 10 neighbours. "auto" is "r2" if y is a measurement, such as a price,
+        and "knn" if it is classes. Where y may be either, it is an error.
     kernel : {"linear", "rbf", "auto"}, default="linear"
         "rbf" learns on the coordinates of a Gaussian kernel, and "auto" does so if that wins. Such
         a model holds up to 1,000 training rows as landmarks, and has no `components_`.
@@ -98,6 +98,8 @@ class MetricLearnerCV(MetricEstimator):
 
     Attributes
     ----------
+    scoring_ : str
+        The scoring that was used.
     best_params_ : dict
         The chosen "objective" ("nearest", "neighborhood", "ranking", "softmax", "nca" or
         "euclidean"), "scale" ("global", "features" or None) and "weight". Unless `kernel` is
@@ -141,7 +143,7 @@ class MetricLearnerCV(MetricEstimator):
     ('features', True)
     """
 
-    scoring: str = "knn"
+    scoring: str = "auto"
     kernel: str = "linear"
     cv: Any = 3
     n_components: int | None = None
@@ -160,14 +162,15 @@ class MetricLearnerCV(MetricEstimator):
         Parameters
         ----------
         X : array-like, DataFrame or sparse matrix of shape (n, d)
-            The rows. A DataFrame may have text, category and boolean columns, and gaps. Ids,
-            dates and free text are then set aside, with a warning that names them.
+            The rows. A DataFrame may have text, dates and gaps, which `tables.TableEncoder` reads.
+            `encoder_` then tells which columns were set aside, as ids or free text.
         y : array-like of shape (n,), or 0/1 matrix of shape (n, n_labels)
             The class of each row, or for "r2" its number. With several labels a row, rows that
-            share one are similar.
+            share one are similar. Rows with no label are left out, and `n_unlabeled_` counts them.
         groups : array-like of shape (n,), optional
             Rows of one group, such as a patient or a speaker, are held out together. To choose
-            a metric for classes that training has not seen, pass y.
+            a metric for classes that training has not seen, pass y. If `cv` is a number, the
+            default is the DataFrame's ids that repeat.
 
         Returns
         -------
@@ -181,18 +184,19 @@ class MetricLearnerCV(MetricEstimator):
         balanced = is_balanced(self.class_weight)
         with fitting(self):
             declarer = Declarer(balanced, device, int(rng.integers(2**31)), current_deadline())
-            table = Table.read(self, X)
+            table = read_training_rows(self, X)
             labeled, labels, classes = self._read_labels(table.rows, y)
             check_n_components(self.n_components, table.rows.shape[1])
             relation = labels.relation
-            groups = None if groups is None else _group_codes(groups, table.rows.shape[0])
+            self.n_unlabeled_ = table.rows.shape[0] - len(labeled)
+            if groups is not None:
+                groups = _group_codes(groups, table.rows.shape[0])
+            elif table.encoder and table.encoder.set_aside_ and isinstance(self.cv, Integral):
+                groups = table.encoder.groups(X)
             splits = given_splits(self.cv, table.rows, fetch(y), groups, labeled)
             table = table[labeled]
             X = table.rows
-            for name in ("_encoding", "_source_rows"):
-                self.__dict__.pop(name, None)
-            if table.encoding is not None:
-                self._encoding = table.encoding
+            self.__dict__.pop("_source_rows", None)
             distinct = without_copies(X, relation)
             if self.kernel != "rbf":
                 # The folds are small, so the last fit is what may not fit.
@@ -206,7 +210,7 @@ class MetricLearnerCV(MetricEstimator):
             if not folds and (splits is not None or groups is not None):
                 warnings.warn(_NO_FOLD, UserWarning, stacklevel=2)
             parts = [Part.of(table, labels, fold) for fold in folds]
-            best = self._choose(useful_scalings(X, table.encoding), parts, classes, declarer)
+            best = self._choose(useful_scalings(X, table.encoder), parts, classes, declarer)
             most = min(
                 sample_size(X),
                 _MOST_SOFTMAX_ROWS if best.objective in SOFTMAX_OBJECTIVES else len(relation),
@@ -218,14 +222,14 @@ class MetricLearnerCV(MetricEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         # Only a DataFrame may have gaps.
-        tags.input_tags.allow_nan = encoding_of(self) is not None
+        tags.input_tags.allow_nan = encoder_of(self) is not None
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: value for k, value in super().__getstate__().items() if k != "_source_rows"}
 
     def _check_options(self) -> None:
-        check_choice(self.scoring, "scoring", tuple(PLANS))
+        check_choice(self.scoring, "scoring", ("auto", *PLANS))
         check_choice(self.kernel, "kernel", ("linear", "rbf", "auto"))
         check_number(self.tol, "tol", minimum=0)
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
@@ -235,8 +239,12 @@ class MetricLearnerCV(MetricEstimator):
 
     def _read_labels(self, X: Data, y: Any) -> tuple[Indices, Labels, Any]:
         """Return the labelled rows, their labels, and the class that each code stands for."""
-        if self.scoring != "r2":
-            labeled, classes = labeled_rows(X, y, self.unlabeled)
+        self.scoring_ = self.scoring
+        if self.scoring == "auto":
+            is_number = self.class_weight is None and measures(y, self.unlabeled)
+            self.scoring_ = "r2" if is_number else "knn"
+        if self.scoring_ != "r2":
+            labeled, classes = labeled_rows(X, y, self.unlabeled, are_classes=True)
             relation = Relation.from_labels(classes)
             firsts = np.unique(relation.groups, return_index=True)[1]
             return (
@@ -260,7 +268,7 @@ class MetricLearnerCV(MetricEstimator):
             Parallel(self.n_jobs, prefer="threads") as parallel,
             tqdm(desc="Choosing", unit=" candidates", disable=not self.verbose) as progress,
         ):
-            search = Search(self.scoring, parts, declarer, self.n_components, parallel, progress)
+            search = Search(self.scoring_, parts, declarer, self.n_components, parallel, progress)
             best = search.run(scalings, self.kernel) if parts else EUCLIDEAN
         if search.was_cut_short:
             warnings.warn(_CUT_SHORT, ConvergenceWarning, stacklevel=3)
@@ -276,7 +284,7 @@ class MetricLearnerCV(MetricEstimator):
         return best
 
     def _refit(self, X: Data, labels: Labels, best: Candidate, declarer: Declarer) -> None:
-        scales = column_scales(X, best.scale, encoding_of(self))
+        scales = column_scales(X, best.scale, encoder_of(self))
         if best.weight is None:
             self._mapping = euclidean_mapping(X, scales, self.n_components)
             self.problem_ = self.result_ = None

@@ -95,7 +95,7 @@ def held_out_importances(search: Search, best: Candidate, n_features: int) -> Fl
     for part, mapping in zip(parts, search.mappings(best), strict=False):
         queries = Sample(part.queries, part.query_targets)
         gallery = None if part.has_unseen_classes else Sample(part.train, part.train_targets)
-        owners = np.arange(n_features) if part.encoding is None else part.encoding.owners
+        owners = np.arange(n_features) if part.encoder is None else part.encoder.owners
         falls = column_importances(mapping, queries, gallery, owners, _SHUFFLED_ROWS // len(parts))
         total[: len(falls)] += falls / len(parts)
     # SelectFromModel takes absolute values, so a harmful column must not be negative.

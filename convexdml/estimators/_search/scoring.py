@@ -10,10 +10,9 @@ import scipy.sparse
 from convexdml._base.backend import Data, Floats, Indices, is_sparse
 from convexdml._base.span import Basis, find_span
 from convexdml._supervision.relation import Relation
-from convexdml.estimators._encoding import Encoding, column_scales
 from convexdml.estimators._mapping import scale_features
+from convexdml.estimators._scaling import column_scales
 from convexdml.estimators._search.folds import Fold, subset
-from convexdml.estimators._search.table import Table
 from convexdml.evaluation._neighbors import knn_hits
 from convexdml.evaluation._outcomes import (
     NEIGHBORS_OF_A_CLASS,
@@ -25,6 +24,8 @@ from convexdml.evaluation._outcomes import (
 )
 from convexdml.evaluation._retrieval import Retrieval
 from convexdml.evaluation._votes import neighbor_means, vote_quality
+from convexdml.tables._encoded import Encoded
+from convexdml.tables._encoder import TableEncoder
 
 _WIDEST_VOTE = 10
 
@@ -65,7 +66,7 @@ class Part:
 
     train: Data
     queries: Data
-    encoding: Encoding | None
+    encoder: TableEncoder | None
     train_labels: Labels
     query_labels: Labels
     train_targets: Any
@@ -73,7 +74,7 @@ class Part:
     has_unseen_classes: bool
 
     @classmethod
-    def of(cls, table: Table, labels: Labels, fold: Fold) -> Self:
+    def of(cls, table: Encoded, labels: Labels, fold: Fold) -> Self:
         train, queries, has_unseen_classes = fold
         return cls(
             *table.split(train, queries),
@@ -91,7 +92,7 @@ class Part:
         return np.flatnonzero(is_findable | (not self.has_unseen_classes))
 
     def scales(self, scale: str | None) -> Floats:
-        return column_scales(self.train, scale, self.encoding)
+        return column_scales(self.train, scale, self.encoder)
 
     def scaled(self, scale: str | None) -> tuple[Data, Data]:
         scales = self.scales(scale)

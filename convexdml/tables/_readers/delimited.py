@@ -11,7 +11,13 @@ from pathlib import Path
 from convexdml.tables._numbers import looks_numeric
 from convexdml.tables._readers.layout import build_table
 from convexdml.tables._readers.records import Record, below_titles, take_head, usual_width
-from convexdml.tables._readers.table import MAX_TEXT_BYTES, InputError, ReadOptions, Table
+from convexdml.tables._readers.table import (
+    MAX_TEXT_BYTES,
+    InputError,
+    ReadOptions,
+    Table,
+    require_room,
+)
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 _SAMPLE = 10**7
@@ -27,6 +33,9 @@ def read_delimited(path: Path, text: str, encoding: str, options: ReadOptions) -
     if hint := _EXCEL_HINT.match(text):
         separator, text = separator or hint[1], text[hint.end() :]
     separator = separator or _choose_separator(path, text)
+    # A cell takes its text, an offset, and a few copies of its number on the way to the fit.
+    n_cells = text.count(separator if separator != " " else "\n") + text.count("\n")
+    require_room(path, 3 * len(text) + 40 * n_cells)
     form = [f"text separated by {_SEPARATORS.get(separator, repr(separator))}", encoding]
     return build_table(path, _records(path, text, separator), form, options.header, separator)
 

@@ -8,7 +8,7 @@ from convexdml.tables._readers.arff import read_arff
 from convexdml.tables._readers.arrays import read_mat, read_npy, read_npz, read_parquet
 from convexdml.tables._readers.delimited import read_delimited
 from convexdml.tables._readers.svmlight import read_svmlight
-from convexdml.tables._readers.table import InputError, ReadOptions, Table, check_size
+from convexdml.tables._readers.table import LESS_MEMORY, InputError, ReadOptions, Table, check_size
 from convexdml.tables._readers.text import read_text
 from convexdml.tables._readers.workbook import read_workbook
 
@@ -23,8 +23,14 @@ def read_table(path: Path, options: ReadOptions) -> Table:
         raise InputError(f"{path} is not a regular file. Save the data to a file first.")
     try:
         table = _read_by_content(path, options)
-    except (InputError, MemoryError, PermissionError):
+    except (InputError, PermissionError):
         raise
+    except MemoryError as error:
+        raise (
+            error
+            if str(path) in str(error)
+            else MemoryError(f"Reading {path} needs more memory than there is. {LESS_MEMORY}")
+        ) from None
     except Exception as error:
         if re.search("allow_pickle|Python objects", str(error)):
             raise InputError(
@@ -37,7 +43,9 @@ def read_table(path: Path, options: ReadOptions) -> Table:
         ) from error
     if len(table.cells) == 0:
         raise InputError(f"{path} has no rows of data.")
-    table.decimal = options.decimal or table.decimal
+    # Where semicolons part the cells, even a plain 1.234 may mean 1234.
+    table.decimal = options.decimal or ("either" if table.separator == ";" else None)
+    table.day_first = options.day_first
     return table
 
 

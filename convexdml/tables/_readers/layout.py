@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa  # type: ignore[import-untyped]
 
+from convexdml.tables._numbers import looks_numeric
 from convexdml.tables._readers.header import Start, find_start
 from convexdml.tables._readers.records import Record, evened, is_word, take_head, used_width
 from convexdml.tables._readers.table import InputError, Table, listing, unique_names
 
-_CELLS_AT_A_TIME = 2**14
+_CELLS_AT_A_TIME, _FEW_ROWS = 2**14, 500
 _TOTAL = re.compile(
     r"(grand |sub)?(totals?|totale|sum|summe|gesamt|mean|average|итого|合計|合计)\s*:?", re.I
 )
@@ -37,15 +38,13 @@ def build_table(
     names = _names(path, head, start, separator)
     left_out: list[Record] = []
     data = _data_rows(path, chain(head, filled), start, separator, left_out)
-    rows, columns = _to_columns(data, start.body.width)
-    kept = {
-        name: pd.arrays.ArrowStringArray(column)
-        for name, given, column in zip(unique_names(names), names, columns, strict=False)
-        if given.strip() or any(cell.as_py().strip() for cell in column.unique()[:3])
-    }
-    cells = pd.DataFrame(kept, index=rows)
+    cells = _to_frame(data, unique_names(names)[: start.body.width])
+    blank = (n for n, given in zip(cells.columns, names, strict=False) if not given.strip())
+    cells = cells.drop(columns=[n for n in blank if not "".join(cells[n].unique()[:3]).strip()])
+    if separator is None:
+        _refuse_overhang(path, cells, names)
     if len(cells) > 2 and _ends_with_total(cells):
-        left_out.append(Record(rows[-1], list(cells.iloc[-1])))
+        left_out.append(Record(cells.index[-1], list(cells.iloc[-1])))
         cells = cells.iloc[:-1]
     form = [*form, f"names in row {start.header.row}" if start.header else "no header"]
     table = Table(path, form, cells, has_header=start.header is not None, separator=separator)
@@ -126,7 +125,7 @@ def _check_width(path: Path, record: Record, width: int, separator: str | None) 
     return record
 
 
-def _to_columns(records: Iterator[Record], width: int) -> tuple[list[int], list[pa.Array]]:
+def _to_frame(records: Iterator[Record], names: list[str]) -> pd.DataFrame:
     """Pack the cells into Arrow in batches, since Python strings take several times the memory."""
     rows, batch, batches = list[int](), list[str](), []
     for row, cells in records:
@@ -137,7 +136,29 @@ def _to_columns(records: Iterator[Record], width: int) -> tuple[list[int], list[
             batch.clear()
     batches.append(pa.array(batch, pa.large_string()))
     flat = pa.chunked_array(batches, pa.large_string()).combine_chunks()
-    return rows, [flat.take(np.arange(j, len(flat), width)) for j in range(width)]
+    batches.clear()
+    if len(rows) < _FEW_ROWS and len(names) > 20 * len(rows) + 100:
+        # pandas pays for each of Arrow's columns, but holds objects as one block.
+        block = flat.to_numpy(zero_copy_only=False).reshape(len(rows), len(names))
+        return pd.DataFrame(block, rows, names, dtype=object, copy=False)
+    columns = (flat.take(np.arange(j, len(flat), len(names))) for j in range(len(names)))
+    return pd.DataFrame(
+        dict(zip(names, map(pd.arrays.ArrowStringArray, columns), strict=True)), rows
+    )
+
+
+def _refuse_overhang(path: Path, cells: pd.DataFrame, names: list[str]) -> None:
+    """Raise if a few rows of a sheet end in a number past the others. Their cells have shifted."""
+    given = dict(zip(unique_names(names), names, strict=True))
+    for name in takewhile(lambda name: not given[name].strip(), cells.columns[::-1]):
+        filled = cells[name][cells[name].str.strip() != ""]
+        if len(filled) > min(len(cells) / 5, 5):
+            return
+        if any(map(looks_numeric, filled)):
+            raise InputError(
+                f"{path}, row {filled.index[0]}: there are more cells than most rows have. "
+                "Remove the extra one, or give its column a name."
+            )
 
 
 def _ends_with_total(cells: pd.DataFrame) -> bool:

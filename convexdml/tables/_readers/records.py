@@ -175,12 +175,12 @@ def is_comment(cells: list[str]) -> bool:
 
 def count_filled(cells: list[str]) -> int:
     """Return how many cells are not blank."""
-    return sum(1 for cell in cells if cell.strip())
+    return len(cells) - list(map(str.strip, cells)).count("")
 
 
 def used_width(cells: list[str]) -> int:
     """Return the place, from 1, of the last cell that is not blank."""
-    return max((j for j, cell in enumerate(cells, 1) if cell.strip()), default=0)
+    return next((j for j in range(len(cells), 0, -1) if cells[j - 1].strip()), 0)
 
 
 def _ends(cells: list[str]) -> list[str]:

@@ -10,10 +10,13 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
+from convexdml._base.memory import require_memory
+
 Column: TypeAlias = "pd.Series[Any]"
 
 MAX_TEXT_BYTES = 500 * 10**6
 MAX_ARRAY_BYTES = 4000 * 10**6
+LESS_MEMORY = "Take a sample of the rows, or save the numbers as .npy, which is read in blocks."
 
 
 class InputError(ValueError):
@@ -29,6 +32,7 @@ class ReadOptions:
     encoding: str | None = None
     header: int | None = None
     sheet: str | None = None
+    day_first: bool | None = None
 
 
 @dataclass
@@ -48,18 +52,19 @@ class Table:
     mapped: Any = None
     separator: str | None = None
     decimal: str | None = None
+    day_first: bool | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
     def names(self) -> list[str]:
         """The names of the columns. Without a header they are numbers, from 1."""
-        return list(self.cells.columns)
+        return self.cells.columns.tolist()
 
     @property
     def is_numeric_store(self) -> bool:
         """Whether the features are a matrix, a memory map or sparse, and so no cells to copy."""
         is_stored = self.matrix is not None or self.mapped is not None
-        return is_stored or any(is_sparse(column) for _, column in self.cells.items())
+        return is_stored or any(isinstance(dtype, pd.SparseDtype) for dtype in self.cells.dtypes)
 
     def named(self, name: str) -> str | None:
         """Return the column of this name, or the only one that differs in case and spacing."""
@@ -148,3 +153,8 @@ def check_size(path: Path, n_bytes: int, *, is_text: bool) -> None:
             f"{path} holds more than {limit / 1e6:,.0f} MB, the limit for {kind}. "
             f"Take a sample of the rows, or {other}."
         )
+
+
+def require_room(path: Path, n_bytes: float) -> None:
+    """Refuse a file that there is too little memory to read."""
+    require_memory(n_bytes / 8, f"Reading {path}", LESS_MEMORY)
