@@ -78,7 +78,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     features_ : list
         The columns that are features.
     set_aside_ : dict
-        The reason for each other column: "id", "row number", "text", "empty" or "ignored".
+        The reason for each other column: "id", "row number", "text", "empty", "constant" or
+        "ignored".
     roles_ : list of str
         For each column, "number", "date", "category" or that reason.
     units_ : dict

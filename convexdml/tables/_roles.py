@@ -16,6 +16,7 @@ from convexdml.tables._readers.table import Column, InputError, listing
 
 NUMBER, DATE, CATEGORY = FEATURE_ROLES = "number", "date", "category"
 ID, ROW_NUMBER, TEXT, EMPTY, IGNORED = "id", "row number", "text", "empty", "ignored"
+CONSTANT = "constant"
 
 _KEY = "(id|uid|uuid|guid|no|nr|num|number|code|key|ref|name)"
 _PEOPLE = (
@@ -128,6 +129,8 @@ def _role_by_name(
         if is_forced:
             return CATEGORY if repeats or known is None else NUMBER
         return CATEGORY if repeats and (n_distinct <= few or not _ID.fullmatch(name)) else ID
+    if known is None and len(counts) == 1 and not is_forced:
+        return CONSTANT
     if known is None:
         # pandas and R write the rows' names under no name, and some rows may share one.
         repeats &= name != "unnamed" or n_distinct <= _FEW_IDS

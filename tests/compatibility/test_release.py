@@ -22,7 +22,9 @@ PICKLES = sorted(path.name.removesuffix(".pickle.gz") for path in FOLDER.glob("*
 PROBLEMS = sorted(path.stem for path in FOLDER.glob("*.checkpoint"))
 NEEDS_NO_VALUE = ("VAR_POSITIONAL", "VAR_KEYWORD")
 # The defaults that were changed on purpose, by parameter and earlier default.
-NEW_DEFAULTS = {("scoring", "'knn'"): "'auto'", ("scale", "'global'"): "'auto'"}
+NEW_DEFAULTS = dict.fromkeys(
+    [("scoring", "'knn'"), ("scale", "'global'"), ("scale", "None")], "'auto'"
+)
 
 
 def unpickle(name):

@@ -44,6 +44,7 @@ def encoded(values, later=None, **options):
         ("sku", [f"{37 * row:05}" for row in ROWS], "id"),
         ("note", [f"called {row} times" for row in ROWS], "text"),
         ("x", ["?", "NA", ""] * 40, "empty"),
+        ("source", ["survey"] * N, "constant"),
         ("store_id", ROWS % 5, "category"),
         ("customer", ["new", "known"] * 60, "category"),
         ("zip", 95600 + ROWS % 30, "category"),
