@@ -137,6 +137,9 @@ def test_judgements_need_no_grades_and_no_ids(header):
         (["q1,0007", "q2,0008"], "Too few judgements: 2 queries"),
         (["q1 Q0 0007 1 0.9 run", "q1 Q0 0008 2 0.8 run"], "TREC's four"),
         (["query,document"], "no rows"),
+        (["x" * 200_000], "too long for a judgement"),
+        (["Judged in May", "q1,0007", "q2,0008"], "give --header ROW"),
+        (['{"q1": {"0007": 1}}'], "is JSON"),
     ],
 )
 def test_bad_judgements_name_their_fault(run, lines, cause):

@@ -36,7 +36,10 @@ _NAMES = (
 _LAYOUT = "a query, a document and optionally a grade, or TREC's four: query, 0, document, grade"
 _SEPARATORS = {" ": "white space", "\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
 _WORD = re.compile(r"\S+", re.ASCII)
+_JSON = re.compile(r'\s*(\[\s*)?(\{\s*"|[\[{]\s*$)')
 _SAMPLE = 1000
+# The csv module takes no longer cell.
+_LONGEST_LINE = 2**17
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,10 @@ def _read_text(path: Path, options: ReadOptions, ids: Any) -> Table:
     lines = [lines[number - 1] for number in numbers]
     if not lines:
         raise InputError(f"{path} has no rows of data.")
+    if _JSON.match(lines[0]):
+        raise InputError(f"{path} is JSON, which is not read. Save it as lines of {_LAYOUT}.")
+    if max(map(len, lines)) > _LONGEST_LINE:
+        raise InputError(f"{path} has a line too long for a judgement. Each needs {_LAYOUT}.")
     known = {name for index in ids if index is not None for name in index.to_numpy(object)}
     takes_numbers = any(index is None for index in ids)
 
@@ -141,7 +148,7 @@ def _read_text(path: Path, options: ReadOptions, ids: Any) -> Table:
         if len(row) != len(rows[0]):
             raise InputError(
                 f"{path}, row {number} has {len(row)} cell(s), but row {numbers[0]} has "
-                f"{len(rows[0])}. Each needs {_LAYOUT}."
+                f"{len(rows[0])}. Each needs {_LAYOUT}. Below a title, give --header ROW."
             )
     form = [f"text separated by {_SEPARATORS.get(separator, repr(separator))}", encoding]
     cells = numbered(np.array(rows, dtype=object)).set_axis(numbers)
