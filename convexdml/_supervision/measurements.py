@@ -13,7 +13,7 @@ _SHARE_OF_SINGLES = 0.2
 _SPARSE_RANGE = 4 / 3
 _PEAK_OVER_TAIL = 8
 _SMOOTH = 0.5
-_ROUND_STEPS = (1000, 500, 100, 50, 10, 5)
+_ROUND_STEPS, _LARGE_STEP = (5000, 1000, 500, 100, 50, 10, 5), 500
 _CHOICE = (
     "To predict a number, use MetricLearnerCV(scoring='r2'), which is the command's --target. "
     "If these are classes, give them as text or as a 'category', or add --classes."
@@ -36,31 +36,45 @@ def is_measurement(numbers: Floats) -> bool:
     values, sizes = np.unique(numbers, return_counts=True)
     if len(values) > 2 and np.any(values != np.round(values)):
         return True
-    if len(values) <= _FEW_ROUND_VALUES or (
-        np.ptp(sizes) <= 1 and sizes.min() > 1 and values[-1] < 1e4
-    ):
+    if len(values) <= _FEW_ROUND_VALUES:
         return False
     # Prices and the like are rounded, to a multiple of some step or to just below one.
-    shares = {step: np.mean(np.diff(values) % step == 0) for step in _ROUND_STEPS}
-    step = next((step for step, share in shares.items() if share > 0.6), 1)
-    if len(values) <= _FEW_VALUES or step >= 500:
-        return step >= 500
-    # Counts and ages have a hill for a histogram. Classes that are numbered by size have their
-    # peak at one end.
-    is_hill = (
-        sizes.max() >= _PEAK_OVER_TAIL * sizes[[0, -1]].min() and sizes.max() > sizes[[0, -1]].max()
-    )
-    heights, singles, gap = np.log(sizes), np.mean(sizes == 1), np.median(np.diff(values))
-    if is_hill and np.corrcoef(heights[:-1], heights[1:])[0, 1] > _SMOOTH:
-        return True
-    # Codes of classes fill their range, and a class seldom has one row.
-    if np.ptp(values) > _SPARSE_RANGE * step * len(values) and singles >= _SHARE_OF_SINGLES:
-        # Serial numbers lie far apart, where a measurement would repeat only if it were rounded.
-        return bool(gap <= 10 * step or singles > 0.8 or np.mean(values % 10 == 0) > 0.3)
+    step = next((s for s in _ROUND_STEPS if np.mean(np.diff(values) % s == 0) > 0.6), 1)
+    is_even = np.ptp(sizes) <= 1 < sizes.min()
     is_counted = values[0] <= step and np.ptp(values) < 1.1 * step * len(values)
-    if step > 1 and not is_counted:
+    if step < _LARGE_STEP and (is_even or len(values) <= _FEW_VALUES):
+        return False
+    if step >= _LARGE_STEP and not (is_even or is_counted):
+        return True
+    if not is_even and (_is_hill(sizes) or _is_scattered(values, sizes, step)):
+        return True
+    if step >= _LARGE_STEP or (step > 1 and not is_counted):
         raise ValueError(f"The labels may be classes or a measurement: {_span(values)}. {_CHOICE}")
     return False
+
+
+def _is_hill(sizes: Indices) -> bool:
+    """Tell whether sizes peak inside the range. Classes numbered by size peak at one end."""
+    ends, heights = sizes[[0, -1]], np.log(sizes)
+    if sizes.max() <= ends.max():
+        return False
+    smoothness = np.corrcoef(heights[:-1], heights[1:])[0, 1]
+    first, *inner, last = map(np.median, np.array_split(sizes, 5))
+    if max(inner) >= 3 * max(first, last) and sizes.max() <= 4 * max(inner):
+        return bool(smoothness > _SMOOTH / 2)
+    return bool(sizes.max() >= _PEAK_OVER_TAIL * ends.min() and smoothness > _SMOOTH)
+
+
+def _is_scattered(values: Floats, sizes: Indices, step: int) -> bool:
+    """Tell whether values leave holes in their range, and repeat no more than by chance."""
+    singles = np.mean(sizes == 1)
+    if np.ptp(values) <= _SPARSE_RANGE * step * len(values) or singles < _SHARE_OF_SINGLES:
+        return False
+    # A measurement has as many pairs of equal values as of adjacent ones, unless it is rounded.
+    counts = np.minimum(sizes, 5)
+    equal, adjacent = counts @ (counts - 1), (counts[:-1] * counts[1:]) @ (np.diff(values) <= step)
+    is_rounded = step > 1 or np.mean(values % 10 == 0) > 0.3
+    return bool(singles > 0.8 or is_rounded or equal < 1.4 * adjacent + 20)
 
 
 def _span(values: Floats) -> str:

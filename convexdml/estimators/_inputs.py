@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn.utils.validation import validate_data
 
 from convexdml._base.backend import Data, to_host
-from convexdml._base.stored import as_stored
+from convexdml._base.stored import as_stored, is_worth_storing
 from convexdml._base.validation import check_count, check_data, check_rows, refuse_text
 from convexdml._base.warning_filters import filters_lock, holding_filters
 from convexdml._cluster import as_array
@@ -51,16 +51,19 @@ def read_rows(estimator: Any, X: Any) -> Data:
     X, encoder = to_host(X), encoder_of(estimator)
     if encoder is not None and (_has_cells(X) or not encoder.keeps_columns):
         return Encoded.of(encoder, X).rows
-    if is_frame(X) and (names := getattr(estimator, "feature_names_in_", None)) is not None:
-        X = columns_named(as_frame(X), names, np.arange(len(names)))
-        X = X.set_axis(names, axis=1)
+    names = getattr(estimator, "feature_names_in_", None)
+    if names is not None and is_frame(X) and as_frame(X).columns.tolist() != list(names):
+        X = columns_named(as_frame(X), names, np.arange(len(names))).set_axis(names, axis=1)
     return _read_matrix(estimator, X, reset=False)
 
 
 @holding_filters()
 def _has_cells(X: Any) -> bool:
-    """Tell a DataFrame from a matrix, which a frame of sparse columns is too."""
-    return is_frame(X) and not (isinstance(X, pd.DataFrame) and hasattr(X, "sparse"))
+    """Tell a DataFrame from a matrix. One of sparse columns or over a memory map is a matrix."""
+    if not isinstance(X, pd.DataFrame):
+        return is_frame(X)
+    is_one_block = X.dtypes.nunique() == 1 and X.dtypes.iloc[0].kind in "biuf"
+    return not (hasattr(X, "sparse") or (is_one_block and is_worth_storing(np.asarray(X))))
 
 
 def _read_matrix(estimator: Any, X: Any, *, reset: bool) -> Data:

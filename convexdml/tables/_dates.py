@@ -20,7 +20,8 @@ _IN_WORDS = rf"(?:[a-z]+,? )??(?P<words>(?:{_DAY}[- /]?)?{_MONTH}[- /]?(?:{_DAY}
 _YEAR_FIRST = r"(?P<iso>[12]\d{3}(?:[-/.]\d\d?[-/.]\d\d?|-[01]\d|[01]\d[0-3]\d))"
 _DATE = re.compile(
     rf"(?:{_YEAR_FIRST}|(?:{_IN_FIGURES}|{_IN_WORDS})(?P<year>\d{{4}}|\d\d))"
-    r"(?P<time>,?[ T]\d\d?:?\d\d[\d:.]*(?: ?[ap]m)?(?: ?[-+]\d\d:?\d\d|Z)?)?(?: (?-i:[A-Z]{3,4}))?",
+    r"(?P<time>(?<=\d{8})\d{6}|,?[ T]\d\d?:?\d\d[\d:.]*(?: ?[ap]m)?(?: ?[-+]\d\d:?\d\d|Z)?)?"
+    r"(?: (?-i:[A-Z]{3,4}))?",
     re.IGNORECASE,
 )
 _TWO_DATES = (
@@ -85,7 +86,7 @@ def _days(matches: list[re.Match[str] | None], order: str) -> Floats:
 def _year_first(match: re.Match[str], order: str) -> str:
     time, year = match["time"] or "", match["year"]
     if match["iso"]:
-        return match["iso"] + time
+        return match["iso"] + "T" * time.isdecimal() + time
     year = year if len(year) == 4 else f"{19 + (year < '69')}{year}"
     if match["words"]:
         return f"{match['words'].replace('-', ' ').replace('/', ' ')} {year}{time}"

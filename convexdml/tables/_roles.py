@@ -49,7 +49,8 @@ def roles_of(frame: pd.DataFrame, numbers: Numbers, forced: set[int]) -> list[st
     is_unnamed = all(str(name).isdecimal() and int(str(name)) <= len(names) + 2 for name in frame)
     if is_unnamed and is_long[0] and is_whole[0] and np.sum(is_long & is_whole) == 1:
         is_id[0] |= len(np.unique(values[:, 0])) >= max(0.9 * len(values), _ENOUGH_ROWS)
-    may_be_dates = is_whole & (np.fmin.reduce(values) > 19e6) & (np.fmax.reduce(values) < 21e6)
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    may_be_dates = is_whole & (((low > 19e6) & (high < 21e6)) | ((low > 19e12) & (high < 21e12)))
     roles = []
     for place, (name, dtype) in enumerate(zip(names, frame.dtypes, strict=True)):
         is_coded = is_whole[place] and (numbers.is_padded[place] or _TELLING.fullmatch(name))

@@ -37,6 +37,8 @@ CLASSES = {
     "10, 20, 30": RNG.choice([10, 20, 30], 400),
     "10 to 300": 10 * RNG.integers(1, 31, 400),
     "600 long ids": RNG.choice(RNG.choice(10**6, 600, replace=False), 1500),
+    "600 ids with gaps": RNG.choice(RNG.choice(2000, 600, replace=False), 1500),
+    "ids in steps": np.repeat(10 * np.arange(1000, 1300), 3),
     "grades": RNG.binomial(10, 0.6, 1500),
     "two fractions": RNG.choice([-0.5, 0.5], 1500),
     "text": PRICES.astype(str),

@@ -81,6 +81,7 @@ def test_options_overrule_the_roles():
     [
         *("%Y-%m-%d", "%Y%m%dT000000", "%Y%m%d", "%d-%b-%y", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"),
         *("%m/%d/%y 12:00 AM", "%B %d, %Y", "%d %b %Y", "%Y/%m/%d 00:00:00", "%a, %d %b %Y"),
+        "%Y%m%d000000",
         "%Y-%m-%dT02:00:00+02:00",
     ],
 )
