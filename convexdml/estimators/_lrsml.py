@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 from sklearn.base import ClassifierMixin
-from sklearn.preprocessing import normalize
 
 from convexdml import objectives
-from convexdml._base.backend import Backend, Data, Floats, Indices, blocks, to_dense, to_host
+from convexdml._base.backend import Data, Floats, Indices, to_dense, to_host
 from convexdml._base.linalg import eigvalsh
 from convexdml._base.validation import check_choice, check_count, check_number
-from convexdml._base.warning_filters import filters_lock
+from convexdml._kernels.gallery import Gallery
+from convexdml._kernels.nearest import nearest
 from convexdml._problem.collapse import gradient_at_zero
 from convexdml._problem.placement import regularizer_of
 from convexdml._problem.problem import Problem, place
@@ -78,13 +78,8 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
     def predict(self, X: Any) -> Any:
         """Return the label of the most similar training row, for each of the (n, d) rows."""
         queries = mapping_of(self).transform(read_rows(self, X))
-        with filters_lock:
-            gallery = normalize(self._gallery) if is_cosine(self) else self._gallery
-        nearest = [
-            np.argmax(queries[rows] @ gallery.T, axis=1)
-            for rows in blocks(len(queries), Backend().memory_block // len(gallery))
-        ]
-        targets = self._gallery_targets[np.concatenate(nearest)]
+        gallery = Gallery(self._gallery, "cosine" if is_cosine(self) else "inner")
+        targets = self._gallery_targets[nearest(gallery, queries, 1).rows[:, 0]]
         return targets if targets.ndim == 2 else self.classes_[targets]
 
     def pair_score(self, pairs: Any, others: Any = None) -> Floats:
