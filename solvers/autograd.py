@@ -12,7 +12,7 @@ from solvers.workloads import WORKLOADS
 
 _EXCESS = 0.01
 # A setting is given up at this many times our time.
-_PATIENCE = 15
+_PATIENCE = 12
 _TORCH = Peer(
     package="torch",
     requirements=("torch==2.13.0", "numpy"),

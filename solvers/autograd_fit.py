@@ -14,7 +14,10 @@ import torch
 
 _EPS = 1e-5
 _FIRST_RATE, _FIRST_BATCH = 1e-3, 2048
-_BATCHES, _LENGTHS = (512, 2048, 8192), (30, 100, 300, 1000)
+_BATCHES = (512, 2048, 8192)
+# Adam's rate decays to zero over a run, whose length is one of these shares of the time allowed.
+_LENGTHS = (1 / 12, 1 / 4, 1.0)
+_LOOKS = (0.6, 0.8)
 
 
 class Objective:
@@ -58,6 +61,8 @@ class Outcome(NamedTuple):
 def race(objective: Objective, goal: float, most_seconds: float) -> Outcome:
     """Return the setting that first reaches the goal, or else the one that comes closest."""
     torch.set_flush_denormal(True)
+    # The first optimiser of a process imports for seconds.
+    torch.optim.Adam([torch.zeros(1)]).step()
     order = objective.X.shape[1]
     # The usual start is the identity, here scaled to put the mean dissimilar pair on its margin.
     identity = torch.eye(order)
@@ -66,22 +71,25 @@ def race(objective: Objective, goal: float, most_seconds: float) -> Outcome:
     # Each length of run starts from the best setting of the last, and moves while that helps.
     for length in _LENGTHS:
         tried: dict[tuple[float, int], Outcome] = {}
-        while nearby := [setting for setting in _near(rate, batch) if setting not in tried]:
+        batches = (batch,) if length == 1 else _BATCHES
+        while nearby := [
+            setting for setting in _near(rate, batch, batches) if setting not in tried
+        ]:
             for setting in nearby:
-                name = "Adam, rate {:g}, batch {}, {} steps".format(*setting, length)
-                method, limit = partial(_adam, *setting, length), min(best.seconds, most_seconds)
-                tried[setting] = _run(objective, start, name, method, goal, limit)
-                best = min(best, tried[setting], key=_rank)
-            rate, batch = min(tried, key=lambda setting: _rank(tried[setting]))
+                name = "Adam, rate {:g}, batch {}".format(*setting)
+                method = partial(_adam, *setting, length * most_seconds)
+                tried[setting] = _run(objective, start, name, method, goal, length * most_seconds)
+            rate, batch = min(tried.items(), key=lambda item: _rank(item[1]))[0]
+        best = min(best, tried[rate, batch], key=_rank)
         if best.seconds < math.inf:
             break
     lbfgs = _run(objective, start, "L-BFGS", _lbfgs, goal, min(best.seconds, most_seconds))
     return min(best, lbfgs, key=_rank)
 
 
-def _near(rate: float, batch: int) -> list[tuple[float, int]]:
+def _near(rate: float, batch: int, batches: tuple[int, ...]) -> list[tuple[float, int]]:
     rates = [(rate * factor, batch) for factor in (1, 4, 1 / 4)]
-    return rates + [(rate, other) for other in (batch // 4, 4 * batch) if other in _BATCHES]
+    return rates + [(rate, other) for other in (batch // 4, 4 * batch) if other in batches]
 
 
 def _rank(outcome: Outcome) -> tuple[float, float]:
@@ -111,21 +119,22 @@ def _run(
 
 
 def _adam(
-    rate: float, batch: int, length: int, objective: Objective, factor: Any
+    rate: float, batch: int, seconds: float, objective: Objective, factor: Any
 ) -> Iterator[bool]:
-    optimizer = torch.optim.Adam([factor], lr=rate)
-    decay = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, length)
-    for step in range(1, length + 1):
+    optimizer, spent = torch.optim.Adam([factor], lr=rate), 0.0
+    while True:
+        started = time.perf_counter()
+        optimizer.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * min(spent, 1))) / 2
         optimizer.zero_grad()
         objective(factor, batch).backward()
         optimizer.step()
-        decay.step()
-        yield step > length / 2 and step % (length // 10) == 0
+        before, spent = spent, spent + (time.perf_counter() - started) / seconds
+        yield any(before < look <= spent for look in _LOOKS)
 
 
 def _lbfgs(objective: Objective, factor: Any) -> Iterator[bool]:
     optimizer = torch.optim.LBFGS(
-        [factor], max_iter=10, max_eval=50, history_size=10, line_search_fn="strong_wolfe"
+        [factor], max_iter=4, max_eval=50, history_size=10, line_search_fn="strong_wolfe"
     )
 
     def evaluate() -> Any:
