@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-_EPS = 1e-5
 _FIRST_RATE, _FIRST_BATCH = 1e-3, 2048
 _BATCHES = (512, 2048, 8192)
 # Adam's rate decays to zero over a run, whose length is one of these shares of the time allowed.
@@ -21,12 +20,12 @@ _LOOKS = (0.6, 0.8)
 
 
 class Objective:
-    """The mean distance of similar pairs, the mean hinge of the others, and CVND or CSFN."""
+    """The mean distance of similar pairs, the mean hinge of the others, and CSFN."""
 
-    def __init__(self, X: Any, similar: Any, dissimilar: Any, regularizer: str, weight: float):
+    def __init__(self, X: Any, similar: Any, dissimilar: Any, weight: float):
         self.X = torch.tensor(X, dtype=torch.float32)
         self.similar, self.dissimilar = torch.tensor(similar), torch.tensor(dissimilar)
-        self.regularizer, self.weight = regularizer, weight
+        self.weight = weight
 
     def __call__(self, factor: Any, batch: int | None = None) -> Any:
         pairs = torch.stack([_sample(kind, batch) for kind in (self.similar, self.dissimilar)])
@@ -43,10 +42,7 @@ class Objective:
 
     def _penalty(self, factor: Any) -> Any:
         gram = factor.T @ factor
-        if self.regularizer == "CSFN":
-            return (gram - torch.eye(len(gram))).square().sum() + gram.trace()
-        values = torch.linalg.eigvalsh(gram).clamp(min=0) + _EPS
-        return (values * values.log() + 1 - _EPS).sum()
+        return (gram - torch.eye(len(gram))).square().sum() + gram.trace()
 
 
 class Outcome(NamedTuple):
