@@ -113,7 +113,7 @@ def slow_down(monkeypatch, clock, owner, name, seconds):
 
 @pytest.mark.parametrize("name", [*CONVEX, *TUPLES])
 def test_max_time_counts_from_the_start_of_fit(name, clock, monkeypatch):
-    slow_down(monkeypatch, clock, _labels, "read_rows", 1000)
+    slow_down(monkeypatch, clock, _labels, "read_training_rows", 1000)
     slow_down(monkeypatch, clock, _classifiers, "read_tuples", 1000)
     model, data = job(name, max_time=1000)
     with pytest.warns(ConvergenceWarning, match="Ran out of time"):
@@ -143,7 +143,7 @@ def test_the_search_for_neighbors_stops_when_the_time_is_up(kind, clock, monkeyp
 
 def test_a_warm_fit_that_runs_out_of_time_keeps_the_last_metric(clock, monkeypatch):
     model = make("LMNN", warm_start=True).fit(X, Y)
-    slow_down(monkeypatch, clock, _labels, "read_rows", 1000)
+    slow_down(monkeypatch, clock, _labels, "read_training_rows", 1000)
     with pytest.warns(ConvergenceWarning, match="last fit's metric"):
         model.set_params(max_time=10).fit(X, Y)
     assert_same_metric(model, make("LMNN").fit(X, Y), 0)

@@ -189,12 +189,18 @@ def test_a_dataframe_with_text_labels_and_empty_partitions(client, tmp_path):
             storage.restore_problem(copy, rows)
 
 
+def test_rows_with_no_label_are_left_out(client):
+    y = np.where(np.arange(1200) % 50, Y, np.nan)
+    model = MDML(tol=10.0, random_state=0).fit(in_blocks(X), y)
+    assert all(np.isfinite(classes).all() for classes in classes_of_pairs(model, y))
+
+
 def test_bad_input_is_named(client):
     holed = X.copy()
     holed[650, 1] = np.nan
     cases = [
         (MDML(), holed, Y, r"X\[600:900\] contains NaN at row 50, column 1"),
-        (MDML(), X, np.where(np.arange(1200) == 310, np.nan, Y), r"y\[300:600\].*row 10 is nan"),
+        (MDML(), X, np.where(np.arange(1200) == 310, np.inf, Y), r"y\[300:600\].*row 10 is inf"),
         (MDML(), X, Y[1:], "1199 labels, but X has 1200 rows"),
         (MDML(), X, 0 * Y, "only one class"),
         (MDML(), X, np.arange(1200), "No two rows share a class"),
