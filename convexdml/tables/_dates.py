@@ -17,10 +17,10 @@ _DAY = r"[0-9]{1,2}(?:st|nd|rd|th|\.)?"
 # A short form with points, such as 1.2.10, is a version.
 _IN_FIGURES = r"(?!\d\.\d+\.\d\d$)(?P<one>\d\d?)[-/.] ?(?P<two>\d\d?)[-/.] ?"
 _IN_WORDS = rf"(?:[a-z]+,? )??(?P<words>(?:{_DAY}[- /]?)?{_MONTH}[- /]?(?:{_DAY},?[- /])?)"
-_YEAR_FIRST = r"(?P<iso>[12]\d{3}(?:[-/.]\d\d?[-/.]\d\d?|-[01]\d|[01]\d[0-3]\d))"
+_YEAR_FIRST = rf"(?P<iso>[12]\d\d\d(?:[-/.]\d\d?[-/.]\d\d?|-[01]\d|[01]\d[0-3]\d|-{_MONTH}-\d\d))"
 _DATE = re.compile(
     rf"(?:{_YEAR_FIRST}|(?:{_IN_FIGURES}|{_IN_WORDS})(?P<year>\d{{4}}|\d\d))"
-    r"(?P<time>(?<=\d{8})\d{6}|,?[ T]\d\d?:?\d\d[\d:.]*(?: ?[ap]m)?(?: ?[-+]\d\d:?\d\d|Z)?)?"
+    r"(?P<time>(?<=\d{8})\d{6}|,?[ T]\d\d?:?\d\d[\d:.]*(?: ?[ap]m)?(?: ?[-+]\d\d(?::?\d\d)?|Z)?)?"
     r"(?: (?-i:[A-Z]{3,4}))?",
     re.IGNORECASE,
 )

@@ -28,8 +28,8 @@ _PATTERNS = {
     ",": rf"[-+]?(?:[0-9]*,?[0-9]+{_EXPONENT}|[1-9][0-9]{{0,2}}(?:\.[0-9]{{3}})+(?:,[0-9]*)?)",
 }
 _NUMBER = re.compile("|".join(_PATTERNS.values()))
-_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽]|Rs\.?|USD|EUR|GBP|JPY|CHF|INR|CNY|CAD|AUD)"
-_LETTERS = r"(?:sq\.? )?[A-Za-zµμ][A-Za-z/²³]{0,7}(?:(?<=m)[23])?"
+_CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽]|Rs\.?|zł|Kč|USD|EUR|GBP|JPY|CHF|INR|CNY|CAD|AUD)"
+_LETTERS = r"(?:sq\.? )?(?:kilo|centi|milli)?[A-Za-zµμ][A-Za-z/²³]{0,7}(?:(?<=m)[23])?"
 # With no space, a lone capital is part of a name, as in seat 12A, and "th" is no unit.
 _UNIT = rf" ?(?:%|{_CURRENCY}|°[CF]?)| {_LETTERS}|(?!st|nd|rd|th|[A-Ze]$){_LETTERS}"
 _AMOUNT = re.compile(rf"([-+]?)(?:({_CURRENCY}) ?)?([-+]?[0-9.,][-+0-9.,eE '\u2019]*?)({_UNIT})?")
@@ -155,6 +155,9 @@ class Numbers:
             words = np.flatnonzero(self.is_word[:, places[j]])
             bare = written.iloc[words + j * point.shape[1]].str.replace(found[0], "", regex=False)
             self.is_word[words, places[j]] = ~bare.str.strip().str.lower().isin(MISSING_MARKS)
+            # Beside 1.2k, a bare 950 has not just left its unit out.
+            if "k" in found and (np.abs(point[j, units.reshape(shape)[j] == ""]) > 0).any():
+                found.append("ones")
 
 
 def looks_numeric(cell: str) -> bool:

@@ -21,12 +21,14 @@ CONSTANT = "constant"
 _KEY = "(id|uid|uuid|guid|no|nr|num|number|code|key|ref|name)"
 _PEOPLE = (
     "(customer|cust|client|patient|subject|participant|speaker|user|person|member|student"
-    "|employee|visitor|respondent|account)"
+    "|employee|visitor|respondent|account|subj|donor|mrn)"
 )
 _THINGS = "(row|order|invoice|ticket|serial|case|session|household|family|record|sample|visit)"
 _PERSON = re.compile(rf"{_PEOPLE}( ?{_KEY})?")
-_ID = re.compile(rf"(.* )?(id|uid|uuid|guid)|id .*|{_THINGS} ?{_KEY}|{_PERSON.pattern}")
-_CODE = re.compile(r"(.* )?(zip|zipcode|postcode|postal|fips|code)|(zip|postal) .*")
+# Any word may stand before a separate "id", but "acid" and "paid" are no ids.
+_JOINED = "(item|product|movie|store|shop|device|loan|policy|transaction)id"
+_ID = re.compile(rf"(.* )?(id|uid|uuid|guid)|id .*|{_JOINED}|{_THINGS} ?{_KEY}|{_PERSON.pattern}")
+_CODE = re.compile(r"(.* )?(zip|zipcode|postcode|postal|fips|(?<!\bof )code)|(zip|postal) .*")
 # These also name measurements, as in "atomic number", so the values must also look like ids.
 _COUNTER = re.compile(r"(.* )?(index|idx|no|nr|num|number|key|row|rownames|unnamed)|#")
 _TELLING = re.compile("|".join(pattern.pattern for pattern in (_ID, _CODE, _COUNTER)))
@@ -41,21 +43,25 @@ def roles_of(frame: pd.DataFrame, numbers: Numbers, forced: set[int]) -> list[st
     """Return each column's role. A `forced` one is a feature even if it looks like an id."""
     values, names = numbers.values, [_words(name) for name in frame.columns]
     n_numbers, n_words = (~np.isnan(values)).sum(axis=0), numbers.is_word.sum(axis=0)
-    is_whole = ((values == np.round(values)) & (values >= 0)).sum(axis=0) == n_numbers
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    is_integer = (values == np.round(values)).sum(axis=0) == n_numbers
+    is_whole = is_integer & ~(low < 0)
     is_id = np.zeros(len(names), bool)
     is_id[is_whole] = _count_rows(values[:, is_whole])
-    is_long = np.fmin.reduce(values) >= 10_000
+    is_long = low >= 10_000
     # Without names, a lone column of long numbers at the start is the id.
     is_unnamed = all(str(name).isdecimal() and int(str(name)) <= len(names) + 2 for name in frame)
     if is_unnamed and is_long[0] and is_whole[0] and np.sum(is_long & is_whole) == 1:
         is_id[0] |= len(np.unique(values[:, 0])) >= max(0.9 * len(values), _ENOUGH_ROWS)
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     may_be_dates = is_whole & (((low > 19e6) & (high < 21e6)) | ((low > 19e12) & (high < 21e12)))
     roles = []
     for place, (name, dtype) in enumerate(zip(names, frame.dtypes, strict=True)):
         is_coded = is_whole[place] and (numbers.is_padded[place] or _TELLING.fullmatch(name))
+        # An id may be a signed hash, or -1 where it is unknown.
+        is_coded = is_coded or (is_integer[place] and _ID.fullmatch(name))
         n_units = len(numbers.units.get(place, ()))
-        if isinstance(dtype, pd.CategoricalDtype):
+        # The dtype is often chosen to save memory, and must not let people give labels away.
+        if isinstance(dtype, pd.CategoricalDtype) and not _names_people(name):
             role = CATEGORY
         elif n_words[place] and is_typed(frame.iloc[:, place]):
             role = DATE
@@ -70,6 +76,8 @@ def roles_of(frame: pd.DataFrame, numbers: Numbers, forced: set[int]) -> list[st
             role = _role_by_name(column, name, known, is_mixed, is_padded, place in forced)
         else:
             role = NUMBER
+        if isinstance(dtype, pd.CategoricalDtype) and role != ID:
+            role = CATEGORY
         roles.append(ID if role == NUMBER and is_id[place] and place not in forced else role)
     return roles
 
@@ -125,7 +133,7 @@ def _role_by_name(
     if not _ID.fullmatch(name) and are_dates(spellings):
         return DATE
     is_serial = all(re.fullmatch(r"\S*[0-9]\S*", spelling) for spelling in spellings[:200])
-    few = _FEW_PEOPLE if is_serial and (name == "id" or _PERSON.fullmatch(name)) else _FEW_IDS
+    few = _FEW_PEOPLE if is_serial and _names_people(name) else _FEW_IDS
     if is_whole and (_ID.fullmatch(name) or _CODE.fullmatch(name) or is_padded):
         if is_forced:
             return CATEGORY if repeats or known is None else NUMBER
@@ -166,6 +174,10 @@ def _refuse_vectors(column: Column) -> None:
         raise InputError(
             f"Column {column.name!r} must hold one value a cell. Give each entry its own column."
         )
+
+
+def _names_people(name: str) -> bool:
+    return name == "id" or bool(_PERSON.fullmatch(name))
 
 
 def _words(name: object) -> str:

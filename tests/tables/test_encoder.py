@@ -41,6 +41,14 @@ def encoded(values, later=None, **options):
         ("customerID", ROWS // 4, "id"),
         ("patient", [f"P{row % 12}" for row in ROWS], "id"),
         ("account_number", 7919 * (ROWS % 30), "id"),
+        ("customer_id", np.where(ROWS % 17, ROWS // 4, -1), "id"),
+        ("customer_id", pd.Categorical(ROWS // 4), "id"),
+        ("patient", pd.Categorical([f"P{row % 12}" for row in ROWS]), "id"),
+        *((name, 7 * (ROWS // 4), "id") for name in ("MRN", "subj", "donor_no", "movieid")),
+        ("customer", pd.Categorical(["new", "known"] * 60), "category"),
+        ("customer", pd.Categorical([0.5, 1.5] * 60), "category"),
+        ("product_id", pd.Categorical(ROWS // 4), "category"),
+        ("lines_of_code", 37 * ROWS, "number"),
         ("sku", [f"{37 * row:05}" for row in ROWS], "id"),
         ("note", [f"called {row} times" for row in ROWS], "text"),
         ("x", ["?", "NA", ""] * 40, "empty"),
@@ -81,7 +89,7 @@ def test_options_overrule_the_roles():
     [
         *("%Y-%m-%d", "%Y%m%dT000000", "%Y%m%d", "%d-%b-%y", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"),
         *("%m/%d/%y 12:00 AM", "%B %d, %Y", "%d %b %Y", "%Y/%m/%d 00:00:00", "%a, %d %b %Y"),
-        "%Y%m%d000000",
+        *("%Y%m%d000000", "%Y-%b-%d", "%Y-%m-%d 02:00:00+02"),
         "%Y-%m-%dT02:00:00+02:00",
     ],
 )
@@ -115,7 +123,9 @@ def test_the_order_of_day_and_month_is_the_columns_the_fits_or_is_asked():
         encoded([*DAYS[:50].strftime("%d/%m/%Y"), "01/13/1970"])
 
 
-@pytest.mark.parametrize("spell", ["{} bhp", "{}kg", "${:,.2f}", "EUR {}", "{} %", "{:,} €"])
+@pytest.mark.parametrize(
+    "spell", ["{} bhp", "{}kg", "{} kilograms", "${:,.2f}", "EUR {}", "{} %", "{:,} €", "{} zł"]
+)
 @pytest.mark.parametrize("gap", ["?", None, "unit"])
 def test_a_unit_comes_off_and_a_gap_gets_the_median(spell, gap):
     values = 1000.5 + 7 * ROWS
@@ -131,6 +141,13 @@ def test_two_units_are_an_error_that_names_both():
     with pytest.raises(ValueError, match=r"'x' is in '\$' and in '¥'"):
         encoded([f"{'$¥'[row % 2]}{row}.50" for row in ROWS])
     assert encoded(kilos, later=["3 Kgs", "4"]).tolist() == [3, 4]
+
+
+def test_thousands_are_not_mixed_with_ones():
+    views = [f"{row}.5k" for row in ROWS[1:]]
+    with pytest.raises(ValueError, match="'x' is in 'k' and in 'ones'"):
+        encoded(["950", *views])
+    assert encoded(["0", *views])[:2].tolist() == [0, 1.5]
 
 
 def test_the_fits_decimal_mark_is_remembered(tmp_path):
