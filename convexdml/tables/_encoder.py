@@ -201,7 +201,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _name(self, names: Sequence[Any]) -> None:
         is_named = all(isinstance(name, str) for name in names)
-        self.names_ = list(names if is_named else range(len(names)))
+        is_plain = all(isinstance(name, str | int | float) for name in names)
+        self.names_ = list(names if is_plain else range(len(names)))
         self.n_features_in_ = len(names)
         self.__dict__.pop("feature_names_in_", None)
         if is_named:

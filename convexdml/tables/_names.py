@@ -12,8 +12,8 @@ from convexdml.tables._readers.table import InputError, listing, name_key
 
 def is_frame(X: Any) -> bool:
     """Tell whether X is a DataFrame of pandas or Polars, or an Arrow table."""
-    is_arrow = type(X).__module__.startswith(("polars", "pyarrow")) and hasattr(X, "columns")
-    return is_arrow or isinstance(X, pd.DataFrame)
+    is_arrow = type(X).__module__.startswith(("polars", "pyarrow")) and hasattr(X, "to_pandas")
+    return (is_arrow and hasattr(X, "columns")) or isinstance(X, pd.DataFrame)
 
 
 def as_frame(X: Any) -> pd.DataFrame:
@@ -31,7 +31,10 @@ def as_frame(X: Any) -> pd.DataFrame:
 def columns_named(frame: pd.DataFrame, names: Sequence[Any], places: Any) -> pd.DataFrame:
     """Return the fit's columns at some places: by name if both tables have names, or by place."""
     own = frame.columns.tolist()
-    if own != list(names) and all(isinstance(name, str) for name in (*own, *names)):
+    is_named = all(isinstance(name, str) for name in (*own, *names))
+    # Years and wavelengths are names too, but pandas' own 0, 1, 2 are only places.
+    are_places = any(list(some) == list(range(len(some))) for some in (own, names))
+    if own != list(names) and (is_named or (not are_places and {*names} <= {*own})):
         return frame.iloc[:, places_of(frame, [names[place] for place in places])]
     if len(own) != len(names):
         raise ValueError(f"X has {len(own)} features, but the model is expecting {len(names)}.")

@@ -201,6 +201,15 @@ def test_columns_are_matched_by_name():
     assert list(encoder.transform(other)) == ["noise", "town=a", "town=b"]
 
 
+@pytest.mark.parametrize("names", [[2019, 2020], [400.5, 401.5], ["mass", 2020]])
+def test_numbers_are_names_too(names, tmp_path):
+    frame = table("x", NOISE**2).set_axis(names, axis=1)
+    model = GMML(random_state=0).fit(frame, ROWS % 2)
+    model.save(tmp_path / "m")
+    for later in (frame[names[::-1]], frame.assign(more=1), pd.DataFrame(frame.to_numpy())):
+        assert_allclose(load(tmp_path / "m").transform(later), model.transform(frame))
+
+
 def test_a_rare_level_is_not_new():
     encoder = TableEncoder().fit(table("town", ["rare", *["a"] * 119]))
     later = pd.DataFrame({"town": ["rare", "b", "A", None], "noise": [0, 0, 50, np.nan]})
