@@ -66,11 +66,8 @@ class Levels(NamedTuple):
         most = _MOST_LEFT_OUT * len(self.codes)
         while least > 2 and sum(count for count in counts.values() if count < least) > most:
             least -= 1
-        levels, n_common = (
-            [k for k, _ in counts.most_common()],
-            sum(n >= least for n in counts.values()),
-        )
-        return levels[:n_common], levels[n_common:]
+        ranked = counts.most_common()
+        return [k for k, n in ranked if n >= least], [k for k, n in ranked if n < least]
 
     def places_in(self, levels: list[str]) -> Indices:
         """Return each row's place among a fit's levels, or -1. A look-alike stands in."""

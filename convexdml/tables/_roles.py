@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse.csgraph
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from convexdml._base.backend import Floats, Indices
 from convexdml.tables._dates import are_dates, is_typed
@@ -93,10 +94,8 @@ def linked_rows(ids: pd.DataFrame) -> tuple[Indices | None, list[Any]]:
             np.tile(np.arange(n_rows), len(codes)),
             (codes + n_rows * np.c_[1 : 1 + len(codes)]).ravel(),
         )
-        links = scipy.sparse.coo_array((np.ones(codes.size), ends), [n_rows * (1 + len(codes))] * 2)
-        groups: Indices = scipy.sparse.csgraph.connected_components(links, directed=False)[1][
-            :n_rows
-        ]
+        links = coo_array((np.ones(codes.size), ends), [n_rows * (1 + len(codes))] * 2)
+        groups: Indices = connected_components(links, directed=False)[1][:n_rows]
         if len(chosen) == 1 or 2 * np.bincount(groups).max() <= n_rows:
             return groups, list(chosen)
     if repeating:
@@ -126,10 +125,8 @@ def _role_by_name(
     counts = Levels.of(column).counts()
     spellings = [spelling for spelling in counts if spelling.lower() not in MISSING_MARKS]
     n_distinct, n_filled = len(spellings), sum(counts[spelling] for spelling in spellings)
-    repeats, is_whole = (
-        2 * n_distinct <= n_filled,
-        known is None or (known == np.round(known)).all(),
-    )
+    repeats = 2 * n_distinct <= n_filled
+    is_whole = known is None or (known == np.round(known)).all()
     if not _ID.fullmatch(name) and are_dates(spellings):
         return DATE
     is_serial = all(re.fullmatch(r"\S*[0-9]\S*", spelling) for spelling in spellings[:200])

@@ -116,10 +116,9 @@ def training_dataset(
     aside |= {table.find(name, "--ignore"): IGNORED for name in ignore}
     names = [name for name in table.names if name != label and name not in aside]
     with _naming(table):
-        options: dict[str, Any] = _options(table, missing) | {
-            "use": [name for name in forced if name in names]
-        }
-        encoded, others = _features(table, names, TableEncoder(categories=categories, **options))
+        use = [name for name in forced if name in names]
+        encoder = TableEncoder(categories=categories, use=use, **_options(table, missing))
+        encoded, others = _features(table, names, encoder)
         aside |= others
         features = [name for name in names if name not in aside] or None
         count = len(features) if features else encoded.rows.shape[1]

@@ -10,8 +10,7 @@ import pandas as pd
 import scipy.sparse
 
 from convexdml._base.stored import parts_of
-from convexdml.cli.readers._lines import is_text, read_lines
-from convexdml.tables._readers.formats import read_table
+from convexdml.tables._readers.formats import is_text, read_lines, read_table
 from convexdml.tables._readers.table import (
     Column,
     InputError,

@@ -59,11 +59,8 @@ def non_features(table: Table, names: list[str]) -> dict[str, str]:
         full = {n: np.asarray(c) for n, c in cells if not is_sparse(c) or c.sparse.density > 0.5}
         # The constant stands for the columns that are left out.
         sample = pd.DataFrame(full, table.cells.index).assign(**{"": 0.5})
-    return (
-        TableEncoder(categories=False, words="gap", infinity="gap", decimal=".", day_first=True)
-        .fit(sample)
-        .set_aside_
-    )
+    lax = TableEncoder(categories=False, words="gap", infinity="gap", decimal=".", day_first=True)
+    return lax.fit(sample).set_aside_
 
 
 def first_index(table: Table) -> int:

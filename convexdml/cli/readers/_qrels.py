@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 
 from convexdml._supervision.judgements import UNKNOWN
 from convexdml.cli.readers._embeddings import Embeddings, id_text
-from convexdml.cli.readers._lines import is_text, read_lines
 from convexdml.tables._numbers import FEW_GRADES, as_numbers, looks_numeric
-from convexdml.tables._readers.formats import read_table
+from convexdml.tables._readers.formats import is_text, read_lines, read_table
 from convexdml.tables._readers.table import (
     Column,
     InputError,

@@ -2,6 +2,8 @@
 
 import re
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from convexdml.tables._readers.arff import read_arff
@@ -12,6 +14,8 @@ from convexdml.tables._readers.table import LESS_MEMORY, InputError, ReadOptions
 from convexdml.tables._readers.text import read_text
 from convexdml.tables._readers.workbook import read_workbook
 
+# Parquet, NumPy, MATLAB, and new and old workbooks.
+_BINARY = re.compile(rb"PAR1\x15|\x93NUMPY|MATLAB \d\.\d MAT|PK\x03\x04|\xd0\xcf\x11\xe0")
 _ARFF = re.compile(r"^\s*@relation\s", re.IGNORECASE | re.MULTILINE)
 _SVMLIGHT = re.compile(r"[-+.,\deE]+(\s+qid:\d+)?(\s+\d+:[-+.\w]+)*\s*(#.*)?")
 _FORMATS = "Save the table as CSV, xlsx, Parquet, ARFF, svmlight, .mat, .npy or .npz."
@@ -19,10 +23,35 @@ _FORMATS = "Save the table as CSV, xlsx, Parquet, ARFF, svmlight, .mat, .npy or 
 
 def read_table(path: Path, options: ReadOptions) -> Table:
     """Read a file of any supported format."""
+    with _reading(path):
+        table = _read_by_content(path, options)
+    if len(table.cells) == 0:
+        raise InputError(f"{path} has no rows of data.")
+    # Where semicolons part the cells, even a plain 1.234 may mean 1234.
+    table.decimal = options.decimal or ("either" if table.separator == ";" else None)
+    table.day_first = options.day_first
+    return table
+
+
+def is_text(path: Path) -> bool:
+    """Tell whether a file starts as none of the binary formats that are read."""
+    with _reading(path), path.open("rb") as file:
+        return not _BINARY.match(file.read(16))
+
+
+def read_lines(path: Path, encoding: str | None) -> tuple[list[str], str]:
+    """Return the lines up to the last that is not blank, and the name of the encoding."""
+    with _reading(path):
+        text, name = read_text(path, encoding)
+    return re.split(r"\r\n?|\n", text.rstrip("\r\n ")), name
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     if not path.is_file():
         raise InputError(f"{path} is not a regular file. Save the data to a file first.")
     try:
-        table = _read_by_content(path, options)
+        yield
     except (InputError, PermissionError):
         raise
     except MemoryError as error:
@@ -41,12 +70,6 @@ def read_table(path: Path, options: ReadOptions) -> Table:
         raise InputError(
             f"{path} cannot be read, and may be damaged or cut short: {error}"
         ) from error
-    if len(table.cells) == 0:
-        raise InputError(f"{path} has no rows of data.")
-    # Where semicolons part the cells, even a plain 1.234 may mean 1234.
-    table.decimal = options.decimal or ("either" if table.separator == ";" else None)
-    table.day_first = options.day_first
-    return table
 
 
 def _read_by_content(path: Path, options: ReadOptions) -> Table:
