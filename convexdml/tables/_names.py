@@ -12,7 +12,9 @@ from convexdml.tables._readers.table import InputError, listing, name_key
 
 def is_frame(X: Any) -> bool:
     """Tell whether X is a DataFrame of pandas or Polars, or an Arrow table."""
-    is_arrow = type(X).__module__.startswith(("polars", "pyarrow")) and hasattr(X, "to_pandas")
+    is_arrow = type(X).__module__.startswith(("polars", "pyarrow"))
+    if is_arrow and hasattr(X, "collect"):
+        raise ValueError("X is a lazy frame. Give X.collect() instead.")
     return (is_arrow and hasattr(X, "columns")) or isinstance(X, pd.DataFrame)
 
 

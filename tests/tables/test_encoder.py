@@ -193,6 +193,11 @@ def test_polars_gives_what_pandas_gives():
     assert_allclose(models[1].transform(theirs), models[0].transform(ours))
 
 
+def test_a_lazy_frame_is_refused_with_the_way():
+    with pytest.raises(ValueError, match=r"X\.collect\(\)"):
+        GMML().fit(pl.LazyFrame({"x": NOISE}), ROWS % 2)
+
+
 def test_columns_are_matched_by_name():
     frame = table("town", ["a", "b"] * 60).assign(id=ROWS)
     encoder = TableEncoder().set_output(transform="pandas").fit(frame)
