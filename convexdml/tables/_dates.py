@@ -28,6 +28,7 @@ _TWO_DATES = (
     "can be two dates. Give --day-first or --month-first, or in Python convert the column with "
     "pandas.to_datetime."
 )
+_YEAR = "may begin with its year. Write the years with four digits."
 _DAY_LENGTH, _EPOCH = pd.Timedelta(days=1), pd.Timestamp(0, unit="s", tz="UTC")
 
 
@@ -58,6 +59,12 @@ def read_dates(
     order = known if given is None else DAY_FIRST if given else MONTH_FIRST
     if figures and given is None:
         ones, twos = np.array([(match["one"], match["two"]) for match in figures], int).T
+        last = np.array([match["year"] for match in figures], int)
+        # A last field that runs through a month is the day, so the first would be the year.
+        if 28 <= last.max() <= 31 and last.min() <= 5 and len({*ones}) < len({*last}):
+            raise cell_error(
+                frame, (codes == spellings.index(figures[0][0])).argmax(), place, _YEAR
+            )
         lead = (ones > 12).sum() - (twos > 12).sum()
         has_points = figures[0][0][len(figures[0]["one"])] == "."
         order = DAY_FIRST if lead > 0 else MONTH_FIRST if lead else known or DAY_FIRST * has_points

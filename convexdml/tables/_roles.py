@@ -22,9 +22,12 @@ CONSTANT = "constant"
 _KEY = "(id|uid|uuid|guid|no|nr|num|number|code|key|ref|name)"
 _PEOPLE = (
     "(customer|cust|client|patient|subject|participant|speaker|user|person|member|student"
-    "|employee|visitor|respondent|account|subj|donor|mrn)"
+    "|employee|visitor|respondent|account|subj|donor|mrn|pid|email)"
 )
-_THINGS = "(row|order|invoice|ticket|serial|case|session|household|family|record|sample|visit)"
+_THINGS = (
+    "(row|order|invoice|ticket|serial|case|session|household|family|record|sample|visit|policy"
+    "|claim)"
+)
 _PERSON = re.compile(rf"{_PEOPLE}( ?{_KEY})?")
 # Any word may stand before a separate "id", but "acid" and "paid" are no ids.
 _JOINED = "(item|product|movie|store|shop|device|loan|policy|transaction)id"
@@ -32,6 +35,7 @@ _ID = re.compile(rf"(.* )?(id|uid|uuid|guid)|id .*|{_JOINED}|{_THINGS} ?{_KEY}|{
 _CODE = re.compile(r"(.* )?(zip|zipcode|postcode|postal|fips|(?<!\bof )code)|(zip|postal) .*")
 # These also name measurements, as in "atomic number", so the values must also look like ids.
 _COUNTER = re.compile(r"(.* )?(index|idx|no|nr|num|number|key|row|rownames|unnamed)|#")
+_MEASURE = re.compile(r"(?!(row|line|level|orig|original|old) ).+ (index|number)")
 _TELLING = re.compile("|".join(pattern.pattern for pattern in (_ID, _CODE, _COUNTER)))
 # With no more values than this, a column such as `store_id` is a category.
 _FEW_IDS, _FEW_PEOPLE = 20, 5
@@ -146,7 +150,17 @@ def _role_by_name(
     if is_whole and not is_forced and n_distinct >= _ENOUGH_ROWS and _COUNTER.fullmatch(name):
         # Tables that were joined end to end count their rows several times over.
         is_rising = np.mean(np.diff(known) == 1) > 0.8
-        return ID if n_distinct >= 0.9 * n_filled else ROW_NUMBER if is_rising else NUMBER
+        # A price index or a Reynolds number is measured, unless it is sorted or as long as a code.
+        is_sorted, has_one_length = (np.diff(known) >= 0).all(), len({*map(len, spellings)}) == 1
+        is_code = is_sorted or (has_one_length and known.min() >= 10_000)
+        may_be_id = is_code or not _MEASURE.fullmatch(name)
+        return (
+            ID
+            if may_be_id and n_distinct >= 0.9 * n_filled
+            else ROW_NUMBER
+            if is_rising
+            else NUMBER
+        )
     return NUMBER
 
 

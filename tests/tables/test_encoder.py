@@ -241,3 +241,19 @@ def test_read_gives_a_files_cells(tmp_path):
     frame = tables.read(tmp_path / "t")
     assert frame.loc[4].to_dict() == {"id": "007", "mass": "1,5"}
     assert TableEncoder().fit_transform(frame).ravel().tolist() == [1.5, 2.5, 3]
+
+
+@pytest.mark.parametrize("name", ["price_index", "reynolds_number"])
+def test_a_measurement_that_is_named_like_a_counter_stays_a_number(name):
+    measured = np.random.default_rng(0).integers(500, 900_000, 300)
+    assert TableEncoder().fit(pd.DataFrame({name: measured, "x": 0.5})).set_aside_ == {}
+    counted = pd.DataFrame({name: np.sort(measured), "x": 0.5})
+    assert TableEncoder().fit(counted).set_aside_ == {name: "id"}
+
+
+def test_dates_that_may_begin_with_a_short_year_are_not_guessed():
+    days = pd.Series(pd.date_range("2019-11-01", periods=200))
+    with pytest.raises(ValueError, match="may begin with its year"):
+        TableEncoder().fit(pd.DataFrame({"when": days.dt.strftime("%y-%m-%d")}))
+    read = TableEncoder().fit_transform(pd.DataFrame({"when": days.dt.strftime("%d-%m-%y")}))
+    np.testing.assert_array_equal(np.diff(np.ravel(read)), 1)
