@@ -174,8 +174,8 @@ def as_numbers(column: Column) -> Floats:
 
 def cell_error(frame: pd.DataFrame, row: Any, place: int, fault: str) -> InputError:
     """Return the error for one cell, which goes by its index and its column's name."""
-    cell = str(frame.iat[row, place]).strip()[:40]
-    return InputError(f"Row {frame.index[row]}, column {frame.columns[place]!r}: {cell!r} {fault}")
+    cell, name = str(frame.iat[row, place]).strip()[:40], frame.columns.tolist()[place]
+    return InputError(f"Row {frame.index[row]}, column {name!r}: {cell!r} {fault}")
 
 
 def _batches(frame: pd.DataFrame, places: Any) -> Iterator[tuple[Any, Column]]:
