@@ -129,6 +129,8 @@ def test_a_tight_gap_is_sought_in_float64(forced):
 
 def test_wide_text_takes_one_square_array_for_its_certificate():
     X, y = text(2600, 4000)
+    # Loading the compiler takes 30 MB, once in a process.
+    solve(objectives.lrsml(X, y, alpha=300), max_iter=1)
     tracemalloc.start()
     result = solve(objectives.lrsml(X, y, alpha=300), max_iter=30)
     peak = tracemalloc.get_traced_memory()[1]
