@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from convexdml import _pickles  # noqa: F401 - A pickle of 0.1.0 needs its modules to be known.
+from convexdml._migrations import paths as _paths  # noqa: F401 - Old pickles need its finder.
 
 if _TYPE_CHECKING:
     from convexdml import (

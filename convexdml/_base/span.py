@@ -27,7 +27,6 @@ from convexdml._base.linalg import (
     svd,
 )
 from convexdml._base.memory import require_memory
-from convexdml._pickles import stable_path
 
 # A direction is outside the span if the data's extent along it is this small a share.
 _NEGLIGIBLE = 1e-12
@@ -38,7 +37,6 @@ _WEAK = 1e-10
 _TALLEST_BLOCK = 2**15
 
 
-@stable_path
 @dataclass(frozen=True, eq=False)
 class Basis:
     """Orthonormal columns: `coefficients` itself, or ``rows.T @ coefficients`` for sparse rows."""

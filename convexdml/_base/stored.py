@@ -20,7 +20,6 @@ from convexdml._base.backend import (
     to_host,
 )
 from convexdml._base.memory import require_memory
-from convexdml._pickles import stable_path
 
 LARGEST_LOADED = 2**22
 """A memory map of up to this many numbers is treated like any other array."""
@@ -31,7 +30,6 @@ _LEAST_ROWS = 1024
 _LEAST_MAPPED_ROWS = 2048
 
 
-@stable_path
 @dataclass(frozen=True, eq=False, repr=False)
 class StoredRows:
     """The finite matrix ``source[positions] * scales``, which is never formed.

@@ -4,19 +4,26 @@ Every value there is the result of a task, and none is scattered. The scheduler 
 again whatever a dead worker held, from the input up to the latest multipliers.
 """
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, TypeAlias
 
 from convexdml._base.backend import blocks
-from convexdml._base.warning_filters import ignoring
 
 Future: TypeAlias = Any
 
 _FAN_IN = 16
-# This warning advises scattering, but scattered data is lost when its worker dies.
-_LARGE_GRAPH = "Sending large graph"
+
+
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """Hide Dask's advice to scatter, since scattered data is lost when its worker dies."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph|Computing mixed collections")
+        yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,18 +57,18 @@ class Cluster:
 
     def share(self, value: Any) -> Future:
         """Send a value out once, for `map`. The workers then fetch it from each other."""
-        with ignoring(_LARGE_GRAPH):
+        with _without_advice():
             return self.client.submit(_unseal, _Sealed(value), pure=False)
 
     def compute(self, collection: Any) -> list[Future]:
         """Return the blocks of a Dask collection that is cut between rows only."""
         parts = collection.to_delayed()
-        with ignoring(_LARGE_GRAPH):
+        with _without_advice():
             return list(self.client.compute(list(getattr(parts, "flat", parts))))
 
     def persist(self, collections: list[Any]) -> list[Any]:
         """Start computing the collections, with what they have in common done once."""
-        with ignoring(f"{_LARGE_GRAPH}|Computing mixed collections"):
+        with _without_advice():
             return list(self.client.persist(collections))
 
     def map(self, function: Callable[..., Any], *columns: Any) -> list[Future]:

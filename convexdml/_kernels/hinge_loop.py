@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from convexdml._base.backend import Array
-from convexdml._kernels.jit import kernel
+from convexdml._kernels.jit import inner_kernel, kernel
 
 _Two: TypeAlias = tuple[Array, Array]
 
@@ -65,7 +65,7 @@ def list_hinges(
     return positions[:n].copy(), is_similar[:n].copy(), slopes[:n].copy()
 
 
-@kernel
+@inner_kernel
 def _scan(
     i: int,
     similarities: Array,

@@ -4,10 +4,10 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from convexdml._base.backend import Array, Floats, Indices
-from convexdml._kernels.jit import kernel
+from convexdml._kernels.jit import inner_kernel, kernel
 
 
-@kernel
+@inner_kernel
 def _precedes(value: float, row: int, other_value: float, other_row: int) -> bool:
     return value < other_value or (value == other_value and row < other_row)
 

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 from convexdml._base.backend import Floats
-from convexdml._pickles import stable_path
 
 
-@stable_path
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class AdmmRun:
     """The last iterate of `LinearizedADMM`, and on request the path that led to it.

@@ -9,14 +9,12 @@ import numpy as np
 from convexdml._base.backend import Floats, Indices
 from convexdml._base.memory import require_memory
 from convexdml._base.validation import frozen
-from convexdml._pickles import stable_path
 from convexdml._program.term import Term
 from convexdml._supervision.relation import Relation
 from convexdml.comparisons import AllSimilarities
 from convexdml.losses import Loss
 
 
-@stable_path
 class ClassPairTerm(Term):
     """``loss(1 - s)`` within classes and ``loss(s - dissimilar_max)`` across, over all pairs.
 

@@ -4,7 +4,6 @@ import math
 
 from convexdml._base.backend import Array
 from convexdml._base.linalg import Spectrum, eigvalsh
-from convexdml._pickles import stable_path
 from convexdml._problem.result import Status
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program
@@ -12,7 +11,6 @@ from convexdml._program.program import Program
 COLLAPSED = "The learned matrix is M = 0, which maps all rows to one point."
 
 
-@stable_path
 class CollapseWarning(UserWarning):
     """The learned matrix is M = 0, most often because the regulariser's weight is too large."""
 

@@ -13,7 +13,6 @@ import numpy as np
 from convexdml._base.backend import Array, Backend, Floats, Indices, blocks, to_host
 from convexdml._base.linalg import positive_part
 from convexdml._base.memory import require_memory
-from convexdml._pickles import stable_path
 from convexdml._supervision.neighbors import NeighborSearch
 from convexdml._supervision.relation import Relation
 from convexdml.comparisons import Comparisons, Distances, Triplets
@@ -33,7 +32,6 @@ class Scan(NamedTuple):
     is_complete: bool
 
 
-@stable_path
 class Impostors(Comparisons):
     """``d(i, j) - d(i, l)`` for each target pair (i, j) and each row l that is dissimilar to i."""
 

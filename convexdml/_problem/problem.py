@@ -12,7 +12,6 @@ from convexdml._base.backend import Backend, Data, Indices
 from convexdml._base.fingerprint import Fingerprint
 from convexdml._base.stored import LARGEST_LOADED, StoredRows, loaded, select_rows
 from convexdml._base.validation import check_rows
-from convexdml._pickles import stable_path
 from convexdml._problem.impostors import Impostors
 from convexdml._problem.placement import Placement, ShardedPlacement, regularizer_of
 from convexdml._problem.tiled import TiledPlacement, is_worth_tiles
@@ -29,7 +28,6 @@ from convexdml.comparisons._base import Listed
 from convexdml.regularizers import Regularizer
 
 
-@stable_path
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
     """Minimise ``sum of the terms + regularizer(M)`` over positive semidefinite M.

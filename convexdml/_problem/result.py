@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from convexdml._base.html import result_table
-from convexdml._pickles import stable_path
 from convexdml._problem.admm_run import AdmmRun
 from convexdml._program.dual import Dual
 from convexdml._program.metric import Metric
@@ -14,7 +13,6 @@ Status = Literal[
 ]
 
 
-@stable_path
 class Record(NamedTuple):
     """The best bounds that were known after `n_iter` iterations and `seconds` seconds."""
 
@@ -25,7 +23,6 @@ class Record(NamedTuple):
     gap: float
 
 
-@stable_path
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
     """The best metric that a solver found, and how far from optimal it can be.

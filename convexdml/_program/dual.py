@@ -9,13 +9,11 @@ import numpy as np
 
 from convexdml._base.backend import Array, Floats, is_sparse, to_host
 from convexdml._base.validation import check_data
-from convexdml._pickles import stable_path
 from convexdml._program.duality import Bound
 from convexdml._program.metric import Metric
 from convexdml._program.program import Program, Slopes
 
 
-@stable_path
 @dataclass(frozen=True, eq=False)
 class Dual:
     """A point of the dual problem.

@@ -13,7 +13,6 @@ from convexdml._base.memory import require_memory
 from convexdml._base.span import Basis
 from convexdml._base.stored import blocks_to_map, loaded
 from convexdml._base.validation import check_data, check_number, check_rows
-from convexdml._pickles import stable_path
 
 # Conic solvers at their default accuracy return eigenvalues about this far below zero.
 _PSD_TOLERANCE = 1e-4
@@ -23,7 +22,6 @@ class NotSemidefiniteError(ValueError):
     """A matrix is asymmetric or has a negative eigenvalue, beyond rounding."""
 
 
-@stable_path
 class Metric:
     """The positive semidefinite matrix ``M = V diag(eigenvalues) V' + rest_value (I - V V')``.
 

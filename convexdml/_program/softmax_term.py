@@ -7,7 +7,6 @@ import scipy.sparse
 
 from convexdml._base.backend import Data
 from convexdml._base.validation import check_choice, check_number
-from convexdml._pickles import stable_path
 from convexdml._program.term import Term
 from convexdml.comparisons._candidates import CandidateDistances, Candidates, CandidateSimilarities
 from convexdml.losses import Hinge
@@ -15,7 +14,6 @@ from convexdml.losses import Hinge
 _KINDS = {"distance": CandidateDistances, "similarity": CandidateSimilarities}
 
 
-@stable_path
 class SoftmaxTerm(Term):
     """``sum_i weight_i KL(t_i || p_i)``, where p_i is the softmax of anchor i's scores.
 

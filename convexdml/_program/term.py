@@ -7,13 +7,11 @@ import numpy as np
 
 from convexdml._base.backend import Floats, Indices
 from convexdml._base.validation import check_coefficients
-from convexdml._pickles import stable_path
 from convexdml.comparisons import Comparisons
 from convexdml.comparisons._base import Listed
 from convexdml.losses import Loss
 
 
-@stable_path
 @dataclass(frozen=True, eq=False)
 class Term:
     """``sum_i weight_i * loss(offset_i + scale_i * c_i(M))`` over the comparisons ``c_i``.

@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 
 from convexdml._base.backend import Backend, Floats, Indices, blocks, to_host
 from convexdml._base.bits import Bits, count_bits, pack
-from convexdml._pickles import stable_path
 from convexdml._supervision.labels import check_indicator, encode_labels, is_multilabel
 
 
-@stable_path
 @dataclass(frozen=True, eq=False)
 class Relation:
     """Each row's group: its class, or with several labels a row, its set of labels."""

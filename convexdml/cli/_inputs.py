@@ -117,7 +117,7 @@ def digest_of(X: Any) -> str:
 def open_model(path: Path) -> Model:
     """Load a model that `fit` or Python saved."""
     from convexdml import storage
-    from convexdml.storage._migrations import encoder_of_command
+    from convexdml._migrations.encoding import encoder_of_command
 
     estimator = storage.load(path)
     if not hasattr(estimator, "transform"):

@@ -9,7 +9,6 @@ import scipy.special
 
 from convexdml._base.backend import Backend, Floats, Indices, to_host
 from convexdml._base.validation import check_data, check_indices
-from convexdml._pickles import stable_path
 from convexdml.comparisons._base import Comparisons, Operator
 from convexdml.comparisons._distances import Distances
 from convexdml.comparisons._pairs import ListedPairs
@@ -99,14 +98,12 @@ class Candidates(Comparisons):
         return checked
 
 
-@stable_path
 class CandidateDistances(Candidates):
     """The score of a candidate is minus its squared distance from the anchor."""
 
     pair_kind, sign = Distances, -1.0
 
 
-@stable_path
 class CandidateSimilarities(Candidates):
     """The score of a candidate is its similarity to the anchor."""
 

@@ -1,6 +1,5 @@
 """The scikit-learn estimators. Each scales the data, declares a problem and calls `solve`."""
 
-from convexdml._pickles import publish
 from convexdml.estimators._adapter.estimator import RetrievalAdapter
 from convexdml.estimators._classifiers import PairClassifier, TripletClassifier
 from convexdml.estimators._closed_forms import GMML, KISSME
@@ -27,5 +26,3 @@ __all__ = [
     "RetrievalAdapter",
     "TripletClassifier",
 ]
-
-publish(globals())

@@ -9,7 +9,6 @@ from sklearn.utils.validation import validate_data
 from convexdml._base.backend import Data, to_host
 from convexdml._base.stored import as_stored, is_worth_storing
 from convexdml._base.validation import check_count, check_data, check_rows, refuse_text
-from convexdml._base.warning_filters import filters_lock, holding_filters
 from convexdml._cluster import as_array
 from convexdml.tables._encoded import Encoded
 from convexdml.tables._encoder import TableEncoder
@@ -57,7 +56,6 @@ def read_rows(estimator: Any, X: Any) -> Data:
     return _read_matrix(estimator, X, reset=False)
 
 
-@holding_filters()
 def _has_cells(X: Any) -> bool:
     """Tell a DataFrame from a matrix. One of sparse columns or over a memory map is a matrix."""
     if not isinstance(X, pd.DataFrame):
@@ -75,15 +73,14 @@ def _read_matrix(estimator: Any, X: Any, *, reset: bool) -> Data:
         # scikit-learn would drop the mask. Our own check names the place.
         check_data(X)
     try:
-        with filters_lock:
-            rows = validate_data(
-                estimator,
-                X,
-                reset=reset,
-                accept_sparse="csr",
-                dtype=[np.float64, np.float32],
-                ensure_all_finite=False,
-            )
+        rows = validate_data(
+            estimator,
+            X,
+            reset=reset,
+            accept_sparse="csr",
+            dtype=[np.float64, np.float32],
+            ensure_all_finite=False,
+        )
     except (TypeError, ValueError) as error:
         # Our own checks name the row or the column.
         if "inhomogeneous" in str(error):

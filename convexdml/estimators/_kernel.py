@@ -11,7 +11,6 @@ from sklearn.utils.extmath import row_norms
 from convexdml._base.backend import Data, Floats, blocks, fetch, is_sparse, to_dense
 from convexdml._base.linalg import definite_whitener, eigh
 from convexdml._base.memory import require_memory
-from convexdml._pickles import stable_path
 from convexdml.estimators._mapping import Mapping, NoMatrixError, scale_features
 from convexdml.estimators._scaling import total_variance
 
@@ -22,7 +21,6 @@ _JITTER = 1e-11
 _ROWS_AT_A_TIME = 2048
 
 
-@stable_path
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """The coordinates ``exp(-gamma |x - landmark|^2) @ projection``."""
@@ -81,7 +79,6 @@ def _origin(rows: Data) -> Floats | None:
     return None if is_sparse(rows) else np.asarray(rows.mean(axis=0))
 
 
-@stable_path
 @dataclass(frozen=True, eq=False)
 class KernelMapping(Mapping):
     """Feature scales, then a kernel's coordinates, then a `Metric` on those."""

@@ -9,7 +9,6 @@ from sklearn.utils.validation import column_or_1d
 from convexdml._base.backend import Data, fetch, is_dask, refuse_dask
 from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_random_state
-from convexdml._base.warning_filters import filters_lock
 from convexdml.estimators._base import MetricEstimator, fitting, parameters
 from convexdml.estimators._inputs import check_n_components, read_training_rows
 from convexdml.estimators._targets import labeled_rows
@@ -51,8 +50,7 @@ class LabelEstimator(MetricEstimator):
             kept, labels = labeled_rows(X, y, self.unlabeled, for_classifier=is_classifier(self))
             if is_classifier(self) and labels.ndim == 1 and np.asarray(fetch(y)).ndim == 2:
                 # Classifiers are expected to warn of a column of labels.
-                with filters_lock:
-                    column_or_1d(labels[:, None], warn=True)
+                column_or_1d(labels[:, None], warn=True)
             self.n_unlabeled_ = X.shape[0] - len(kept)
             check_n_components(self.n_components, X.shape[1])
             self._fit_labels(X if len(kept) == X.shape[0] else select_rows(X, kept), labels, rng)

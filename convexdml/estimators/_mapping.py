@@ -15,7 +15,6 @@ from convexdml._base.moments import Moments
 from convexdml._base.span import Basis, find_span
 from convexdml._base.stored import StoredRows, blocks_to_map
 from convexdml._base.validation import check_data
-from convexdml._pickles import stable_path
 from convexdml._program.metric import Metric, basis_of, matrix_power
 
 # A dense matrix of this order takes half a gigabyte.
@@ -33,7 +32,6 @@ def scale_features(X: Data, scales: Floats) -> Data:
     return np.multiply(X, scales, order="C")
 
 
-@stable_path
 @dataclass(frozen=True, eq=False)
 class Mapping:
     """The map ``x -> metric.transform(x * scales)``, padded with zeros to `width` columns.
@@ -153,7 +151,6 @@ class Mapping:
             )
 
 
-@stable_path
 @dataclass(frozen=True, eq=False)
 class OnColumns:
     """A map that takes vectors of `n_features` entries, and ignores all but some `columns`."""

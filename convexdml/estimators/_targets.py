@@ -8,7 +8,6 @@ import pandas as pd
 from convexdml._base.backend import Data, Floats, Indices, blocks, fetch, is_sparse
 from convexdml._base.stored import parts_of, rows_at_a_time
 from convexdml._base.validation import check_choice
-from convexdml._base.warning_filters import holding_filters
 from convexdml._supervision.labels import (
     check_indicator,
     encode_kept,
@@ -51,7 +50,6 @@ def labeled_rows(
     return np.flatnonzero(kept), labels[kept]
 
 
-@holding_filters()
 def numbered_rows(X: Data, y: Any, unlabeled: Any) -> tuple[Indices, Floats]:
     """Return the positions of the rows that have a number to predict, and those numbers."""
     if y is None:
@@ -73,7 +71,6 @@ def numbered_rows(X: Data, y: Any, unlabeled: Any) -> tuple[Indices, Floats]:
     return kept, numbers
 
 
-@holding_filters()
 def measures(y: Any, unlabeled: Any) -> bool:
     """Tell whether y is a measurement. Categories, and plain numbers as text, are classes."""
     is_declared = str(getattr(y, "dtype", "")).lower().startswith("categor")
@@ -134,7 +131,6 @@ def rows_without_copies(X: Data, groups: Indices) -> Indices:
     return distinct if np.bincount(groups[distinct]).max() > 1 else np.arange(len(groups))
 
 
-@holding_filters()
 def marks_unlabeled(labels: Any, marker: Any) -> Any:
     """Return whether each label is missing, or is the `marker` of a row that has no class."""
     is_gap = pd.isna(labels)

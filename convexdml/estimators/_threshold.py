@@ -8,7 +8,6 @@ from sklearn.metrics import roc_curve
 
 from convexdml._base.backend import Floats, Indices
 from convexdml._base.validation import check_choice, check_number
-from convexdml._base.warning_filters import filters_lock
 
 
 def check_calibration(options: Any) -> None:
@@ -32,8 +31,7 @@ def best_threshold(
     n_similar, n_dissimilar = np.sum(signs > 0), np.sum(signs < 0)
     if not n_similar or not n_dissimilar:
         raise ValueError("Calibrating needs both a similar (+1) and a dissimilar (-1) pair.")
-    with filters_lock:
-        false_rate, true_rate, scores = roc_curve(signs, -distances, drop_intermediate=False)
+    false_rate, true_rate, scores = roc_curve(signs, -distances, drop_intermediate=False)
     hits, false_alarms = np.rint(true_rate * n_similar), np.rint(false_rate * n_dissimilar)
     if strategy == "accuracy":
         merit = hits - false_alarms

@@ -1,6 +1,5 @@
 """Scores for rows that a metric has already transformed: k-NN, retrieval and class balance."""
 
-from convexdml._pickles import publish
 from convexdml.evaluation._balance import (
     FrequencySplit,
     balance_score,
@@ -27,5 +26,3 @@ __all__ = [
     "retrieval_scores",
     "split_by_frequency",
 ]
-
-publish(globals())

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from convexdml._base.backend import Floats, Indices
-from convexdml._base.warning_filters import holding_filters
 
 TITLES = {
     "knn_accuracy": "k-NN accuracy",
@@ -41,7 +40,6 @@ class Trial:
     units: Floats | float | None = None
 
 
-@holding_filters()
 def judge(trial: Trial, main: str, *, is_learned: bool) -> dict[str, Any]:
     """Return the scores, the errors by class or range, and a verdict on the score `main`."""
     weights = trial.weights / trial.weights.mean()

@@ -1,6 +1,5 @@
 """Losses: convex functions of one comparison."""
 
-from convexdml._pickles import publish
 from convexdml.losses._base import Loss
 from convexdml.losses._piecewise_linear import Absolute, Hinge, Linear
 from convexdml.losses._smooth import LogDetExcess, LogDetShortfall, Logistic, Squared
@@ -15,5 +14,3 @@ __all__ = [
     "Loss",
     "Squared",
 ]
-
-publish(globals())

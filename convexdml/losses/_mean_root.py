@@ -6,11 +6,9 @@ from typing import Any
 from convexdml._base.backend import Array, namespace
 from convexdml._base.linalg import positive_part
 from convexdml._base.scalar import positive_cubic_root
-from convexdml._pickles import stable_path
 from convexdml.losses._base import Loss
 
 
-@stable_path
 class MeanRootShortfall(Loss):
     """``max(1 - mean of sqrt(t), 0)``, given to each entry of t >= 0.
 

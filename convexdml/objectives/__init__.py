@@ -1,6 +1,5 @@
 """Ready-made objectives, declared as their formulas say and with no hidden scaling."""
 
-from convexdml._pickles import publish
 from convexdml.objectives._neighbors import lmnn, mlr
 from convexdml.objectives._pairwise import itml, ldml, mmc, online_reg
 from convexdml.objectives._papers import bilinear, lrsml, mdml
@@ -18,5 +17,3 @@ __all__ = [
     "online_reg",
     "triplet_hinge",
 ]
-
-publish(globals())

@@ -1,6 +1,5 @@
 """Regularisers: convex functions of the matrix M. Each takes its weight first."""
 
-from convexdml._pickles import publish
 from convexdml.regularizers._base import Regularizer
 from convexdml.regularizers._classic import ElasticNet, Frobenius, LogDet, Trace
 from convexdml.regularizers._norms import L1, L21
@@ -20,5 +19,3 @@ __all__ = [
     "SpectralRegularizer",
     "Trace",
 ]
-
-publish(globals())

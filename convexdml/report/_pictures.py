@@ -2,11 +2,11 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from convexdml._base.html import Markup, text
-from convexdml._base.warning_filters import ignoring
 from convexdml.plots import import_matplotlib
 
 # Letters stay letters, so that the browser's fonts draw labels in any script.
@@ -17,8 +17,8 @@ _MISSING_LETTERS = "Glyph .* missing from|Matplotlib currently does not"
 def picture(draw: Callable[..., Any], *data: Any, size: tuple[float, float], about: str) -> Markup:
     """Return the image that ``draw(*data, figure=...)`` makes. It leaves pyplot alone."""
     style, svg = import_matplotlib("style"), io.BytesIO()
-    # The style is the process's too, so it changes under the filters' lock.
-    with ignoring(_MISSING_LETTERS), style.context(["default", _SETTINGS]):
+    with warnings.catch_warnings(), style.context(["default", _SETTINGS]):
+        warnings.filterwarnings("ignore", _MISSING_LETTERS)
         figure = import_matplotlib("figure").Figure(figsize=size, layout="constrained")
         draw(*data, figure=figure)
         figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None})

@@ -1,6 +1,5 @@
 """Solvers. Pass one to `solve` by its name, or as an object to set its options."""
 
-from convexdml._pickles import publish
 from convexdml.solvers._admm import LinearizedADMM
 from convexdml.solvers._base import Solver
 from convexdml.solvers._cvxpy import CVXPY
@@ -10,5 +9,3 @@ from convexdml.solvers._prox_ssd import ProxSSD
 from convexdml.solvers._solve import solve
 
 __all__ = ["CVXPY", "Factored", "LinearizedADMM", "MatrixFree", "ProxSSD", "Solver", "solve"]
-
-publish(globals())

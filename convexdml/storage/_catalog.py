@@ -19,6 +19,7 @@ from convexdml import comparisons, estimators, losses, regularizers, solvers
 from convexdml._base.backend import Floats
 from convexdml._base.span import Basis
 from convexdml._base.validation import check_indices, check_number
+from convexdml._migrations.encoding import Encoding
 from convexdml._problem.class_pairs import ClassPairTerm
 from convexdml._problem.impostors import Impostors
 from convexdml._problem.result import Record, Result
@@ -33,7 +34,6 @@ from convexdml.losses._mean_root import MeanRootShortfall
 from convexdml.objectives._arguments import check_sample_weight
 from convexdml.storage._declaration import Declaration
 from convexdml.storage._digests import RowDigests
-from convexdml.storage._migrations import Encoding
 from convexdml.tables._encoder import TableEncoder, encoder_from_parts, encoder_parts
 
 _BIT_GENERATORS = {

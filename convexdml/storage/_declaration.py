@@ -4,14 +4,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from convexdml._base.backend import Data, to_host
-from convexdml._pickles import stable_path
 from convexdml._problem.problem import Problem, on_named_rows
 from convexdml._program.term import Term
 from convexdml.regularizers import Regularizer
 from convexdml.storage._digests import RowDigests
 
 
-@stable_path
 @dataclass(frozen=True, eq=False)
 class Declaration:
     """All that a `Problem` holds, with digests in the place of X."""

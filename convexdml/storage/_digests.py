@@ -13,14 +13,12 @@ from numpy.typing import NDArray
 
 from convexdml._base.backend import Data, blocks, is_sparse
 from convexdml._base.stored import select_rows
-from convexdml._pickles import stable_path
 
 # In units of the last place. A value that moves by less than half of this keeps its cell.
 _CLEARANCE = 32
 _NUMBERS_AT_A_TIME = 2**18
 
 
-@stable_path
 @dataclass(frozen=True, eq=False)
 class RowDigests:
     """A short hash of each row, and a SHA-256 of them all in order.

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from convexdml._cluster import ClusterProblem
-from convexdml._pickles import stable_path
 from convexdml._problem.result import Result
 from convexdml._program.metric import Metric
 from convexdml.estimators._base import Model, mapping_of, without_remote_parts
@@ -24,7 +23,6 @@ PRIVATE_ATTRIBUTES = {
 }
 
 
-@stable_path
 @dataclass(frozen=True, eq=False)
 class Loaded:
     """What a file held beside the estimator. It is void once a new fit replaces `mapping`."""

@@ -16,7 +16,6 @@ from sklearn.utils.validation import check_is_fitted
 from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.memory import require_memory
 from convexdml._base.validation import check_choice
-from convexdml._base.warning_filters import holding_filters
 from convexdml.tables._dates import read_dates
 from convexdml.tables._levels import Levels
 from convexdml.tables._names import as_frame, columns_named, places_of
@@ -132,12 +131,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         pairs = zip(self.owners, endings, strict=True)
         return np.array([f"{self.names_[place]}{ending}" for place, ending in pairs], dtype=object)
 
-    @holding_filters()
     def groups(self, X: Any) -> Indices | None:
         """Return a group for each row, such that no id is in two, or None if no id repeats."""
         return linked_rows(self._select(X, [ID]))[0]
 
-    @holding_filters()
     def unfamiliar(self, X: Any) -> "pd.Series[str]":
         """Say which columns of each row hold a new level, or a value far out of range.
 
@@ -215,7 +212,6 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "roles_")
         return columns_named(as_frame(X), self.names_, self._places(*roles))
 
-    @holding_filters()
     def _fit_cells(self, X: Any) -> Cells:
         check_choice(self.decimal, "decimal", (None, ".", ",", "either"))
         for name in ("words", "infinity"):
@@ -240,7 +236,6 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             )
         return cells
 
-    @holding_filters()
     def _cells(self, X: Any) -> Cells:
         frame = self._select(X, FEATURE_ROLES)
         roles = np.array(self.roles_)[self._places(*FEATURE_ROLES)]
@@ -272,7 +267,6 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         words = [Levels.of(column) for _, column in frame.iloc[:, roles == CATEGORY].items()]
         return Cells(values, words), units, marks.tolist()
 
-    @holding_filters()
     def _learn(self, cells: Cells) -> Self:
         """Take the medians, the ranges and the levels from these cells."""
         n_rows = len(cells.numbers)
@@ -289,7 +283,6 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Return a copy that has the same roles, and has learned the rest from these cells."""
         return copy.copy(self)._learn(cells)
 
-    @holding_filters()
     def _encode(self, cells: Cells) -> Data:
         is_gap = np.isnan(cells.numbers)
         if self.is_linear and not is_gap.any():
@@ -310,7 +303,6 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return np.ascontiguousarray(np.hstack(parts), dtype=np.float64)
 
 
-@holding_filters()
 def column_medians(numbers: Floats) -> Floats:
     """Return the median of each column's finite values, or zero."""
     sample = numbers[:: 1 + len(numbers) // _ROWS_FOR_MEDIANS].astype(np.float64)

@@ -1,7 +1,7 @@
 """Programs and files from a release keep working. See `make_fixtures.py`."""
 
 import gzip
-import io
+import inspect
 import json
 import pickle
 import shutil
@@ -14,11 +14,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from convexdml import solve, storage, verify
+from convexdml._migrations.paths import PRIVATE_CLASSES
 from tests.compatibility import saved, surface
 from tests.storage.models import X, outputs, y
 
 FOLDER = Path(__file__).with_name("release_0.1.0")
-PICKLES = sorted(path.name.removesuffix(".pickle.gz") for path in FOLDER.glob("*.pickle.gz"))
 PROBLEMS = sorted(path.stem for path in FOLDER.glob("*.checkpoint"))
 NEEDS_NO_VALUE = ("VAR_POSITIONAL", "VAR_KEYWORD")
 # The defaults that were changed on purpose, by parameter and earlier default.
@@ -108,16 +108,18 @@ def test_a_pickle_loads_before_the_package_is_imported(name):
     subprocess.run([sys.executable, "-c", code, FOLDER / f"{name}.pickle.gz"], check=True)
 
 
-@pytest.mark.parametrize("name", PICKLES)
-def test_a_new_pickle_names_no_module_that_may_move(name):
-    named = set()
+@pytest.mark.parametrize("name", PRIVATE_CLASSES)
+def test_each_private_class_of_the_second_release_is_found(name):
+    assert isinstance(pickle.loads(f"cconvexdml._pickles\n{name}\n.".encode()), type)
 
-    class Recorder(pickle.Unpickler):
-        def find_class(self, module, member):
-            named.add(module)
-            return super().find_class(module, member)
 
-    Recorder(io.BytesIO(pickle.dumps(unpickle(name)))).load()
-    ours = {module for module in named if module.startswith("convexdml")}
-    assert ours
-    assert ours <= {*surface.MODULES, "convexdml._pickles"}
+def test_every_public_object_shows_its_source():
+    for item in saved.public_objects().values():
+        assert item.__name__ in inspect.getsource(item)
+
+
+def test_no_module_is_made_up_at_import():
+    code = (
+        "import sys, convexdml; [m.__file__ for n, m in sys.modules.items() if 'convexdml.' in n]"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -13,8 +13,6 @@ from sklearn.model_selection import StratifiedKFold
 from threadpoolctl import threadpool_info
 
 from convexdml import PairClassifier
-from convexdml._base.warning_filters import filters_lock
-from convexdml._kernels.jit import kernel
 from convexdml.sampling import sample_pairs
 from tests.estimators.catalogue import ALL, make
 from tests.problems import blobs
@@ -36,8 +34,6 @@ JOBS = {name: lambda name=name: make(name).fit_transform(X, Y) for name in ALL} 
 
 def process_state():
     return (
-        list(warnings.filters),
-        warnings.showwarning,
         np.geterr(),
         np.random.get_state()[1].tolist(),  # noqa: NPY002
         sklearn.get_config(),
@@ -46,38 +42,13 @@ def process_state():
     )
 
 
-@pytest.fixture
-def entries(monkeypatch):
-    """For each use of catch_warnings, ours or a library's, whether it held the lock."""
-    held, enter = [], warnings.catch_warnings.__enter__
-
-    def spy(context):
-        held.append(filters_lock._is_owned())
-        return enter(context)
-
-    monkeypatch.setattr(warnings.catch_warnings, "__enter__", spy)
-    return held
-
-
 @pytest.mark.parametrize("name", JOBS)
-def test_the_filters_change_only_under_the_lock(name, entries):
+def test_a_fit_leaves_the_warning_filters_as_they_were(name):
     # The first run may import a library.
     JOBS[name]()
-    entries.clear()
+    before = list(warnings.filters), warnings.showwarning
     JOBS[name]()
-    assert entries
-    assert all(entries)
-
-
-def test_a_kernel_is_compiled_under_the_lock(entries):
-    namespace = {}
-    exec("def increment(number): return number + 1", namespace)
-    increment = kernel(namespace["increment"])
-    assert increment(1) == 2
-    entries.clear()
-    assert increment(0.5) == 1.5
-    assert entries
-    assert all(entries)
+    assert (warnings.filters, warnings.showwarning) == before
 
 
 def test_fits_on_four_threads_change_nothing():

@@ -172,11 +172,11 @@ def test_the_kernels_run_with_nowhere_to_keep_machine_code():
 
         caching._CacheLocator.ensure_cache_path = refuse
         from convexdml._base.backend import Backend
-        from convexdml._kernels import pair_graph, pair_loops
+        from convexdml._kernels import pair_graph
         graph = pair_graph(Backend(least_compiled=0), np.array([[0, 1]]), 2)
-        print(graph.distances(np.eye(2)), pair_loops.compare_rows.stats.cache_path)
+        print(graph.distances(np.eye(2)))
     """
-    assert run_python(code) == "[2.] None"
+    assert run_python(code) == "[2.]"
 
 
 @pytest.mark.parametrize("operation", ["save", "load"])

@@ -10,7 +10,6 @@ from sklearn.model_selection import check_cv
 from convexdml._base.backend import Data, Indices
 from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_count
-from convexdml._base.warning_filters import filters_lock
 from convexdml._supervision.relation import Relation
 from convexdml.estimators._targets import distinct_rows
 
@@ -56,8 +55,7 @@ def given_splits(cv: Any, X: Data, y: Any, groups: Any, labeled: Indices) -> lis
     places = np.full(X.shape[0], -1)
     places[labeled] = np.arange(len(labeled))
     try:
-        with filters_lock:
-            given = list(check_cv(cv).split(X, y, groups))
+        given = list(check_cv(cv).split(X, y, groups))
         splits = [(places[train], places[test]) for train, test in given]
     except IndexError as error:
         raise ValueError(f"cv must give indices of the {X.shape[0]} rows: {error}.") from error
