@@ -1,1 +1,1 @@
-"""Benchmarks of the scalable solvers on large data. Not installed with the package."""
+"""The benchmarks: ``python -m solvers --help``. This folder is not installed."""

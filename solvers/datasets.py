@@ -129,7 +129,7 @@ WORKLOADS: dict[str, Callable[[Path, int], Split]] = {
 
 
 def _standard_split(path: Path) -> Split:
-    arrays = _read_npz(path, "X", "y", "is_test")
+    arrays = read_npz(path, "X", "y", "is_test")
     rows, labels = arrays["X"].astype(np.float64), arrays["y"]
     is_test = arrays["is_test"].astype(bool)
     return Split(rows[~is_test], labels[~is_test], rows[is_test], labels[is_test])
@@ -176,12 +176,13 @@ def read_counts(
     path: Path, *extra_keys: str
 ) -> tuple[sparse.csr_array, NDArray[Any], dict[str, NDArray[Any]]]:
     """Return a sparse file's (n, d) term counts, its labels, and all the arrays that were read."""
-    arrays = _read_npz(path, *_COUNT_KEYS, *extra_keys)
+    arrays = read_npz(path, *_COUNT_KEYS, *extra_keys)
     parts = arrays["data"].astype(np.float64), arrays["indices"], arrays["indptr"]
     return sparse.csr_array(parts, shape=tuple(arrays["shape"])), arrays["y"], arrays
 
 
-def _read_npz(path: Path, *keys: str) -> dict[str, NDArray[Any]]:
+def read_npz(path: Path, *keys: str) -> dict[str, NDArray[Any]]:
+    """Return the named arrays of an archive, or raise an error that says what was expected."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             return {key: archive[key] for key in keys}

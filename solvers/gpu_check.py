@@ -2,7 +2,7 @@
 
 It runs the device tests, compares each solver with its CPU result, tries the paths that only large
 problems reach, and times a step and a whole solve. It needs CuPy and pytest, but neither a network
-nor CVXPY.
+nor CVXPY nor click, so it parses its own arguments.
 """
 
 import argparse
@@ -20,9 +20,9 @@ from convexdml import Problem, solve
 from convexdml._base import cuda
 from convexdml._base.backend import Backend
 from convexdml.solvers import Factored, LinearizedADMM, MatrixFree, ProxSSD, Solver
-from solvers.gpu_paths import check_paths
-from solvers.gpu_problems import generate, generate_softmax
-from solvers.gpu_timing import Race
+from solvers.gpu.paths import check_paths
+from solvers.gpu.problems import generate, generate_softmax
+from solvers.gpu.timing import Race
 from solvers.workloads import WORKLOADS
 
 # Shares of the whole time: what the tests may take, and after which no timing starts.

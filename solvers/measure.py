@@ -1,16 +1,29 @@
 """Time, memory, and the units that times are given in."""
 
+import multiprocessing
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import psutil
 
+from convexdml import Result
+
 _Value = TypeVar("_Value")
+
+
+class Figure(NamedTuple):
+    """A measurement beside its target."""
+
+    name: str
+    measured: str
+    target: str
+    is_met: bool
 
 
 def timed(job: Callable[[], _Value], repeats: int = 1) -> tuple[float, _Value]:
@@ -21,6 +34,34 @@ def timed(job: Callable[[], _Value], repeats: int = 1) -> tuple[float, _Value]:
         value = job()
         seconds.append(time.perf_counter() - started)
     return statistics.median(seconds), value
+
+
+def timed_beside(
+    job: Callable[[], _Value], unit: Callable[[], float], repeats: int
+) -> tuple[float, float, _Value]:
+    """Return the median seconds of `job`, the median of `unit`, and the job's last result.
+
+    The unit is taken before and after each run, so that both see the machine in the same state.
+    """
+    seconds, units = [], [unit()]
+    for _ in range(repeats):
+        taken, value = timed(job)
+        seconds.append(taken)
+        units.append(unit())
+    return statistics.median(seconds), statistics.median(units), value
+
+
+def certified(result: Result) -> Result:
+    """Return the result, unless it is not optimal: the time of such a run means nothing."""
+    if result.status != "optimal":
+        raise RuntimeError(result.message)
+    return result
+
+
+def in_own_process(job: Callable[..., _Value], *arguments: Any) -> _Value:
+    """Run a job in a new process, so that the peak of memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(job, *arguments).result()
 
 
 def eigh_unit() -> float:

@@ -1,7 +1,7 @@
-"""Fit other packages' methods, each in a virtual environment of its own.
+"""Other packages' methods.
 
-Peers pin old versions of our own dependencies, so they cannot share our interpreter. Each is
-installed by name into ``.venv-NAME`` on first use, and trades arrays with us through files.
+Most pin old versions of our own dependencies, so they cannot share our interpreter. Each `Peer`
+is installed by name into ``.venv-NAME`` on first use, and trades arrays with us through files.
 """
 
 import subprocess
@@ -104,3 +104,20 @@ PEERS = {
         expression="LMNN(random_state=0).fit(X, y).components_",
     ),
 }
+
+
+def tuned_svm(X: Any, y: Any) -> Any:
+    """Return an RBF SVM whose C and width are chosen on three folds."""
+    from sklearn.model_selection import GridSearchCV, KFold
+    from sklearn.svm import SVC
+
+    grid = {"C": [1, 10, 100], "gamma": np.array([0.1, 0.3, 1, 3]) / X.var(axis=0).sum()}
+    search = GridSearchCV(SVC(), grid, cv=KFold(3, shuffle=True, random_state=0))
+    return search.fit(X, y).best_estimator_
+
+
+def boosting(X: Any, y: Any) -> Any:
+    """Return histogram gradient boosting at its defaults."""
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    return HistGradientBoostingClassifier(random_state=0).fit(X, y)

@@ -23,6 +23,9 @@ class Workload:
     weight: float
     tol: float
 
+    def __str__(self) -> str:
+        return "LRSML" if self.n_pairs is None else f"MDML on {2 * self.n_pairs:,} pairs"
+
     def declare(self, split: Split, regularizer: str = "CVND", seed: int = 0) -> Problem:
         if self.n_pairs is None:
             return objectives.lrsml(split.train, split.train_labels, alpha=self.weight)

@@ -1,10 +1,12 @@
 """The panel and the adapter's benchmark print their time as a ratio to their peer's."""
 
+import re
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from solvers import panel, retrieval
+from solvers.accuracy import panel, retrieval
 
 
 def fake_clock(*seconds):
@@ -37,4 +39,4 @@ def test_the_adapter_is_compared_with_adam(monkeypatch, tmp_path):
     monkeypatch.setattr(retrieval, "FORMS", {"both sides": retrieval.FORMS["both sides"]})
     monkeypatch.setattr(retrieval, "timed", fake_clock(2.0, 5.0))
     run = CliRunner().invoke(retrieval.quality, ["--data", str(tmp_path)])
-    assert "| Our time over Adam's, both sides | 2.5 |" in run.output
+    assert re.search(r"Our time over Adam's, both sides +\| 2\.5 ", run.output)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from solvers import scale
+from solvers.speed import scale
 
 
 def test_the_scale_benchmark_fits_both_ways(tmp_path):

@@ -23,7 +23,7 @@ from convexdml.estimators._tuple_search.folds import tuple_folds
 from convexdml.estimators._tuple_search.scores import ranks, roc_area
 from convexdml.evaluation import retrieval_scores
 from convexdml.sampling import sample_pairs
-from solvers.tuples import (
+from solvers.accuracy.tuples import (
     fit_on_pairs,
     hardest_triplets,
     noisy_classes,

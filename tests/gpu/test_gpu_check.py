@@ -13,8 +13,10 @@ from convexdml import solve
 from convexdml._base import cuda as _cuda
 from convexdml._problem import tiled
 from convexdml.solvers import Factored, ProxSSD
-from solvers import gpu_check, gpu_paths, gpu_timing
-from solvers.gpu_timing import Race, Timing
+from solvers import gpu_check
+from solvers.gpu import paths as gpu_paths
+from solvers.gpu import timing as gpu_timing
+from solvers.gpu.timing import Race, Timing
 from tests.gpu.family import FAMILY, SOLVERS, X, Y
 
 PROBLEM = FAMILY["mdml-CSFN"](X)
@@ -159,10 +161,10 @@ def test_the_crossover_is_where_the_device_stays_ahead(monkeypatch, capsys, on_g
     assert verdict in capsys.readouterr().out
 
 
-def test_it_starts_without_cvxpy_numba_or_a_module_that_windows_lacks():
+def test_it_starts_without_cvxpy_numba_click_or_a_module_that_windows_lacks():
     # psutil comes first, since it chooses its own modules by the platform.
     script = (
-        "import psutil, sys; sys.modules.update(resource=None, cvxpy=None, numba=None);"
+        "import psutil, sys; sys.modules.update(resource=None, cvxpy=None, numba=None, click=None);"
         "from solvers import gpu_check; gpu_check.main(['--help'])"
     )
     root = Path(gpu_check.__file__).parent.parent

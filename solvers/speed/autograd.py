@@ -5,8 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from convexdml import Record, solve
-from solvers.figures import Figure, certified
-from solvers.measure import timed
+from solvers.measure import Figure, certified, timed
 from solvers.peers import Peer
 from solvers.workloads import WORKLOADS
 

@@ -1,8 +1,10 @@
-"""Raw tables with categories and gaps: ``python -m solvers.tables --help``."""
+"""Raw tables with categories and gaps."""
 
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from convexdml import MetricLearnerCV, load
 from solvers.measure import timed
+from solvers.terminal import Row, data_option, file_argument, print_table
 
 TARGETS = {
     "credit.csv": "Status",
@@ -28,7 +31,6 @@ TARGETS = {
     "sacramento.csv": "price",
     "ames.csv.gz": "Sale_Price",
 }
-_file = click.argument("path", type=click.Path(exists=True, path_type=Path))
 # The command reports its own peak, since a child's counts that of its parent at the fork.
 _MEASURED = """import sys
 from convexdml.cli import main
@@ -67,22 +69,24 @@ def main() -> None:
 
 
 @main.command()
-@_file
-def scores(path: Path) -> None:
-    """Fit to two thirds of each table in the folder PATH. Print ROC area or R2 on the rest."""
-    for name, target in TARGETS.items():
-        X, y = _read(path / name, target)
-        cut, is_number = 2 * len(y) // 3, y.dtype.kind in "if"
-        cells = []
-        for method, model in _models(is_number).items():
-            seconds, _ = timed(lambda: model.fit(X[:cut], y[:cut]))  # noqa: B023
-            score = get_scorer("r2" if is_number else "roc_auc")(model, X[cut:], y[cut:])
-            cells.append(f"{method} {score:.3f} ({seconds:.0f} s)")
-        click.echo(f"{name}: {', '.join(cells)}")
+@data_option
+def scores(data: Path) -> None:
+    """Fit to two thirds of each table. Print the ROC area or R2 on the rest."""
+    print_table({"Table": name, **_scores(data / name, y)} for name, y in TARGETS.items())
+
+
+def _scores(path: Path, target: str) -> Row:
+    X, y = _read(path, target)
+    cut, is_number, cells = 2 * len(y) // 3, y.dtype.kind in "if", {}
+    for method, model in _models(is_number).items():
+        seconds, _ = timed(partial(model.fit, X[:cut], y[:cut]))
+        score = get_scorer("r2" if is_number else "roc_auc")(model, X[cut:], y[cut:])
+        cells[method] = f"{score:.3f} ({seconds:.0f} s)"
+    return cells
 
 
 @main.command()
-@_file
+@file_argument
 @click.argument("label")
 @click.option("--seeds", type=click.IntRange(1), default=20)
 def honesty(path: Path, label: str, seeds: int) -> None:
@@ -91,7 +95,8 @@ def honesty(path: Path, label: str, seeds: int) -> None:
     noise = {f"noise {j}": np.random.default_rng(j).normal(size=len(y)) for j in range(3)}
     model = MetricLearnerCV(random_state=0).fit(X.assign(**noise), y)
     ranked = pd.Series(model.feature_importances_, model.feature_names_in_)
-    click.echo(ranked.sort_values(ascending=False).round(4).to_string())
+    ranked = ranked.sort_values(ascending=False)
+    print_table({"Column": name, "Importance": share} for name, share in ranked.items())
     shuffled = (np.random.default_rng(seed).permutation(y) for seed in range(seeds))
     fits = (MetricLearnerCV(random_state=0).fit(X, labels) for labels in shuffled)
     n_right = sum("did not help" in fit.verdict_ for fit in fits)
@@ -107,16 +112,20 @@ def search(rows: int, repeats: int) -> None:
     Each is the whole command, from its start to the written file. FAISS's flat index is given the
     mapped rows in memory. They take turns, and the figures are medians.
     """
+    print_table(_searches(rows, repeats))
+
+
+def _searches(rows: int, repeats: int) -> Iterator[Row]:
     for name, width in (("30 numeric columns", 30), ("20 numeric columns and a category", 20)):
         X, y = make_classification(2 * rows, width, n_informative=6, n_classes=4, random_state=0)
         table = pd.DataFrame(X.round(4)).add_prefix("x").assign(label=y)
         if width == 20:
             table = table.assign(town=[f"t{row % 9}" for row in table.index], id=table.index)
         with tempfile.TemporaryDirectory() as folder:
-            click.echo(f"{name}: {_time_search(table, folder, repeats)}")
+            yield {"Table": name, **_time_search(table, folder, repeats)}
 
 
-def _time_search(table: pd.DataFrame, folder: str, repeats: int) -> str:
+def _time_search(table: pd.DataFrame, folder: str, repeats: int) -> Row:
     model, few, old, new, out = (
         f"{folder}/{name}" for name in ("m", *(f"{j}.csv" for j in range(4)))
     )
@@ -132,10 +141,10 @@ def _time_search(table: pd.DataFrame, folder: str, repeats: int) -> str:
         for _ in range(repeats)
     ]
     (peer, _), *commands = np.median(turns, axis=0)
-    return f"FAISS {peer:.1f} s on {mapped.shape[1]} mapped columns" + "".join(
-        f"; {line[0]} {seconds:.1f} s, {seconds / peer:.2f} times FAISS, {peak:.2f} GB"
+    return {"FAISS": f"{peer:.1f} s on {mapped.shape[1]} mapped columns"} | {
+        line[0]: f"{seconds:.1f} s, {seconds / peer:.2f} times FAISS, {peak:.2f} GB"
         for line, (seconds, peak) in zip(lines, commands, strict=True)
-    )
+    }
 
 
 def _run_command(*line: str) -> tuple[float, float]:
@@ -151,7 +160,3 @@ def _run_faiss(records: Any, queries: Any) -> tuple[float, float]:
 
     index = faiss.IndexFlatL2(records.shape[1])
     return timed(lambda: (index.add(records), index.search(queries, 5)))[0], np.nan
-
-
-if __name__ == "__main__":
-    main()

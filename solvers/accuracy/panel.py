@@ -1,10 +1,10 @@
-"""Does the learned metric help? ``python -m solvers.panel --data FOLDER``.
+"""The panel, which shows whether the learned metric helps.
 
 Eleven data sets are prepared by one rule, and every method runs at its defaults. Test rows query
 the training rows, for 3-NN accuracy and mean average precision.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,10 +22,10 @@ from sklearn.preprocessing import StandardScaler
 
 from convexdml.estimators import NCA, MetricLearnerCV
 from convexdml.evaluation import knn_accuracy, mean_average_precision
-from solvers.classifiers import boosting, tuned_svm
-from solvers.datasets import Split, _read_npz
+from solvers.datasets import Split, read_npz
 from solvers.measure import timed
-from solvers.peers import PEERS, Peer, PeerError
+from solvers.peers import PEERS, Peer, boosting, tuned_svm
+from solvers.terminal import Row, data_option, print_table
 
 _BUNDLED = {"wine": load_wine, "digits": load_digits}
 _FILES = ("letter", "isolet1", "usps", "orl", "har", "scene15", "yale", "tox171", "cub10_googlenet")
@@ -73,7 +73,7 @@ def _read(name: str, folder: Path) -> tuple[NDArray[Any], NDArray[Any], NDArray[
         X, y = _BUNDLED[name](return_X_y=True)
         return X, y, None
     path = folder / f"{name}.npz"
-    arrays = _read_npz(path, "X", "y")
+    arrays = read_npz(path, "X", "y")
     with np.load(path) as archive:
         is_test = archive["is_test"].astype(bool) if "is_test" in archive else None
     return arrays["X"], arrays["y"], is_test
@@ -142,13 +142,14 @@ def _score(split: Split, fit: Fit) -> tuple[float, float, float]:
     return accuracy, mean_average_precision(*queries, *gallery), fit.seconds
 
 
-def _print_row(name: str, method: str, figures: tuple[float, ...], note: str) -> None:
+def _row(name: str, method: str, figures: tuple[float, ...], note: str) -> Row:
     accuracy, precision, seconds = figures
-    click.echo(f"{name:<16} {method:<18} {accuracy:.4f}  {precision:.4f}  {seconds:7.1f}  {note}")
+    names = {"Set": f"{name:<15}", "Method": f"{method:<17}"}
+    return names | {"3-NN": accuracy, "mAP": precision, "Seconds": f"{seconds:.1f}", "": note}
 
 
 @click.command()
-@click.option("--data", type=click.Path(path_type=Path), default=".", help="The data folder.")
+@data_option
 @click.option("--set", "names", type=click.Choice(SETS), multiple=True, help="Default: all.")
 @click.option(
     "--method",
@@ -158,27 +159,23 @@ def _print_row(name: str, method: str, figures: tuple[float, ...], note: str) ->
     help="Default: all. A peer is installed on first use.",
 )
 def main(data: Path, names: tuple[str, ...], methods: tuple[str, ...]) -> None:
-    """Print each method's 3-NN accuracy, mAP and seconds on each set, and over all sets."""
+    """Score each method on eleven data sets: 3-NN accuracy, mAP and seconds."""
     table: dict[str, list[tuple[float, float, float]]] = {name: [] for name in methods or METHODS}
-    try:
-        splits = {name: prepare(name, data) for name in names or SETS}
-        click.echo(f"{'set':<16} {'method':<18} 3-NN    mAP     seconds")
+    splits = {name: prepare(name, data) for name in names or SETS}
+
+    def rows() -> Iterator[Row]:
         for name, split in splits.items():
-            for method, rows in table.items():
+            for method, scores in table.items():
                 fit = METHODS[method](split)
-                rows.append(_score(split, fit))
-                _print_row(name, method, rows[-1], fit.choice)
-    except (OSError, ValueError, PeerError) as error:
-        raise click.ClickException(str(error)) from error
-    for method, rows in table.items():
-        accuracy, precision, seconds = np.transpose(rows)
-        summary = accuracy.mean(), precision.mean(), seconds.sum()
-        _print_row("all", method, summary, "mean scores, total seconds")
-    totals = {method: sum(seconds for *_, seconds in rows) for method, rows in table.items()}
+                scores.append(_score(split, fit))
+                yield _row(name, method, scores[-1], fit.choice)
+        for method, scores in table.items():
+            accuracy, precision, seconds = np.transpose(scores)
+            summary = accuracy.mean(), precision.mean(), seconds.sum()
+            yield _row("all", method, summary, "mean scores, total seconds")
+
+    print_table(rows())
+    totals = {method: sum(seconds for *_, seconds in runs) for method, runs in table.items()}
     for method in ("kernel-knn", "kernel-map"):
         if method in totals and "svm" in totals:
             click.echo(f"{method} takes {totals[method] / totals['svm']:.1f} times as long as svm.")
-
-
-if __name__ == "__main__":
-    main()

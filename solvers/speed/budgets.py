@@ -1,7 +1,6 @@
-"""How soon each estimator refuses a job or heeds `max_time`: ``python -m solvers.budgets``."""
+"""How soon each estimator refuses a job or heeds `max_time`."""
 
 import gc
-import resource
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +9,11 @@ import click
 import numpy as np
 import scipy.sparse
 from sklearn.datasets import make_classification
-from tabulate import tabulate
 
 from convexdml import estimators
 from convexdml.sampling import sample_pairs
 from solvers.measure import timed
+from solvers.terminal import print_table
 
 N_ROWS = 40_000
 CASES: list[tuple[str, dict[str, Any]]] = [
@@ -72,6 +71,9 @@ def outcome(name: str, options: dict[str, Any], X: Any, y: Any) -> str:
 @click.option("--max-time", default=1.0, show_default=True)
 def main(gigabytes: float, max_time: float) -> None:
     """Fit 40,000 rows: wide ones that do not fit under the cap, and narrow ones in max_time."""
+    # Windows has no such module, and --help imports this one.
+    import resource
+
     resource.setrlimit(resource.RLIMIT_AS, (int(gigabytes * 1e9),) * 2)
     warnings.simplefilter("ignore")
     rng = np.random.default_rng(0)
@@ -88,18 +90,14 @@ def main(gigabytes: float, max_time: float) -> None:
     }
     table = []
     for name, options in CASES:
+        table.append({"Features": f"{name} {options or ''}"})
         # By default LRSML takes a sample of the rows, which fits.
-        fits = (name, options) == ("LRSML", {})
-        row = ["" if fits else outcome(name, options, X, y) for X in too_large.values()]
-        table.append([f"{name} {options or ''}", *row])
-    header = ["Features", *too_large, *limited]
+        if (name, options) != ("LRSML", {}):
+            table[-1] |= {kind: outcome(name, options, X, y) for kind, X in too_large.items()}
     # The wide rows would leave the other fits no room under the cap.
     too_large.clear()
     for row, (name, options) in zip(table, CASES, strict=True):
         if name not in ("GMML", "KISSME"):
-            row += [outcome(name, options | {"max_time": max_time}, X, y) for X in limited.values()]
-    click.echo(tabulate(table, header, tablefmt="github"))
-
-
-if __name__ == "__main__":
-    main()
+            in_time = options | {"max_time": max_time}
+            row |= {kind: outcome(name, in_time, X, y) for kind, X in limited.items()}
+    print_table(table)

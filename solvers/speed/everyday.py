@@ -10,8 +10,7 @@ from sklearn.datasets import make_classification
 
 from convexdml import LMNN, LRSML, MLR
 from solvers import datasets
-from solvers.figures import Figure, certified, timed_beside
-from solvers.measure import eigh_unit, peak_gigabytes, timed
+from solvers.measure import Figure, certified, eigh_unit, peak_gigabytes, timed, timed_beside
 
 
 def lrsml_on_letter(folder: Path, repeats: int) -> Iterator[Figure]:

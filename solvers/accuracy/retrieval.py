@@ -1,8 +1,7 @@
-"""Measure `RetrievalAdapter` beside an Adam adapter: ``python -m solvers.retrieval``."""
+"""Measure `RetrievalAdapter` beside an Adam adapter."""
 
-import multiprocessing
 import warnings
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,20 +13,15 @@ from sklearn.preprocessing import normalize
 
 from convexdml import RetrievalAdapter, verify
 from convexdml.evaluation import retrieval_scores
-from solvers.adam_adapter import adam_ndcg, fit_adam
-from solvers.measure import peak_gigabytes, timed
+from solvers.accuracy.adam_adapter import adam_ndcg, fit_adam
+from solvers.measure import in_own_process, peak_gigabytes, timed
+from solvers.terminal import Row, data_option, print_table
 
 FORMS: dict[str, dict[str, Any]] = {
     "both sides": {"side": "both", "n_components": None},
     "queries alone": {"side": "query", "n_components": None},
     "64 columns": {"side": "both", "n_components": 64},
 }
-_data_option = click.option(
-    "--data",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    required=True,
-    help="A folder of .npz files with Q, D, qrels, query_is_test and query_group.",
-)
 
 
 class Collection(NamedTuple):
@@ -77,25 +71,32 @@ class _Run(NamedTuple):
 
 @click.group()
 def main() -> None:
-    """Measure the adapter's quality, its harm on poor judgements, or how it scales."""
+    """Measure the adapter's quality, its harm on poor judgements, or how it scales.
+
+    The data folder holds .npz files with Q, D, qrels, query_is_test and query_group.
+    """
     warnings.filterwarnings("ignore", "No clear gain")
 
 
 @main.command()
-@_data_option
+@data_option
 def quality(data: Path) -> None:
     """Print nDCG@10 of the test queries, the time of the whole fit, and its ratio to Adam's."""
-    sets = collections(data)
+    print_table(_quality(collections(data)))
+
+
+def _quality(sets: dict[str, Collection]) -> Iterator[Row]:
+    def row(name: str, cells: Any, mean: object = "") -> Row:
+        return {"": f"{name:<35}", **dict(zip(sets, cells, strict=True)), "Mean": mean}
+
     frozen = [collection.ndcg() for collection in sets.values()]
-    _row("", *sets, "Mean")
-    _row("---", *["---"] * (len(sets) + 1))
-    _row("Frozen", *(f"{score:.3f}" for score in (*frozen, np.mean(frozen))))
+    yield row("Frozen", frozen, np.mean(frozen))
     for form, options in FORMS.items():
         ours, peers = zip(*(_compare(c, options) for c in sets.values()), strict=True)
         for name, runs in (("Ours", ours), ("Adam", peers)):
-            _row(f"{name}, {form}", *map(str, runs), f"{np.mean([run.ndcg for run in runs]):.3f}")
+            yield row(f"{name}, {form}", runs, np.mean([run.ndcg for run in runs]))
         ratios = [own.seconds / peer.seconds for own, peer in zip(ours, peers, strict=True)]
-        _row(f"Our time over Adam's, {form}", *(f"{ratio:.1f}" for ratio in ratios), "")
+        yield row(f"Our time over Adam's, {form}", (f"{ratio:.1f}" for ratio in ratios))
 
 
 def _compare(collection: Collection, options: dict[str, Any]) -> tuple[_Run, _Run]:
@@ -116,10 +117,14 @@ def _compare(collection: Collection, options: dict[str, Any]) -> tuple[_Run, _Ru
 
 
 @main.command()
-@_data_option
+@data_option
 @click.option("--seeds", type=click.IntRange(1), default=3, help="How many draws of each kind.")
 def harm(data: Path, seeds: int) -> None:
     """Print the least gain over frozen with 30 judgements, and with shuffled ones."""
+    print_table(_harm(data, seeds))
+
+
+def _harm(data: Path, seeds: int) -> Iterator[Row]:
     for name, collection in collections(data).items():
         queries, documents, training = collection[:3]
         for side in ("both", "query"):
@@ -132,7 +137,8 @@ def harm(data: Path, seeds: int) -> None:
                     adapter = RetrievalAdapter(side=side, random_state=rng)
                     adapter.fit(queries, documents, qrels)
                     gains[kind].append(collection.ndcg(adapter) - collection.ndcg())
-            _row(name, side, *(f"{kind}: {min(found):+.3f}" for kind, found in gains.items()))
+            least = {kind: f"{min(found):+.3f}" for kind, found in gains.items()}
+            yield {"Set": name, "Side": side, **least}
 
 
 @main.command()
@@ -142,15 +148,12 @@ def scale(queries: int, documents: int) -> None:
     """Fit to generated embeddings of 384 columns, with a tenth of the queries and with all."""
     if queries > documents:
         raise click.UsageError("Each query needs a document of its own.")
-    seconds = []
-    for count in (queries // 10, queries):
-        # A process of its own, so that the peak of memory is this fit's.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            seconds.append(pool.submit(_fit_generated, count, documents).result())
-    click.echo(f"Ten times the queries take {seconds[1] / seconds[0]:.1f} times as long.")
+    few, many = (in_own_process(_fit_generated, n, documents) for n in (queries // 10, queries))
+    print_table([few, many])
+    click.echo(f"Ten times the queries take {many['Seconds'] / few['Seconds']:.1f} times as long.")
 
 
-def _fit_generated(n_queries: int, n_documents: int) -> float:
+def _fit_generated(n_queries: int, n_documents: int) -> dict[str, Any]:
     """Fit to queries that are their documents under noise, which is loud in a few directions."""
     rng, columns = np.random.default_rng(0), np.arange(384)
     documents = rng.standard_normal((n_documents, 384), np.float32)
@@ -160,13 +163,5 @@ def _fit_generated(n_queries: int, n_documents: int) -> float:
     adapter, qrels = RetrievalAdapter(random_state=0, verbose=True), np.c_[:n_queries, :n_queries]
     seconds, _ = timed(lambda: adapter.fit(queries, documents, qrels))
     outcome = adapter.result_.message if adapter.result_ else "Nothing was solved."
-    click.echo(f"{n_queries:,} queries: {seconds:.0f} s, {peak_gigabytes():.2f} GB. {outcome}")
-    return seconds
-
-
-def _row(*cells: str) -> None:
-    click.echo(f"| {' | '.join(cells)} |")
-
-
-if __name__ == "__main__":
-    main()
+    peak = f"{peak_gigabytes():.2f} GB"
+    return {"Queries": f"{n_queries:,}", "Seconds": seconds, "Memory": peak, "Outcome": outcome}

@@ -5,8 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from convexdml import Problem, Record, Result, solve
-from solvers.figures import Figure, certified
-from solvers.measure import timed
+from solvers.measure import Figure, certified, timed
 from solvers.workloads import WORKLOADS
 
 _SSD_GAP, _SSD_EXCESS = 5e-2, 2e-2

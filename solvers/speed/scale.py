@@ -1,9 +1,7 @@
-"""Fit MDML on a memory map and on a local cluster: ``python -m solvers.scale FOLDER``."""
+"""Fit MDML on a memory map and on a local cluster."""
 
-import multiprocessing
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +12,8 @@ import psutil
 
 from convexdml import MDML
 from convexdml._base.backend import blocks
-from solvers.measure import timed
+from solvers.measure import in_own_process, timed
+from solvers.terminal import Row, print_table
 
 N_FEATURES = 128
 _N_CLASSES = 1000
@@ -32,6 +31,19 @@ class Measured(NamedTuple):
     objective: float
     megabytes: float
     n_rounds: int = 0
+
+    def row(self, name: str) -> Row:
+        """Return the figures as they are printed."""
+        return {
+            "Run": name,
+            "Fit": f"{self.seconds:.0f} s",
+            "Solve": f"{self.solve_seconds:.0f} s",
+            "Iterations": self.n_iter,
+            "Rounds": self.n_rounds or "",
+            "Gap": f"{self.gap:.1e} ({self.status})",
+            "Objective": f"{self.objective:.5f}",
+            "Private memory": f"{self.megabytes:.0f} MB",
+        }
 
 
 def labels(n_rows: int) -> Any:
@@ -134,7 +146,10 @@ def _watching_memory() -> Iterator[Callable[[], int]]:
 )
 @click.option("--map/--no-map", "with_map", default=True, help="Also fit from a memory map.")
 def main(folder: Path, n_rows: int, clusters: list[tuple[int, int]], with_map: bool) -> None:
-    """Fit on ROWS x 128 float32 numbers, kept in FOLDER, with two pairs for each row."""
+    """Fit on a memory map and on a local cluster.
+
+    The ROWS x 128 float32 numbers are kept in FOLDER, and each row has two pairs.
+    """
     path = folder / f"rows-{n_rows}.npy"
     if not path.exists():
         draft = path.with_suffix(".part")
@@ -143,18 +158,4 @@ def main(folder: Path, n_rows: int, clusters: list[tuple[int, int]], with_map: b
     runs: dict[str, Any] = {"memory map": (from_memory_map, path)} if with_map else {}
     runs |= {f"{w} worker(s), {s} shards": (on_cluster, path, w, s) for w, s in clusters}
     click.echo(f"{n_rows:,} rows of {path.stat().st_size / 1e6:,.0f} MB, {2 * n_rows:,} pairs\n")
-    click.echo("| Run | Fit | Solve | Iterations | Rounds | Gap | Objective | Private memory |")
-    click.echo("|---" * 8 + "|")
-    for name, job in runs.items():
-        # A process of its own gives each run its own peak of memory.
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            run: Measured = pool.submit(*job).result()
-        click.echo(
-            f"| {name} | {run.seconds:.0f} s | {run.solve_seconds:.0f} s | {run.n_iter} "
-            f"| {run.n_rounds or ''} | {run.gap:.1e} ({run.status}) | {run.objective:.5f} "
-            f"| {run.megabytes:.0f} MB |"
-        )
-
-
-if __name__ == "__main__":
-    main()
+    print_table(in_own_process(*job).row(name) for name, job in runs.items())

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import click
 import numpy as np
 import scipy.sparse
 from sklearn.preprocessing import normalize
@@ -14,10 +15,19 @@ from convexdml import LMNN, Problem, Result, objectives, regularizers, solve
 from convexdml.evaluation import knn_accuracy
 from convexdml.sampling import sample_pairs
 from convexdml.solvers import LinearizedADMM
-from solvers import autograd, datasets, everyday, papers
-from solvers.figures import Figure, certified, timed_beside
-from solvers.measure import eigh_unit, peak_gigabytes, timed
+from solvers import datasets
+from solvers.measure import (
+    Figure,
+    certified,
+    eigh_unit,
+    in_own_process,
+    peak_gigabytes,
+    timed,
+    timed_beside,
+)
 from solvers.peers import Peer
+from solvers.speed import autograd, everyday, papers
+from solvers.terminal import data_option, print_table
 from solvers.workloads import WORKLOADS
 
 _REGULARIZERS = ("CSFN", "CVND", "CLDD")
@@ -140,6 +150,25 @@ TARGETS: dict[str, Callable[[Path, int], Iterator[Figure]]] = {
     "ssd-har": partial(papers.prox_ssd, "har"),
     "ssd-reuters": partial(papers.prox_ssd, "reuters-1000"),
 }
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(TARGETS)))
+@data_option
+@click.option("--fashion", type=click.Path(path_type=Path), help="That of Fashion-MNIST, if apart.")
+@click.option("--repeats", type=click.IntRange(1), default=3, help="Take the median of these.")
+def main(names: tuple[str, ...], data: Path, fashion: Path | None, repeats: int) -> None:
+    """Measure the named speed targets, or all. Keep the machine quiet meanwhile."""
+    folders = dict.fromkeys(TARGETS, data) | {"fashion": fashion or data}
+    print_table(
+        {"Workload": name, "Measured": measured, "Target": target, "": "met" if met else "missed"}
+        for key in names or TARGETS
+        for name, measured, target, met in in_own_process(_measure, key, folders[key], repeats)
+    )
+
+
+def _measure(name: str, folder: Path, repeats: int) -> list[Figure]:
+    return list(TARGETS[name](folder, repeats))
 
 
 def _declare(workload: str, folder: Path, regularizer: str = "CVND") -> Problem:

@@ -1,11 +1,13 @@
-"""Plot each solver's distance from the optimum against time: ``python -m solvers.race OUT.png``."""
+"""The pictures in the docs."""
 
 from pathlib import Path
 
 import click
 from matplotlib.figure import Figure
+from sklearn.datasets import load_digits
+from sklearn.model_selection import train_test_split
 
-from convexdml import Problem, objectives, solve, solvers
+from convexdml import MetricLearnerCV, Problem, objectives, plots, solve, solvers
 from solvers import datasets
 from solvers.workloads import WORKLOADS
 
@@ -33,8 +35,8 @@ def _problems() -> dict[str, Problem]:
 @click.command()
 @click.argument("output", type=click.Path(path_type=Path))
 @click.option("--seconds", type=float, default=10.0, help="The budget of each solver.")
-def main(output: Path, seconds: float) -> None:
-    """Race the solvers on an MDML and an LRSML problem, which need no data folder."""
+def race(output: Path, seconds: float) -> None:
+    """Plot each solver's distance from the optimum against time. It needs no data folder."""
     figure = Figure(figsize=(9, 4), layout="constrained")
     panels = figure.subplots(1, 2, sharey=True)
     for axes, (title, problem) in zip(panels, _problems().items(), strict=True):
@@ -52,5 +54,16 @@ def main(output: Path, seconds: float) -> None:
     figure.savefig(output, dpi=100)
 
 
-if __name__ == "__main__":
-    main()
+@click.command()
+@click.argument("output", type=click.Path(dir_okay=False, path_type=Path))
+def digits(output: Path) -> None:
+    """Draw the README's picture: held-out images of 3, 5, 8 and 9, which look alike."""
+    X, y = load_digits(return_X_y=True)
+    kept = [digit in (3, 5, 8, 9) for digit in y]
+    train, test, y_train, y_test = train_test_split(
+        X[kept], y[kept], test_size=0.5, stratify=y[kept], random_state=0
+    )
+    model = MetricLearnerCV(scoring="map", kernel="auto", random_state=0).fit(train, y_train)
+    figure = plots.before_after(model, test, y_test)
+    figure.suptitle("Held-out images of four digits that look alike")
+    figure.savefig(output, dpi=100)

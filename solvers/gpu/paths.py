@@ -16,8 +16,8 @@ from convexdml._kernels.nearest import nearest
 from convexdml._problem.problem import place
 from convexdml.solvers import Factored, MatrixFree, Solver
 from convexdml.solvers._factored import screening
-from solvers.gpu_problems import gaussian_classes, generate_softmax, mdml
-from solvers.gpu_timing import Timing
+from solvers.gpu.problems import gaussian_classes, generate_softmax, mdml
+from solvers.gpu.timing import Timing
 from solvers.measure import timed
 
 _AGREEMENT = 1e-6

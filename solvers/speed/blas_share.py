@@ -1,4 +1,4 @@
-"""Sample where a solve spends its time: ``python -m solvers.blas_share har --data FOLDER``."""
+"""Sample where a solve spends its time."""
 
 import subprocess
 import sys
@@ -6,6 +6,10 @@ import sysconfig
 import tempfile
 from collections import Counter
 from pathlib import Path
+
+import click
+
+from solvers.terminal import print_table
 
 _PLACES = {"blas": "BLAS and LAPACK", "_sparsetools": "sparse products", "take": "gathering rows"}
 
@@ -16,33 +20,20 @@ def shares(stacks: str) -> dict[str, float]:
     for stack, count in (line.rsplit(" ", 1) for line in stacks.splitlines()):
         if ";solve (" in stack:
             native = stack.rpartition(".py:")[2].lower()
-            counts[next((_PLACES[mark] for mark in _PLACES if mark in native), "other")] += int(
-                count
-            )
+            place = next((_PLACES[mark] for mark in _PLACES if mark in native), "other")
+            counts[place] += int(count)
     return {place: count / counts.total() for place, count in counts.most_common()}
 
 
-def main(arguments: list[str]) -> None:
-    """Run ``python -m solvers`` with these arguments under py-spy, and print the shares."""
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("workload", nargs=-1, required=True, type=click.UNPROCESSED)
+def main(workload: tuple[str, ...]) -> None:
+    """Sample where a solve spends its time. WORKLOAD is such as: har --data FOLDER."""
     spy = Path(sysconfig.get_path("scripts"), "py-spy")
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "stacks")
-        options = [
-            "record",
-            "--native",
-            "--idle",
-            "--rate",
-            "20",
-            "--format",
-            "raw",
-            "-o",
-            str(output),
-        ]
+        options = ["--native", "--idle", "--rate=20", "--format=raw", f"--output={output}"]
         # py-spy can fail to reap a child that has ended well, so its output is the test.
-        subprocess.run([spy, *options, "--", sys.executable, "-m", "solvers", *arguments])
-        for place, share in shares(output.read_text()).items():
-            print(f"{place:<16} {share:.0%}")
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
+        subprocess.run([spy, "record", *options, "--", sys.executable, "-m", "solvers", *workload])
+        found = shares(output.read_text())
+    print_table({"Place": place, "Share": f"{share:.0%}"} for place, share in found.items())

@@ -1,5 +1,6 @@
-"""Pairs and triplets on which one fixed weight does harm: ``python -m solvers.tuples``."""
+"""Pairs and triplets on which one fixed weight does harm."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ from sklearn.preprocessing import StandardScaler
 from convexdml import MetricLearnerCV, PairClassifier, TripletClassifier
 from convexdml.evaluation import retrieval_scores
 from convexdml.sampling import sample_pairs
+from solvers.accuracy.retrieval import collections
 from solvers.measure import timed
-from solvers.retrieval import collections
+from solvers.terminal import Row, data_option, print_table
 
 
 def noisy_classes(n_classes: int, n_features: int, n_informative: int, seed: int) -> Any:
@@ -65,7 +67,7 @@ def hardest_triplets(queries: Any, documents: Any, qrels: Any, n_negatives: int)
 
 @click.group()
 def main() -> None:
-    """Measure the held-out choice beside no learning and the default weight."""
+    """Measure the search on pairs and triplets, beside no learning and the default weight."""
 
 
 @main.command()
@@ -73,38 +75,41 @@ def one_shot() -> None:
     """Print 5-way one-shot accuracy on new classes: 600 classes, 16 of 128 columns, 2,000 pairs."""
     seen, unseen = noisy_classes(600, 128, 16, seed=0), noisy_classes(200, 128, 16, seed=1)
     X, y = seen.reshape(-1, 128), np.repeat(np.arange(600), 10)
-    click.echo(f"Euclidean {one_shot_accuracy(unseen, np.asarray):.3f}")
+    row: dict[str, object] = {"Euclidean": one_shot_accuracy(unseen, np.asarray)}
     for name, estimator in (("Default", None), ("Tuned", MetricLearnerCV())):
         seconds, model = timed(partial(fit_on_pairs, estimator, X, y, 1000, 0))
-        click.echo(f"{name} {one_shot_accuracy(unseen, model.transform):.3f} ({seconds:.1f} s)")
+        row[name] = f"{one_shot_accuracy(unseen, model.transform):.3f} ({seconds:.1f} s)"
+    print_table([row])
 
 
 @main.command()
 def few_pairs() -> None:
     """Print k-means' adjusted Rand index on wine, over ten draws of 10 + 10 pairs."""
+    row = {}
     for name, estimator in (("Default", None), ("Tuned", MetricLearnerCV())):
         plain, learned = wine_rand_indices(estimator, 10)
-        click.echo(f"{name} {np.mean(learned):.3f}, least {min(learned):.3f}")
-    click.echo(f"Euclidean {plain:.3f}")
+        row[name] = f"{np.mean(learned):.3f}, least {min(learned):.3f}"
+    print_table([{"Euclidean": plain, **row}])
 
 
 @main.command()
-@click.option("--data", type=click.Path(exists=True, path_type=Path), required=True)
+@data_option
 def hard_negatives(data: Path) -> None:
-    """Print nDCG@10 after triplets with the 10 hardest negatives, on `solvers.retrieval`'s sets."""
+    """Print nDCG@10 after triplets with the 10 hardest negatives, on the sets of `retrieval`."""
+    print_table(_hard_negatives(data))
+
+
+def _hard_negatives(data: Path) -> Iterator[Row]:
     for name, collection in collections(data).items():
         queries, documents, training, test, _ = collection
         triplets = hardest_triplets(queries, documents, training, 10)
         rows = np.vstack([queries, documents])
-        click.echo(f"{name}: frozen {collection.ndcg():.3f}")
+        row: dict[str, object] = {"Set": name, "Frozen": collection.ndcg()}
         for weight in ("auto", "cv"):
             model = TripletClassifier(weight=weight, preprocessor=rows, random_state=0)
             seconds, _ = timed(partial(model.fit, triplets))
             mapped = model.transform(queries), model.transform(documents)
             score = retrieval_scores(*mapped, test, metric="euclidean").ndcg
             chosen = getattr(model, "best_params_", "")
-            click.echo(f"  weight={weight} {score:.3f} ({seconds:.1f} s) {chosen}")
-
-
-if __name__ == "__main__":
-    main()
+            row[f"weight={weight}"] = f"{score:.3f} ({seconds:.1f} s) {chosen}"
+        yield row

@@ -1,4 +1,4 @@
-from solvers.figures import timed_beside
+from solvers.measure import timed_beside
 
 
 def test_the_unit_is_the_median_of_runs_before_and_after_each_job():

@@ -1,0 +1,1 @@
+"""How fast the solvers are, and how much memory they take."""
