@@ -12,7 +12,7 @@ import numba
 # Reordering lets a sum vectorise. Infinities and NaN keep their meaning.
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract"}}
 
-inner_kernel = numba.njit(**_OPTIONS)
+inner_kernel: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(**_OPTIONS)
 """Compiles a function that only other kernels call."""
 
 
