@@ -22,13 +22,13 @@ if _TYPE_CHECKING:
         tables,
         verification,
     )
-    from convexdml._problem.collapse import CollapseWarning
+    from convexdml._metric import Metric
     from convexdml._problem.problem import Problem
     from convexdml._problem.result import Record, Result
+    from convexdml._program.collapse import CollapseWarning
     from convexdml._program.dual import Dual
-    from convexdml._program.metric import Metric
-    from convexdml._program.softmax_term import SoftmaxTerm
-    from convexdml._program.term import Term
+    from convexdml._terms.softmax import SoftmaxTerm
+    from convexdml._terms.term import Term
     from convexdml.estimators import (
         GMML,
         ITML,
@@ -96,14 +96,14 @@ __all__ = [
 # Each name loads on first use, so that the command starts at once. Of the names that are not
 # here, those in lower case are submodules and the others are estimators.
 _HOMES = {
-    "CollapseWarning": "_problem.collapse",
+    "CollapseWarning": "_program.collapse",
     "Dual": "_program.dual",
-    "Metric": "_program.metric",
+    "Metric": "_metric",
     "Problem": "_problem.problem",
     "Record": "_problem.result",
     "Result": "_problem.result",
-    "SoftmaxTerm": "_program.softmax_term",
-    "Term": "_program.term",
+    "SoftmaxTerm": "_terms.softmax",
+    "Term": "_terms.term",
     "load": "storage",
     "solve": "solvers",
     "verify": "verification",

@@ -11,13 +11,13 @@ from convexdml._base.linalg import EPSILON, Spectrum, eigh, factor_spectrum, nea
 from convexdml._base.memory import require_memory
 from convexdml._base.span import Basis
 from convexdml._base.validation import check_number
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem, in_memory
 from convexdml._problem.result import Result
 from convexdml._program.dual import Dual
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml._program.metric import Metric
 from convexdml._program.reduction import Reduction
-from convexdml._program.term import Term
+from convexdml._terms.term import Term
 from convexdml.losses import Linear
 from convexdml.objectives._arguments import labeled_pairs
 from convexdml.regularizers import Trace

@@ -14,11 +14,11 @@ from convexdml._base.memory import require_memory
 from convexdml._base.moments import Moments
 from convexdml._cluster.shards import ClusterShards
 from convexdml._cluster.tasks import Cluster, Future
-from convexdml._problem.placement import Placement, ShardedPlacement, regularizer_of
 from convexdml._problem.problem import Problem, place
-from convexdml._problem.resolution import loss_resolution
+from convexdml._program.placement import Placement, ShardedPlacement, regularizer_of
 from convexdml._program.shard import Shard
-from convexdml._program.term import Term, loss_at_zero, renumbered
+from convexdml._terms.resolution import loss_resolution
+from convexdml._terms.term import Term, loss_at_zero, renumbered
 from convexdml.comparisons._base import Listed
 from convexdml.regularizers import Regularizer
 

@@ -15,8 +15,7 @@ from typing import Any
 # Version 0.1 named the module that defined a class. Version 0.2 named a public one by its public
 # path, and the others as members of `_pickles`.
 OLD_MODULES = {
-    "": "_admm_run _class_pairs _dual _impostors _metric _pickles _relation _result _span _stored "
-    "_term",
+    "": "_admm_run _class_pairs _dual _impostors _pickles _relation _result _span _stored _term",
     "comparisons.": "_base _differences _distances _similarities",
     "estimators.": "_classifiers _closed_forms _cv _lrsml _mapping _neighbors _pairwise",
     "evaluation.": "_balance _neighbors _pairs _ranking",
@@ -31,15 +30,15 @@ OLD_MODULES = {
 
 # Where each private class is now. A public name is found in its public module.
 PRIVATE_CLASSES = {
-    "AdmmRun": "_problem.admm_run:AdmmRun",
+    "AdmmRun": "_problem.result:AdmmRun",
     "Basis": "_base.span:Basis",
-    "CandidateDistances": "comparisons._candidates:CandidateDistances",
-    "CandidateSimilarities": "comparisons._candidates:CandidateSimilarities",
-    "ClassPairTerm": "_problem.class_pairs:ClassPairTerm",
+    "CandidateDistances": "_terms.candidates:CandidateDistances",
+    "CandidateSimilarities": "_terms.candidates:CandidateSimilarities",
+    "ClassPairTerm": "_terms.class_pairs:ClassPairTerm",
     "Declaration": "storage._declaration:Declaration",
     "Encoding": "_migrations.encoding:Encoding",
     "ImpostorProblem": "_problem.problem:Problem",
-    "Impostors": "_problem.impostors:Impostors",
+    "Impostors": "_terms.impostors:Impostors",
     "Kernel": "estimators._kernel:Kernel",
     "KernelMapping": "estimators._kernel:KernelMapping",
     "Loaded": "storage._fitted:Loaded",

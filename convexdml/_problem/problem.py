@@ -12,18 +12,18 @@ from convexdml._base.backend import Backend, Data, Indices
 from convexdml._base.fingerprint import Fingerprint
 from convexdml._base.stored import LARGEST_LOADED, StoredRows, loaded, select_rows
 from convexdml._base.validation import check_rows
-from convexdml._problem.impostors import Impostors
-from convexdml._problem.placement import Placement, ShardedPlacement, regularizer_of
-from convexdml._problem.tiled import TiledPlacement, is_worth_tiles
-from convexdml._problem.unlisted import UnlistedPlacement
-from convexdml._program.dual import Dual
-from convexdml._program.metric import (
+from convexdml._metric import (
     NotSemidefiniteError,
     check_metric,
 )
+from convexdml._program.dual import Dual
+from convexdml._program.placement import Placement, ShardedPlacement, regularizer_of
 from convexdml._program.prior import check_prior
 from convexdml._program.shard import Shard
-from convexdml._program.term import Term, describe, identity_of, renumbered
+from convexdml._program.tiled.placement import TiledPlacement, is_worth_tiles
+from convexdml._program.unlisted import UnlistedPlacement
+from convexdml._terms.impostors import Impostors
+from convexdml._terms.term import Term, describe, identity_of, renumbered
 from convexdml.comparisons._base import Listed
 from convexdml.regularizers import Regularizer
 

@@ -19,7 +19,7 @@ from convexdml._base.backend import (
 )
 from convexdml._base.linalg import clip, inner
 from convexdml._base.validation import check_coefficients, check_data
-from convexdml._program.term import Term
+from convexdml._terms.term import Term
 from convexdml.comparisons._base import Operator
 from convexdml.losses import Loss
 

@@ -8,8 +8,8 @@ import numpy as np
 from convexdml._base.backend import Data
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.prior import Prior
-from convexdml._program.softmax_term import SoftmaxTerm, softmax_to_cvxpy
-from convexdml._program.term import Term, has_slopes
+from convexdml._terms.softmax import SoftmaxTerm, softmax_to_cvxpy
+from convexdml._terms.term import Term, has_slopes
 from convexdml.regularizers import Regularizer
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from convexdml._base.backend import Array, Floats, is_sparse, to_host
 from convexdml._base.validation import check_data
+from convexdml._metric import Metric
 from convexdml._program.duality import Bound
-from convexdml._program.metric import Metric
 from convexdml._program.program import Program, Slopes
 
 

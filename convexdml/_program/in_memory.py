@@ -24,7 +24,7 @@ from convexdml._kernels.sandwich import STRIP, has_cheap_slices
 from convexdml._program.bound_term import BoundTerm, multipliers_of, slopes_of
 from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
 from convexdml._program.softmax import Softmax
-from convexdml._program.term import Term, has_slopes, part_of
+from convexdml._terms.term import Term, has_slopes, part_of
 from convexdml.comparisons._base import Listed
 from convexdml.regularizers import Regularizer
 

@@ -9,7 +9,7 @@ from convexdml._base.backend import Array, Backend, Data, Floats, to_dense, to_h
 from convexdml._base.linalg import EPSILON, Spectrum, eigh, eigvalsh, factor_spectrum, symmetrize
 from convexdml._base.span import Basis
 from convexdml._base.validation import check_data
-from convexdml._program.metric import Metric, factor_of
+from convexdml._metric import Metric, factor_of
 
 
 def check_prior(prior: Any, n_features: int) -> Floats:

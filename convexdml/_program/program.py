@@ -13,7 +13,7 @@ from convexdml._base.backend import Array, Backend, Indices
 from convexdml._base.linalg import Spectrum, inner
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.softmax import Softmax, Tangent
-from convexdml._program.term import Term
+from convexdml._terms.term import Term
 from convexdml.regularizers import Regularizer, SpectralRegularizer
 
 Slopes: TypeAlias = Any

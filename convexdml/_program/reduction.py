@@ -13,11 +13,11 @@ from convexdml._base.backend import Backend, Data, cast, is_sparse, namespace, t
 from convexdml._base.linalg import Spectrum, complete_basis, nearest_psd
 from convexdml._base.span import Basis, find_span
 from convexdml._base.stored import loaded
+from convexdml._metric import Metric, basis_of
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml._program.metric import Metric, basis_of
 from convexdml._program.prior import Prior
 from convexdml._program.program import Program
-from convexdml._program.term import Term
+from convexdml._terms.term import Term
 from convexdml.regularizers import Regularizer
 
 

@@ -14,7 +14,7 @@ from convexdml._base.threads import map_blocks
 from convexdml._kernels import gather_vectors
 from convexdml._program.bound_term import BoundTerm, multipliers_of, slopes_of
 from convexdml._program.program import Slopes, TermStats
-from convexdml._program.term import Term, part_of
+from convexdml._terms.term import Term, part_of
 from convexdml.comparisons._base import Listed, RowGather
 
 Kind: TypeAlias = Literal["linear", "others", "all"]

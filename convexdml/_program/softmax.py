@@ -13,9 +13,9 @@ import numpy as np
 
 from convexdml._base.backend import Array, Backend, Data, cast, namespace, to_host
 from convexdml._base.linalg import EPSILON, Spectrum, inner, symmetrize
-from convexdml._program.choices import Choices, plus
-from convexdml._program.softmax_term import SoftmaxTerm
-from convexdml._program.term import Term
+from convexdml._program.log_sum_exp import LogSumExp, plus
+from convexdml._terms.softmax import SoftmaxTerm
+from convexdml._terms.term import Term
 
 
 class Tangent(NamedTuple):
@@ -41,7 +41,7 @@ class Softmax:
     `linear` is the targets' part. It stays in float64, since it cancels most of the rest.
     """
 
-    parts: tuple[Choices, ...]
+    parts: tuple[LogSumExp, ...]
     linear: Array
     entropy: float
 
@@ -51,7 +51,7 @@ class Softmax:
         parts, linear, entropy = [], 0.0, 0.0
         for term in terms:
             if isinstance(term, SoftmaxTerm):
-                part, own_linear = Choices.bind(term, X)
+                part, own_linear = LogSumExp.bind(term, X)
                 parts.append(part)
                 linear = linear + own_linear
                 entropy += float(np.sum(term.weight * term.comparisons.entropies))

@@ -11,8 +11,7 @@ from convexdml._base.backend import Array, Backend, Data, Indices, take_rows
 from convexdml._base.sparse import BinSums
 from convexdml._base.validation import check_indices
 from convexdml.comparisons._base import Comparisons, Listed, Operator, RowGather
-from convexdml.comparisons._distances import DistanceOperator
-from convexdml.comparisons._norms import NormOperator
+from convexdml.comparisons._distances import DistanceOperator, NormOperator
 
 
 class _Differences(Listed):

@@ -6,8 +6,7 @@ import numpy as np
 
 from convexdml._base.backend import Array, Backend, Data, Indices, namespace, take_rows, to_dense
 from convexdml._base.validation import check_count
-from convexdml.comparisons._base import Comparisons, Operator
-from convexdml.comparisons._pairs import ListedPairs, PairOperator
+from convexdml.comparisons._base import Comparisons, ListedPairs, Operator, PairOperator
 
 
 class AllSimilarities(Comparisons):

@@ -14,16 +14,16 @@ from convexdml._base.backend import Backend, Data, Floats, is_dask, is_on_host, 
 from convexdml._base.deadline import current_deadline
 from convexdml._base.validation import check_choice, check_number
 from convexdml._cluster import ClusterProblem
-from convexdml._problem.collapse import (
+from convexdml._metric import Metric, basis_of
+from convexdml._problem.problem import Problem
+from convexdml._problem.result import Result
+from convexdml._program.collapse import (
     COLLAPSED,
     CollapseWarning,
     describe_collapse,
 )
-from convexdml._problem.placement import regularizer_of
-from convexdml._problem.problem import Problem
-from convexdml._problem.result import Result
 from convexdml._program.dual import Dual
-from convexdml._program.metric import Metric, basis_of
+from convexdml._program.placement import regularizer_of
 from convexdml.estimators._base import MetricEstimator, parameters, without_remote_parts
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._room import require_room

@@ -9,7 +9,7 @@ import numpy as np
 from convexdml._base.backend import Data, Floats, Indices, is_sparse, to_dense
 from convexdml._kernels.gallery import Gallery
 from convexdml._kernels.nearest import smallest
-from convexdml._program.metric import basis_of
+from convexdml._metric import basis_of
 from convexdml.estimators._kernel import KernelMapping
 from convexdml.estimators._mapping import Mapping, scale_features
 from convexdml.estimators._metric_gallery import MetricGallery

@@ -13,9 +13,9 @@ from convexdml._base.linalg import eigvalsh
 from convexdml._base.validation import check_choice, check_count, check_number
 from convexdml._kernels.gallery import Gallery
 from convexdml._kernels.nearest import nearest
-from convexdml._problem.collapse import gradient_at_zero
-from convexdml._problem.placement import regularizer_of
 from convexdml._problem.problem import Problem, place
+from convexdml._program.collapse import gradient_at_zero
+from convexdml._program.placement import regularizer_of
 from convexdml._supervision.labels import encode_labels
 from convexdml._supervision.relation import Relation
 from convexdml.estimators._base import mapping_of, parameters

@@ -15,7 +15,7 @@ from convexdml._base.moments import Moments
 from convexdml._base.span import Basis, find_span
 from convexdml._base.stored import StoredRows, blocks_to_map
 from convexdml._base.validation import check_data
-from convexdml._program.metric import Metric, basis_of, matrix_power
+from convexdml._metric import Metric, basis_of, matrix_power
 
 # A dense matrix of this order takes half a gigabyte.
 _MAX_DENSE_ORDER = 8192

@@ -4,7 +4,7 @@ import numpy as np
 
 from convexdml._base.backend import Data, Floats
 from convexdml._kernels.gallery import Gallery
-from convexdml._program.metric import Metric, basis_of
+from convexdml._metric import Metric, basis_of
 
 
 class MetricGallery:

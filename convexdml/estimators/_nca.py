@@ -13,11 +13,11 @@ from convexdml._base.deadline import OutOfTimeError, current_deadline
 from convexdml._base.stored import loaded, select_rows
 from convexdml._base.validation import check_count
 from convexdml._kernels.nearest import Neighbors, smallest
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
-from convexdml._program.metric import Metric
-from convexdml._program.softmax_term import SoftmaxTerm
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
+from convexdml._terms.softmax import SoftmaxTerm
 from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import RegularizedEstimator
 from convexdml.estimators._docs import shared_docs

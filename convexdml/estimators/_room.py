@@ -10,11 +10,11 @@ import scipy.sparse
 from convexdml._base.backend import Backend, Data, is_sparse
 from convexdml._base.memory import require_memory
 from convexdml._base.stored import StoredRows
-from convexdml._problem.placement import Placement
 from convexdml._problem.problem import Problem
-from convexdml._problem.tiled import held_under_hinge
-from convexdml._program.term import Term
+from convexdml._program.placement import Placement
+from convexdml._program.tiled.placement import held_under_hinge
 from convexdml._supervision.relation import Relation
+from convexdml._terms.term import Term
 from convexdml.comparisons import Distances
 from convexdml.losses import Hinge
 from convexdml.regularizers import Regularizer

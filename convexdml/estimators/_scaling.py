@@ -9,8 +9,8 @@ from convexdml._base.moments import Moments
 from convexdml._base.pair_distances import squared_distances
 from convexdml._base.stored import parts_of
 from convexdml._base.validation import check_choice
-from convexdml._problem.impostors import Impostors
 from convexdml._problem.problem import Problem
+from convexdml._terms.impostors import Impostors
 from convexdml.comparisons import Triplets
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._units import has_mixed_units

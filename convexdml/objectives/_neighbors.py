@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from convexdml._base.backend import Backend
 from convexdml._base.memory import require_memory
 from convexdml._base.validation import check_count, check_number, check_random_state, check_rows
-from convexdml._problem.impostors import Impostors
 from convexdml._problem.problem import Problem
-from convexdml._problem.unlisted import UnlistedPlacement
-from convexdml._program.term import Term
+from convexdml._program.unlisted import UnlistedPlacement
 from convexdml._supervision.neighbors import NeighborSearch
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
+from convexdml._terms.impostors import Impostors
+from convexdml._terms.term import Term
 from convexdml.comparisons import Distances, Triplets
 from convexdml.losses import Hinge, Linear
 from convexdml.objectives._arguments import check_sample_weight

@@ -9,11 +9,11 @@ from numpy.typing import ArrayLike
 from convexdml._base.backend import Data, Indices, to_host
 from convexdml._base.pair_distances import squared_distances
 from convexdml._base.validation import check_number
-from convexdml._problem.placement import regularizer_of
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
-from convexdml._program.metric import Metric
+from convexdml._program.placement import regularizer_of
 from convexdml._program.prior import check_prior
-from convexdml._program.term import Term
+from convexdml._terms.term import Term
 from convexdml.comparisons import Distances
 from convexdml.losses import Hinge, Linear, LogDetExcess, LogDetShortfall, Logistic
 from convexdml.losses._mean_root import MeanRootShortfall

@@ -5,10 +5,10 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from convexdml._base.validation import check_data, check_number
-from convexdml._problem.class_pairs import ClassPairTerm
 from convexdml._problem.problem import Problem
-from convexdml._program.term import Term
 from convexdml._supervision.relation import Relation
+from convexdml._terms.class_pairs import ClassPairTerm
+from convexdml._terms.term import Term
 from convexdml.losses import Hinge, Linear, Loss
 from convexdml.objectives._arguments import check_sample_weight, labeled_pairs
 from convexdml.regularizers import Regularizer, Trace

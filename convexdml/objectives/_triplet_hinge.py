@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from convexdml._base.backend import Floats, Indices
 from convexdml._base.validation import check_indices, check_number, check_rows
 from convexdml._problem.problem import Problem
-from convexdml._program.term import Term
+from convexdml._terms.term import Term
 from convexdml.comparisons import Distances, Triplets
 from convexdml.losses import Hinge, Linear
 from convexdml.objectives._arguments import check_sample_weight

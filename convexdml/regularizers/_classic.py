@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._base.backend import Array, namespace
-from convexdml._base.linalg import inner
+from convexdml._base.backend import Array, Backend, cast, namespace
+from convexdml._base.linalg import inner, lower_inverse
 from convexdml._base.scalar import log_barrier_prox
 from convexdml._base.validation import check_number
-from convexdml.regularizers._log_det import trace_less_log_det
 from convexdml.regularizers._spectral import SpectralRegularizer
 
 
@@ -145,3 +144,18 @@ class ElasticNet(SpectralRegularizer):
         import cvxpy as cp
 
         return self.trace_ratio * cp.trace(matrix) + (1 - self.trace_ratio) * cp.sum_squares(matrix)
+
+
+def trace_less_log_det(factor: Array, slope: float, shift: float) -> tuple[Array, Array]:
+    """Return ``slope tr G - log det(G + shift I)`` for ``G = F'F``, and half its gradient in F.
+
+    With a shift, the value at F = 0 is taken off. A Cholesky factor is cheaper than the
+    eigenvalues, and keeps the digits of a short column beside a long one.
+    """
+    backend = Backend.of(factor)
+    xp, rank = backend.xp, factor.shape[1]
+    triangle = xp.linalg.cholesky(cast(factor.T @ factor, "float64") + shift * backend.eye(rank))
+    root = lower_inverse(triangle)
+    log_det = xp.sum(xp.log(xp.linalg.diagonal(triangle) ** 2 / (shift or 1.0)))
+    inverse, log_det = (xp.astype(part, factor.dtype) for part in (root.T @ root, log_det))
+    return slope * inner(factor, factor) - log_det, slope * factor - factor @ inverse

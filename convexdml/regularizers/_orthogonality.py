@@ -8,7 +8,7 @@ import numpy as np
 from convexdml._base.backend import Array, namespace
 from convexdml._base.linalg import inner
 from convexdml._base.scalar import log_barrier_prox, wright_omega
-from convexdml.regularizers._log_det import trace_less_log_det
+from convexdml.regularizers._classic import trace_less_log_det
 from convexdml.regularizers._spectral import SpectralRegularizer
 
 EPS = 1e-5

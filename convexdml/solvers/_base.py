@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from convexdml._base.backend import Indices
-from convexdml._problem.placement import Placement
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
-from convexdml._problem.unlisted import UnlistedPlacement
 from convexdml._program.dual import Dual
-from convexdml._program.metric import Metric
+from convexdml._program.placement import Placement
 from convexdml._program.reduction import Reduction
+from convexdml._program.unlisted import UnlistedPlacement
 from convexdml.solvers._driver.incumbent import Incumbent
 from convexdml.solvers._driver.scorer import Scorer
 from convexdml.solvers._driver.steps import Start, Steps

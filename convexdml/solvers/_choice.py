@@ -4,9 +4,9 @@ from importlib.util import find_spec
 
 from convexdml._base.backend import Backend
 from convexdml._base.validation import check_choice
-from convexdml._problem.placement import Placement, regularizer_of
 from convexdml._problem.problem import Problem
 from convexdml._program.duality import check_has_dual
+from convexdml._program.placement import Placement, regularizer_of
 from convexdml.solvers._admm import LinearizedADMM
 from convexdml.solvers._base import Solver
 from convexdml.solvers._cvxpy import CVXPY

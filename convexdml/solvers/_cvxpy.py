@@ -10,13 +10,13 @@ import numpy as np
 from convexdml._base.backend import Indices, to_host
 from convexdml._base.linalg import nearest_psd
 from convexdml._base.validation import check_choice
-from convexdml._problem.placement import Placement
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem, place
-from convexdml._problem.unlisted import UnlistedPlacement
 from convexdml._program.cvxpy_form import cvxpy_form
 from convexdml._program.dual import Dual
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml._program.metric import Metric
+from convexdml._program.placement import Placement
+from convexdml._program.unlisted import UnlistedPlacement
 from convexdml.solvers._base import Solver
 from convexdml.solvers._driver.steps import Candidate, DivergenceError, Start, Step, Steps
 

@@ -8,11 +8,11 @@ from convexdml._base.atomic import FilePath
 from convexdml._base.backend import Backend
 from convexdml._base.memory import reuse_temporaries
 from convexdml._base.validation import check_count, check_number, check_random_state
-from convexdml._problem.collapse import CollapseWarning, describe_collapse
-from convexdml._problem.placement import regularizer_of
+from convexdml._metric import check_metric
 from convexdml._problem.problem import Problem, place
 from convexdml._problem.result import Record, Result
-from convexdml._program.metric import check_metric
+from convexdml._program.collapse import CollapseWarning, describe_collapse
+from convexdml._program.placement import regularizer_of
 from convexdml.solvers._base import Solver
 from convexdml.solvers._choice import choose_solver, second_solver
 from convexdml.solvers._driver.checkpoint import Checkpoint

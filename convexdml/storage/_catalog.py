@@ -19,15 +19,15 @@ from convexdml import comparisons, estimators, losses, regularizers, solvers
 from convexdml._base.backend import Floats
 from convexdml._base.span import Basis
 from convexdml._base.validation import check_indices, check_number
+from convexdml._metric import Metric
 from convexdml._migrations.encoding import Encoding
-from convexdml._problem.class_pairs import ClassPairTerm
-from convexdml._problem.impostors import Impostors
 from convexdml._problem.result import Record, Result
 from convexdml._program.dual import Dual
-from convexdml._program.metric import Metric
-from convexdml._program.softmax_term import SoftmaxTerm
-from convexdml._program.term import Term
 from convexdml._supervision.relation import Relation
+from convexdml._terms.class_pairs import ClassPairTerm
+from convexdml._terms.impostors import Impostors
+from convexdml._terms.softmax import SoftmaxTerm
+from convexdml._terms.term import Term
 from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import Mapping
 from convexdml.losses._mean_root import MeanRootShortfall

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from convexdml._base.backend import Data, to_host
 from convexdml._problem.problem import Problem, on_named_rows
-from convexdml._program.term import Term
+from convexdml._terms.term import Term
 from convexdml.regularizers import Regularizer
 from convexdml.storage._digests import RowDigests
 

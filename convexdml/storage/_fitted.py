@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from convexdml._cluster import ClusterProblem
+from convexdml._metric import Metric
 from convexdml._problem.result import Result
-from convexdml._program.metric import Metric
 from convexdml.estimators._base import Model, mapping_of, without_remote_parts
 from convexdml.estimators._inputs import encoder_of, upgrade_encoder
 from convexdml.estimators._mapping import Mapping

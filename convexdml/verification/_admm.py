@@ -8,12 +8,12 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from convexdml._base.backend import Floats
 from convexdml._base.linalg import symmetrize
-from convexdml._problem.admm_run import AdmmRun
 from convexdml._problem.problem import Problem
+from convexdml._problem.result import AdmmRun
 from convexdml.verification._feasibility import semidefinite_part
 from convexdml.verification._lower_bound import lower_bound
 from convexdml.verification._objective import Objective
-from convexdml.verification._optimality import Standing
+from convexdml.verification._optimality import Evidence
 from convexdml.verification._report import Check, compare, skip
 from convexdml.verification._terms import Terms, subtract
 
@@ -23,7 +23,7 @@ _NAMES = (_LOSSES, _STATIONARITY, _LINK, _CONTRACTION)
 _SPLIT = "the paper does not cover the second copy of W that a norm of entries needs"
 
 
-def check_admm(problem: Problem, standing: Standing, run: AdmmRun | None) -> list[Check]:
+def check_admm(problem: Problem, evidence: Evidence, run: AdmmRun | None) -> list[Check]:
     """Check the last iterate and the recorded path."""
     if run is None:
         return [skip(name, "not a run of linearized ADMM") for name in _NAMES]
@@ -35,7 +35,7 @@ def check_admm(problem: Problem, standing: Standing, run: AdmmRun | None) -> lis
     if run.Z.shape != objective.terms.join(objective.terms.offsets).shape:
         return [skip(name, "the run belongs to another problem") for name in _NAMES]
     checks = [
-        _judge(name, residual, standing) for name, residual in _residuals(objective, run).items()
+        _judge(name, residual, evidence) for name, residual in _residuals(objective, run).items()
     ]
     return [*checks, _check_contraction(objective, run)]
 
@@ -63,15 +63,15 @@ def _residuals(objective: Objective, run: AdmmRun) -> dict[str, float | None]:
     }
 
 
-def _judge(name: str, residual: float | None, standing: Standing) -> Check:
+def _judge(name: str, residual: float | None, evidence: Evidence) -> Check:
     if residual is None:
         return skip(name, _SPLIT)
     # Near a smooth optimum, the gap is the square of the residuals.
-    threshold = math.sqrt(standing.threshold)
-    if standing.is_certified:
+    threshold = math.sqrt(evidence.threshold)
+    if evidence.is_certified:
         reason = "the gap proves the answer, which need not be the last iterate"
         return compare(name, residual, threshold, reason, "not applicable")
-    return compare(name, residual, threshold, "the run has not converged", standing.blame)
+    return compare(name, residual, threshold, "the run has not converged", evidence.blame)
 
 
 def _check_contraction(objective: Objective, run: AdmmRun) -> Check:

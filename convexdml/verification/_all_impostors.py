@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.metrics import euclidean_distances
 
 from convexdml._base.backend import Backend, blocks, to_host
+from convexdml._metric import Metric
 from convexdml._problem.result import Result
-from convexdml._problem.unlisted import UnlistedPlacement
 from convexdml._program.dual import Dual
-from convexdml._program.metric import Metric
-from convexdml._program.term import loss_at_zero
-from convexdml.verification._objective import Objective, Point, embed
+from convexdml._program.unlisted import UnlistedPlacement
+from convexdml._terms.term import loss_at_zero
+from convexdml.verification._objective import Evaluation, Objective, embed
 from convexdml.verification._reference import quiet_solve
 
 
@@ -29,7 +29,7 @@ class AllImpostorsObjective(Objective):
         self.loss_at_zero = sum(loss_at_zero(term) for term in whole.terms)
         self.term_shares = [term.comparisons.total_share() for term in whole.terms]
 
-    def at(self, metric: Metric) -> Point:
+    def at(self, metric: Metric) -> Evaluation:
         point = super().at(metric)
         push, impostors = self._whole.terms[-1], self._whole.impostors
         listed = np.sum(self.terms.weights[-1] * np.maximum(push.offset + point.measured[-1], 0))

@@ -8,7 +8,7 @@ import numpy as np
 from convexdml._base.backend import Floats, is_sparse, to_dense, to_host
 from convexdml._base.linalg import symmetrize
 from convexdml._base.span import Basis
-from convexdml._program.metric import Metric, basis_of
+from convexdml._metric import Metric, basis_of
 from convexdml.verification._objective import Objective, all_eigenvalues
 from convexdml.verification._report import Check, compare, skip
 

@@ -7,8 +7,8 @@ from convexdml import objectives
 from convexdml.regularizers import CLDD, CSFN, CVND, SpectralRegularizer
 from convexdml.verification import bounds
 from convexdml.verification._objective import (
+    Evaluation,
     Objective,
-    Point,
     all_eigenvalues,
     embed,
     spectral_sum,
@@ -38,7 +38,7 @@ def read_held_out(objective: Objective, held_out: Any) -> Terms | None:
     return terms
 
 
-def check_traces(point: Point) -> list[Check]:
+def check_traces(point: Evaluation) -> list[Check]:
     """Check ``tr M`` against each penalty. These hold for every M, if the penalties are right."""
     values = all_eigenvalues(point.metric)
     return [
@@ -52,7 +52,9 @@ def check_traces(point: Point) -> list[Check]:
     ]
 
 
-def check_generalization(objective: Objective, point: Point, held_out: Terms | None) -> list[Check]:
+def check_generalization(
+    objective: Objective, point: Evaluation, held_out: Terms | None
+) -> list[Check]:
     """Check held-out minus training loss against each bound of Theorem 2."""
     names = {name: f"generalisation: {name.upper()}" for name in _PENALTIES}
     margin = objective.terms.mdml_margin

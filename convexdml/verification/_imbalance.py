@@ -8,7 +8,7 @@ import scipy.sparse
 from scipy.spatial.distance import pdist
 
 from convexdml._base.backend import Data, Floats, Indices, is_sparse, to_dense
-from convexdml._program.metric import Metric, basis_of
+from convexdml._metric import Metric, basis_of
 from convexdml._supervision.labels import encode_labels
 from convexdml.verification import bounds
 from convexdml.verification._objective import Objective, all_eigenvalues

@@ -8,7 +8,7 @@ import scipy.sparse
 from scipy.special import log_softmax, xlogy
 
 from convexdml._base.backend import Backend, Floats, blocks
-from convexdml._program.softmax_term import SoftmaxTerm
+from convexdml._terms.softmax import SoftmaxTerm
 from convexdml.comparisons._base import Comparisons, Operator
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from convexdml._base.backend import Backend, Data, Floats, blocks, to_dense
 from convexdml._base.linalg import EPSILON
 from convexdml._base.span import Span, find_span
-from convexdml._problem.placement import regularizer_of
+from convexdml._metric import Metric, basis_of
 from convexdml._problem.problem import Problem
-from convexdml._program.metric import Metric, basis_of
+from convexdml._program.placement import regularizer_of
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.verification._terms import PerTerm, Terms
 
@@ -20,7 +20,7 @@ _LAST_DIGITS = 16 * EPSILON
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class Evaluation:
     """A metric, with its scaled comparisons and the two parts of its objective.
 
     `regularized` is what the regulariser sees: M, or ``P^(-1/2) M P^(-1/2)`` under a prior P.
@@ -70,7 +70,7 @@ class Objective:
             return self._whitened_rows
         return self.terms.center(self.span.coordinates)
 
-    def at(self, metric: Metric) -> Point:
+    def at(self, metric: Metric) -> Evaluation:
         measured = self.terms.measure(embed(self.terms.rows, metric))
         regularized = metric
         if self._inverse_root is not None and metric.rank:
@@ -82,7 +82,7 @@ class Objective:
         else:
             penalty = self.regularizer.value(metric.to_dense())
         loss = self.terms.loss(self.terms.arguments(measured))
-        return Point(metric, regularized, measured, loss, penalty)
+        return Evaluation(metric, regularized, measured, loss, penalty)
 
     def resting_penalty(self, n_directions: int) -> float:
         """Return the least that so many directions add to the regulariser."""
@@ -110,7 +110,7 @@ class Objective:
             return _LAST_DIGITS * abs(self.floor)
         return 4 * _LAST_DIGITS * self.terms.lightest_loss(self.term_shares)
 
-    def rounding(self, point: Point) -> tuple[float, float]:
+    def rounding(self, point: Evaluation) -> tuple[float, float]:
         """Return how far two float64 evaluations may differ: in their sums, and in their losses."""
         error = 4 * _LAST_DIGITS
         losses = self.terms.sensitivity(point.measured, error) + point.score_rounding

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from convexdml._metric import basis_of
 from convexdml._problem.result import Result
-from convexdml._program.metric import basis_of
 from convexdml.verification._lower_bound import LowerBound
-from convexdml.verification._objective import Objective, Point, spectral_sum
+from convexdml.verification._objective import Evaluation, Objective, spectral_sum
 from convexdml.verification._report import Check, Outcome, compare, skip
 
 GAP = "duality gap"
@@ -18,11 +18,11 @@ CLAIMS = ("claimed objective", "claimed bound", "claimed gap", "claimed status")
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
+class Evidence:
     """A point, a lower bound, and `best`, the least objective of any point that is known."""
 
     objective: Objective
-    point: Point
+    point: Evaluation
     bound: LowerBound
     best: float
     tol: float
@@ -74,24 +74,24 @@ class Standing:
         return "failed" if self.is_refuted else "inconclusive"
 
 
-def check_gap(standing: Standing) -> Check:
+def check_gap(evidence: Evidence) -> Check:
     """Check that the bound proves the point optimal."""
-    outcome = standing.blame
-    if standing.relative(standing.bound.value - standing.best) > standing.threshold:
+    outcome = evidence.blame
+    if evidence.relative(evidence.bound.value - evidence.best) > evidence.threshold:
         reason = "the bound is above a feasible point's objective, so a conjugate is wrong"
-        return Check(GAP, "failed", standing.gap, standing.threshold, reason)
-    if not math.isfinite(standing.point.value):
+        return Check(GAP, "failed", evidence.gap, evidence.threshold, reason)
+    if not math.isfinite(evidence.point.value):
         reason = "the objective is infinite"
-    elif standing.is_refuted:
-        reason = f"a point with the objective {standing.best:.8g} is known"
+    elif evidence.is_refuted:
+        reason = f"a point with the objective {evidence.best:.8g} is known"
     else:
         reason = "the bound is too loose to decide, and no better point is known"
-    return compare(GAP, standing.gap, standing.largest_gap, reason, outcome)
+    return compare(GAP, evidence.gap, evidence.largest_gap, reason, outcome)
 
 
-def check_kkt(standing: Standing) -> list[Check]:
+def check_kkt(evidence: Evidence) -> list[Check]:
     """Check each KKT condition by its Fenchel-Young gap. The two add up to the duality gap."""
-    terms, point, bound = standing.objective.terms, standing.point, standing.bound
+    terms, point, bound = evidence.objective.terms, evidence.point, evidence.bound
     arguments = terms.arguments(point.measured)
     losses = point.loss + terms.conjugate(bound.slopes) - terms.pair(bound.slopes, arguments)
     regularizer = point.penalty + bound.conjugate + terms.pair(bound.slopes, point.measured)
@@ -103,17 +103,17 @@ def check_kkt(standing: Standing) -> list[Check]:
         compare(
             "KKT: dual feasibility",
             bound.infeasibility,
-            max(standing.tol, 1e-8),
+            max(evidence.tol, 1e-8),
             "the multipliers had to be repaired before they gave a bound",
         ),
         *(
-            compare(name, standing.relative(size), standing.threshold, fault, standing.blame)
+            compare(name, evidence.relative(size), evidence.threshold, fault, evidence.blame)
             for name, (size, fault) in residuals.items()
         ),
     ]
 
 
-def structured_value(objective: Objective, point: Point) -> float | None:
+def structured_value(objective: Objective, point: Evaluation) -> float | None:
     """Return the objective at ``U (U'MU) U' + p0 (I - UU')``, or None if that says nothing.
 
     The comparisons are those of M, so only the regulariser changes.
@@ -135,34 +135,34 @@ def structured_value(objective: Objective, point: Point) -> float | None:
     return point.loss + spectral_sum(regularizer, values) + outside
 
 
-def check_structure(standing: Standing, structured: float | None) -> Check:
+def check_structure(evidence: Evidence, structured: float | None) -> Check:
     """Check that M gains nothing from being put to rest outside the span of the rows."""
     if structured is None:
-        if (regularizer := standing.objective.spectral) and regularizer.weight:
+        if (regularizer := evidence.objective.spectral) and regularizer.weight:
             return skip(STRUCTURE, "no direction was found outside the span of the rows")
         return skip(STRUCTURE, "it follows only from a spectral regulariser")
-    gain = standing.relative(max(standing.point.value - structured, 0.0))
+    gain = evidence.relative(max(evidence.point.value - structured, 0.0))
     fault = "M is not at the rest value outside the span of the rows"
-    return compare(STRUCTURE, gain, standing.threshold, fault)
+    return compare(STRUCTURE, gain, evidence.threshold, fault)
 
 
-def check_claims(standing: Standing, result: Result) -> list[Check]:
+def check_claims(evidence: Evidence, result: Result) -> list[Check]:
     """Check what a result says against its own metric and its own dual point."""
-    value, bound = standing.point.value, standing.bound.value
+    value, bound = evidence.point.value, evidence.bound.value
     # The claimed bound is checked apart, so the gap need only follow from the two claims.
-    implied = standing.objective.relative(
+    implied = evidence.objective.relative(
         abs(result.objective - result.lower_bound), result.objective
     )
     errors = [
-        (standing.relative(abs(result.objective - value)), f"the objective is {value:.10g}"),
-        (standing.relative(result.lower_bound - bound), f"the dual proves only {bound:.10g}"),
+        (evidence.relative(abs(result.objective - value)), f"the objective is {value:.10g}"),
+        (evidence.relative(result.lower_bound - bound), f"the dual proves only {bound:.10g}"),
         (abs(result.gap - implied), f"the claimed objective and bound give {implied:.3g}"),
     ]
     checks = [
-        compare(name, error, standing.allowance * max(1.0, standing.gap), fault)
+        compare(name, error, evidence.allowance * max(1.0, evidence.gap), fault)
         for name, (error, fault) in zip(CLAIMS, errors, strict=False)
     ]
     if result.status != "optimal":
         return [*checks, skip(CLAIMS[-1], f"{result.status!r} promises no gap")]
     fault = "it says 'optimal', but its gap is above tol (was it solved at a looser one?)"
-    return [*checks, compare(CLAIMS[-1], standing.gap, standing.threshold, fault)]
+    return [*checks, compare(CLAIMS[-1], evidence.gap, evidence.threshold, fault)]

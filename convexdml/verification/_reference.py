@@ -5,14 +5,14 @@ from importlib.util import find_spec
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem, place
 from convexdml._problem.result import Result
-from convexdml._program.metric import Metric
 from convexdml.solvers._solve import solve_silently
 from convexdml.verification._feasibility import read_answer
 from convexdml.verification._lower_bound import bound_of
-from convexdml.verification._objective import Objective, Point
-from convexdml.verification._optimality import Standing
+from convexdml.verification._objective import Evaluation, Objective
+from convexdml.verification._optimality import Evidence
 from convexdml.verification._report import Check, compare, skip
 
 REFERENCE = "CVXPY reference"
@@ -34,11 +34,11 @@ class Reference(NamedTuple):
 def find_multipliers(
     problem: Problem,
     objective: Objective,
-    point: Point,
+    point: Evaluation,
     best: float,
     tol: float,
     max_time: float | None,
-) -> Standing:
+) -> Evidence:
     """Solve the problem tightly enough to judge `point`, going on only if the first try is not."""
     started = perf_counter()
     earlier = None
@@ -46,10 +46,10 @@ def find_multipliers(
         left = None if max_time is None else max(max_time - (perf_counter() - started), 0.0)
         earlier = quiet_solve(problem, "auto", tol=share * tol, max_time=left, warm_start=earlier)
         best = min(best, value_of(objective, earlier.metric, tol))
-        standing = Standing(objective, point, bound_of(objective, earlier.dual), best, tol)
-        if standing.is_certified or standing.is_refuted or earlier.status != "optimal":
+        evidence = Evidence(objective, point, bound_of(objective, earlier.dual), best, tol)
+        if evidence.is_certified or evidence.is_refuted or earlier.status != "optimal":
             break
-    return standing
+    return evidence
 
 
 def run_reference(
@@ -72,14 +72,14 @@ def run_reference(
     return Reference(value_of(objective, result.metric, tol), shortfall)
 
 
-def check_reference(standing: Standing, reference: Reference) -> Check:
+def check_reference(evidence: Evidence, reference: Reference) -> Check:
     """Check that the reference found nothing better. A poor reference proves nothing."""
     if not math.isfinite(reference.value):
         return skip(REFERENCE, reference.shortfall or "its point is infeasible")
-    excess = standing.relative(standing.point.value - reference.value)
-    if reference.shortfall and excess <= standing.threshold:
+    excess = evidence.relative(evidence.point.value - reference.value)
+    if reference.shortfall and excess <= evidence.threshold:
         return skip(REFERENCE, reference.shortfall)
-    return compare(REFERENCE, excess, standing.threshold, f"it reaches {reference.value:.8g}")
+    return compare(REFERENCE, excess, evidence.threshold, f"it reaches {reference.value:.8g}")
 
 
 def _is_quick(problem: Problem, objective: Objective) -> bool:

@@ -7,16 +7,16 @@ import numpy as np
 
 from convexdml._base.backend import Floats, to_host
 from convexdml._base.linalg import EPSILON
+from convexdml._metric import Metric, check_metric
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
 from convexdml._program.dual import Dual
-from convexdml._program.metric import Metric, check_metric
 from convexdml._program.reduction import center
-from convexdml._program.softmax_term import SoftmaxTerm
-from convexdml._program.term import Term, loss_at_zero
+from convexdml._terms.softmax import SoftmaxTerm
+from convexdml._terms.term import Term, loss_at_zero
 from convexdml.losses import Hinge
 from convexdml.verification._linearized import Linearized, divergences
-from convexdml.verification._objective import Objective, Point, embed
+from convexdml.verification._objective import Evaluation, Objective, embed
 from convexdml.verification._reference import quiet_solve
 
 
@@ -43,7 +43,7 @@ class SoftmaxObjective(Objective):
         super().__init__(replace(problem, terms=terms))
         self.loss_at_zero = sum(map(loss_at_zero, problem.terms))
 
-    def at(self, metric: Metric) -> Point:
+    def at(self, metric: Metric) -> Evaluation:
         point, embedding, terms = super().at(metric), self._embedding(metric), self.terms
         losses, rounding = terms.losses(terms.arguments(point.measured)), 0.0
         for place, term in self._softmax.items():

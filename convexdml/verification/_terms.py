@@ -11,7 +11,7 @@ from convexdml._problem.problem import Problem
 from convexdml._program.bound_term import as_vector
 from convexdml._program.dual import Dual
 from convexdml._program.reduction import center
-from convexdml._program.term import Term, loss_at_zero
+from convexdml._terms.term import Term, loss_at_zero
 from convexdml.comparisons import Distances
 from convexdml.losses import Hinge, Linear
 from convexdml.verification._linearized import Linearized

@@ -9,9 +9,9 @@ import numpy as np
 from convexdml._base.validation import check_choice, check_number
 from convexdml._problem.problem import Problem, in_memory, place
 from convexdml._problem.result import Result
-from convexdml._problem.unlisted import UnlistedPlacement
 from convexdml._program.dual import Dual
 from convexdml._program.duality import check_has_dual
+from convexdml._program.unlisted import UnlistedPlacement
 from convexdml.verification import _optimality, _reference
 from convexdml.verification._admm import check_admm
 from convexdml.verification._all_impostors import list_triplets
@@ -108,33 +108,33 @@ def verify(
         if found is not None:
             best = min(best, _reference.value_of(objective, found, tol))
         if bound is None:
-            standing = _reference.find_multipliers(problem, objective, point, best, tol, max_time)
+            evidence = _reference.find_multipliers(problem, objective, point, best, tol, max_time)
         else:
-            standing = _optimality.Standing(objective, point, bound, best, tol)
+            evidence = _optimality.Evidence(objective, point, bound, best, tol)
 
-        checks += [_check_shared_code(objective), _optimality.check_gap(standing)]
-        checks += _optimality.check_kkt(standing)
+        checks += [_check_shared_code(objective), _optimality.check_gap(evidence)]
+        checks += _optimality.check_kkt(evidence)
         if result is None or claimed is None:
             checks += [skip(name, "only a Result makes claims") for name in _optimality.CLAIMS]
         else:
-            checks += _optimality.check_claims(replace(standing, bound=claimed), result)
-        checks.append(_reference.check_reference(standing, rival))
-        checks.append(_optimality.check_structure(standing, structured))
-        checks += check_admm(problem, standing, result.admm if result else None)
+            checks += _optimality.check_claims(replace(evidence, bound=claimed), result)
+        checks.append(_reference.check_reference(evidence, rival))
+        checks.append(_optimality.check_structure(evidence, structured))
+        checks += check_admm(problem, evidence, result.admm if result else None)
         # The papers' bounds square the eigenvalues.
         if np.isfinite(np.sum(metric.eigenvalues**2) + np.square(metric.rest_value)):
             checks += check_traces(point)
             checks += check_generalization(objective, point, test_terms)
             checks += check_theorem_1(objective, metric, codes)
 
-    verdict: Verdict = "passed" if standing.is_certified else "inconclusive"
+    verdict: Verdict = "passed" if evidence.is_certified else "inconclusive"
     return Report(
         verdict="failed" if any(check.outcome == "failed" for check in checks) else verdict,
         checks=tuple(checks),
         objective=point.value,
-        lower_bound=standing.bound.value,
-        gap=standing.gap,
-        excess=standing.excess,
+        lower_bound=evidence.bound.value,
+        gap=evidence.gap,
+        excess=evidence.excess,
         tol=tol,
     )
 

@@ -6,8 +6,9 @@ import scipy.sparse
 
 from convexdml import losses, objectives, regularizers, solve
 from convexdml._base.backend import Backend, to_host
-from convexdml._problem import tiled, tiles
-from convexdml._problem.tiled import TiledPlacement
+from convexdml._program.tiled import placement as tiled
+from convexdml._program.tiled import tiles
+from convexdml._program.tiled.placement import TiledPlacement
 from tests.problems import blobs
 
 X, Y = blobs(40, 5)

@@ -11,7 +11,7 @@ import pytest
 
 from convexdml import solve
 from convexdml._base import cuda as _cuda
-from convexdml._problem import tiled
+from convexdml._program.tiled import placement as tiled
 from convexdml.solvers import Factored, ProxSSD
 from solvers import gpu_check
 from solvers.gpu import paths as gpu_paths

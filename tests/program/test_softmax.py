@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import rel_entr, softmax
 
 from convexdml import Dual, Metric, Problem, SoftmaxTerm, objectives, solve, verify
-from convexdml._program import choices
+from convexdml._program import log_sum_exp
 from convexdml._program.softmax import Softmax
 from convexdml.regularizers import CVND, L21, Trace
 from tests.problems import blobs
@@ -47,7 +47,7 @@ def by_definition(term, M):
 @every_kind
 @pytest.mark.parametrize("rank", [1, 5])
 def test_the_value_and_its_gradient_follow_the_definition(monkeypatch, kind, rank):
-    monkeypatch.setattr(choices, "_SCORES_AT_A_TIME", 64)
+    monkeypatch.setattr(log_sum_exp, "_SCORES_AT_A_TIME", 64)
     term, rng = declare(kind), np.random.default_rng(0)
     factor, move = rng.normal(size=(2, 5, rank))
     value, half_gradient = Softmax.of(X, [term]).at_factor(factor)
@@ -121,7 +121,7 @@ def test_a_checkpoint_resumes(tmp_path):
 
 
 def test_no_array_holds_all_scores(monkeypatch):
-    monkeypatch.setattr(choices, "_SCORES_AT_A_TIME", 2**14)
+    monkeypatch.setattr(log_sum_exp, "_SCORES_AT_A_TIME", 2**14)
     rows, anchors = blobs(3000, 4)[0], np.arange(1500)
     term = SoftmaxTerm(anchors, 1500 + anchors, scipy.sparse.eye_array(1500), weight=1e-3)
     problem = Problem(rows, [term], regularizer=CVND(0.1))

@@ -6,7 +6,7 @@ from convexdml._base.linalg import eigh
 from convexdml._problem.problem import place
 from convexdml.losses import Hinge
 from convexdml.solvers import LinearizedADMM
-from convexdml.solvers._admm.constraint import Constraint
+from convexdml.solvers._admm.coupling import Coupling
 from convexdml.solvers._admm.eigenpairs import Implicit, leading_eigenpairs
 from convexdml.solvers._admm.whitened import WhitenedForm
 from tests.problems import all_pairs, blobs, digits_lrsml, wine_mdml
@@ -45,7 +45,7 @@ def test_it_finishes_where_the_printed_form_is_far_off(problem):
 def test_there_is_nothing_to_linearise_for_lrsml():
     form = WhitenedForm(place(objectives.lrsml(ROWS, Y, alpha=1e-6)).reduction().program, 1.0)
     noise = np.random.default_rng(0).normal(size=(90, 90))
-    image = Constraint(form.program).normal(noise + noise.T)
+    image = Coupling(form.program).normal(noise + noise.T)
     np.testing.assert_allclose(image / form.squared_norm, noise + noise.T, atol=1e-4)
 
 

@@ -14,7 +14,7 @@ from convexdml.sampling import sample_pairs
 from convexdml.solvers._driver.incumbent import Incumbent
 from convexdml.solvers._factored.finish import Finish
 from convexdml.solvers._factored.lagrangian import Lagrangian, to_candidate
-from convexdml.solvers._factored.model import Model
+from convexdml.solvers._factored.model import CurvatureModel
 from convexdml.solvers._factored.rank import new_columns, starting_sample
 
 
@@ -82,7 +82,7 @@ def test_the_only_check_comes_when_the_estimate_says_that_it_will_pass(regulariz
 def test_a_missing_direction_is_added_though_the_data_sees_it_as_a_held_one():
     scatter, gradient = np.array([[1.0, 0.99], [0.99, 1.0]]), np.diag([2.0, -1.0])
     descent = Spectrum(*scipy.linalg.eigh(gradient, scatter))
-    model = Model(gradient, scatter, descent, abs(descent.values), descent.vectors, 1.0)
+    model = CurvatureModel(gradient, scatter, descent, abs(descent.values), descent.vectors, 1.0)
     held = Spectrum(np.ones(1), np.eye(2)[:, :1])
     (column,) = new_columns(held, model, CSFN(1.0), 1.0, 0.0).T
     assert column @ gradient @ column < 0

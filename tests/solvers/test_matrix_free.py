@@ -10,8 +10,8 @@ from sklearn.preprocessing import normalize
 from convexdml import objectives, solve, verify
 from convexdml._base.backend import Backend
 from convexdml._base.linalg import Spectrum
-from convexdml._problem import tiles
-from convexdml._problem.tiled import TiledPlacement
+from convexdml._program.tiled import tiles
+from convexdml._program.tiled.placement import TiledPlacement
 from convexdml.solvers import Factored, MatrixFree
 from convexdml.solvers._matrix_free import solver as matrix_free
 from convexdml.solvers._matrix_free.certificate import Certifier

@@ -8,7 +8,7 @@ import scipy.sparse
 
 from convexdml import objectives, regularizers, solve
 from convexdml._base import memory as _memory
-from convexdml._problem.placement import Placement
+from convexdml._program.placement import Placement
 from convexdml.solvers import Factored
 from tests.problems import (
     MDML_OPTIMA,

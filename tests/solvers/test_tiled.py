@@ -21,9 +21,10 @@ from convexdml import (
     verify,
 )
 from convexdml._base.backend import Backend
-from convexdml._problem import all_pairs, tiled, tiles
 from convexdml._problem.problem import place
 from convexdml._program.bound_term import as_vector
+from convexdml._program.tiled import all_pairs, tiles
+from convexdml._program.tiled import placement as tiled
 from convexdml.comparisons import AllSimilarities
 from tests.objectives.plain import label_sets
 from tests.problems import blobs

@@ -8,7 +8,7 @@ import scipy.sparse
 
 from convexdml import Dual, Metric, losses, objectives, solve
 from convexdml._base.backend import Backend
-from convexdml._program.metric import basis_of
+from convexdml._metric import basis_of
 from convexdml.verification import verify
 from tests.problems import LRSML_OPTIMA, MDML_OPTIMA, all_pairs, blobs
 from tests.verification.answers import check, failures, solved, wide_mdml

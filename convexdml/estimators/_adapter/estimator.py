@@ -12,9 +12,9 @@ from convexdml._base.backend import Backend, Data, Floats
 from convexdml._base.deadline import current_deadline
 from convexdml._base.validation import check_choice, check_count, check_number, check_random_state
 from convexdml._kernels.gallery import Metric as Search
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
-from convexdml._program.metric import Metric
 from convexdml._supervision.judgements import Judgements, check_both_sides, check_embeddings
 from convexdml.estimators._adapter.selection import DEPTH, Choice, Split, choose, split_queries
 from convexdml.estimators._adapter.task import Side, Task, apply, prepare

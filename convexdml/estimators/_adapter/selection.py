@@ -9,9 +9,9 @@ import numpy as np
 
 from convexdml._base.backend import Floats, Indices
 from convexdml._kernels.gallery import Metric as Search
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
-from convexdml._program.metric import Metric
 from convexdml._supervision.judgements import Judgements
 from convexdml.estimators._adapter.task import Side, Task, apply
 from convexdml.evaluation._judged import distinct_metrics, scores_of_queries

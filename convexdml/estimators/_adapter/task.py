@@ -12,11 +12,11 @@ from sklearn.preprocessing import normalize
 from convexdml._base.backend import Backend, Floats, Indices, blocks
 from convexdml._base.memory import require_memory
 from convexdml._kernels.gallery import Metric as Search
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
-from convexdml._program.metric import Metric
-from convexdml._program.softmax_term import SoftmaxTerm
-from convexdml._program.term import Term
 from convexdml._supervision.judgements import Judgements
+from convexdml._terms.softmax import SoftmaxTerm
+from convexdml._terms.term import Term
 from convexdml.comparisons import Distances
 from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._room import require_room

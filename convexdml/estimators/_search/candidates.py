@@ -15,8 +15,8 @@ from convexdml._base.backend import Data, Floats, Indices, is_sparse, to_dense
 from convexdml._base.linalg import eigh
 from convexdml._base.span import find_span
 from convexdml._base.stored import parts_of
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
-from convexdml._program.metric import Metric
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import Reach, draw_near_triplets, draw_triplets
 from convexdml.estimators._mapping import Mapping, scale_features

@@ -15,8 +15,8 @@ from convexdml._base.backend import Backend, Data, Floats, Indices, fetch, is_on
 from convexdml._base.deadline import current_deadline
 from convexdml._base.stored import sample_size
 from convexdml._base.validation import check_choice, check_number, check_random_state
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
-from convexdml._program.metric import Metric
 from convexdml._supervision.labels import encode_labels
 from convexdml._supervision.relation import Relation
 from convexdml.estimators._base import MetricEstimator, fitting, parameters

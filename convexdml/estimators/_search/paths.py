@@ -11,9 +11,9 @@ from convexdml._base.backend import Data
 from convexdml._base.deadline import Deadline
 from convexdml._base.linalg import qr
 from convexdml._base.span import Basis
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
-from convexdml._program.metric import Metric
 from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._scaling import total_variance

@@ -9,8 +9,8 @@ from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.linalg import factor_spectrum
 from convexdml._base.span import Basis
 from convexdml._kernels.gallery import Gallery
-from convexdml._program.metric import Metric
-from convexdml._program.softmax_term import SoftmaxTerm
+from convexdml._metric import Metric
+from convexdml._terms.softmax import SoftmaxTerm
 from convexdml.estimators._search.folds import in_bundles
 from convexdml.estimators._search.scoring import Labels
 from convexdml.regularizers import Frobenius, Regularizer, Trace

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.stats
 
 from convexdml._base.backend import Data, Floats, Indices, blocks
-from convexdml._program.metric import Metric
+from convexdml._metric import Metric
 from convexdml.estimators._metric_gallery import MetricGallery
 
 # The best of several weights is flattered, so one standard error would be too lenient.

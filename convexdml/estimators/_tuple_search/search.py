@@ -10,9 +10,9 @@ import numpy as np
 from convexdml._base.backend import Data, Floats, Indices, is_sparse
 from convexdml._base.deadline import current_deadline
 from convexdml._base.validation import check_number
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
-from convexdml._program.metric import Metric
 from convexdml.estimators._convex import ConvexEstimator
 from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._scaling import feature_scales, scaled_rows, standardizes

@@ -7,9 +7,9 @@ import numpy as np
 
 from convexdml import objectives
 from convexdml._base.backend import Data, Floats, Indices, blocks
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
-from convexdml._program.metric import Metric
-from convexdml._program.term import Term
+from convexdml._terms.term import Term
 from convexdml.comparisons import Distances
 from convexdml.estimators._tuple_search.scores import Score, mean_by_anchor, ranks, roc_area
 from convexdml.losses import Linear, Logistic

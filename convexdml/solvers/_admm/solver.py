@@ -13,12 +13,12 @@ import numpy as np
 from convexdml._base.backend import Array, Floats, cast, to_host
 from convexdml._base.linalg import eigvalsh, factor_spectrum, inner
 from convexdml._base.validation import check_choice, check_count, check_number
-from convexdml._problem.admm_run import AdmmRun
-from convexdml._problem.placement import Placement
+from convexdml._problem.result import AdmmRun
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.in_memory import InMemoryProgram
+from convexdml._program.placement import Placement
 from convexdml.regularizers import Regularizer
-from convexdml.solvers._admm.constraint import Constraint, Iterate
+from convexdml.solvers._admm.coupling import Coupling, Iterate
 from convexdml.solvers._admm.spectral import SpectralForm
 from convexdml.solvers._admm.split import SplitForm
 from convexdml.solvers._admm.whitened import WhitenedForm, is_quadratic
@@ -117,9 +117,9 @@ class LinearizedADMM(Solver):
         if is_whitened:
             form = WhitenedForm(program, rho)
         tau = self.tau or _STEP_MARGIN / (form.squared_norm or 1.0)
-        constraint = Constraint(form.program.astype(self.precision))
-        iterates = form.iterates(constraint, start, rho, tau, adapt=self.rho is None)
-        watch = _OscillationWatch(constraint, tau) if tau * form.squared_norm >= 1 else None
+        coupling = Coupling(form.program.astype(self.precision))
+        iterates = form.iterates(coupling, start, rho, tau, adapt=self.rho is None)
+        watch = _OscillationWatch(coupling, tau) if tau * form.squared_norm >= 1 else None
         cadence = Cadence(program, full_pass_cost(program))
         previous, _ = next(iterates)
         path = [_snapshot(program, previous)] if self.record else []
@@ -142,8 +142,8 @@ class LinearizedADMM(Solver):
 class _OscillationWatch:
     """Detects too long a step. A hinge's slopes are bounded, so nothing need overflow."""
 
-    def __init__(self, constraint: Constraint, tau: float) -> None:
-        self._constraint, self._tau = constraint, tau
+    def __init__(self, coupling: Coupling, tau: float) -> None:
+        self._coupling, self._tau = coupling, tau
         self._least_gap = math.inf
         self._n_unstable = 0
 
@@ -157,8 +157,8 @@ class _OscillationWatch:
             return
         # Under a safe tau, no move of W is stretched this much.
         move = _matrix(after) - _matrix(before)
-        moves = self._constraint.squared_moves(before.arguments, after.arguments)
-        stretched = sum(map(operator.truediv, moves, self._constraint.mean_weights))
+        moves = self._coupling.squared_moves(before.arguments, after.arguments)
+        stretched = sum(map(operator.truediv, moves, self._coupling.mean_weights))
         self._n_unstable += self._tau * stretched > float(inner(move, move))
         if self._n_unstable >= _UNSTABLE_CHECKS:
             raise DivergenceError(f"the iterates oscillate, as tau = {self._tau:g} is too large")

@@ -6,7 +6,7 @@ from functools import cached_property
 from convexdml._base.backend import cast
 from convexdml._base.entrywise import add_scaled
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml.solvers._admm.constraint import Constraint, Iterate, positive_factor
+from convexdml.solvers._admm.coupling import Coupling, Iterate, positive_factor
 from convexdml.solvers._driver.steps import Start
 
 
@@ -18,13 +18,13 @@ class SpectralForm:
 
     @cached_property
     def squared_norm(self) -> float:
-        return Constraint(self.program).squared_norm()
+        return Coupling(self.program).squared_norm()
 
     def iterates(
-        self, constraint: Constraint, start: Start, rho: float, tau: float, *, adapt: bool
+        self, coupling: Coupling, start: Start, rho: float, tau: float, *, adapt: bool
     ) -> Iterator[tuple[Iterate, float]]:
         """Yield the start and then each iterate, with the penalty, which never adapts."""
-        program = constraint.program
+        program = coupling.program
         regularizer = program.spectral_regularizer
         if start.spectrum is None:
             factor = program.backend.zeros(program.order, 1, dtype=program.dtype)
@@ -32,14 +32,14 @@ class SpectralForm:
             factor = cast(start.spectrum.factor(), program.dtype)
         arguments = program.arguments(factor)
         copies, step = arguments, tau / rho
-        slopes = subgradients = constraint.first_slopes(start)
+        slopes = subgradients = coupling.first_slopes(start)
         while True:
             yield Iterate(factor, arguments, copies, slopes, subgradients), rho
-            copies, subgradients = constraint.step(arguments, slopes, rho)
+            copies, subgradients = coupling.step(arguments, slopes, rho)
             # For LRSML, the adjoint of the subgradients is rho X (C + S) X' in (A.3).
             gradient = program.linear + program.adjoint(subgradients)
             target = add_scaled(factor @ factor.T, -step, gradient)
             factor = positive_factor(regularizer.prox_spectrum(target, step))
             arguments = program.arguments(factor)
-            parts = zip(slopes, constraint.mean_weights, arguments, copies, strict=True)
+            parts = zip(slopes, coupling.mean_weights, arguments, copies, strict=True)
             slopes = [add_scaled(a, rho / weight, t - z) for a, weight, t, z in parts]

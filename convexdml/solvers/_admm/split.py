@@ -21,7 +21,7 @@ from convexdml._base.entrywise import add_scaled, towards
 from convexdml._base.linalg import Spectrum, eigh, inner, read_eigh, symmetrize
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml.regularizers._norms import GroupNorm
-from convexdml.solvers._admm.constraint import Constraint, Iterate
+from convexdml.solvers._admm.coupling import Coupling, Iterate
 from convexdml.solvers._admm.step_sizes import DampedNorm, balanced
 from convexdml.solvers._driver.steps import Start
 from convexdml.solvers._identity_start import best_identity
@@ -37,7 +37,7 @@ _RESTART_INTERVAL = 10
 _SUFFICIENT_DECAY, _NECESSARY_DECAY, _LONGEST_SHARE = 0.2, 0.8, 0.36
 
 
-class _Point(NamedTuple):
+class _SplitState(NamedTuple):
     """The variables. `rotated_multiplier` is Y in the eigenbasis of the whitening."""
 
     whitened: Array
@@ -46,14 +46,14 @@ class _Point(NamedTuple):
     arguments: list[Array]
     slopes: list[Array]
 
-    def reflect(self, image: "_Point", anchor: "_Point", age: int) -> "_Point":
+    def reflect(self, image: "_SplitState", anchor: "_SplitState", age: int) -> "_SplitState":
         """Return the reflection through `image`, drawn towards `anchor` less as it ages."""
         pull = 1 / (age + 1)
 
         def mix(own: Array, imaged: Array, anchored: Array) -> Array:
             return towards(towards(own, imaged, 2.0), anchored, pull)
 
-        return _Point(
+        return _SplitState(
             mix(self.whitened, image.whitened, anchor.whitened),
             mix(self.copy, image.copy, anchor.copy),
             mix(self.rotated_multiplier, image.rotated_multiplier, anchor.rotated_multiplier),
@@ -79,19 +79,19 @@ class SplitForm:
     @cached_property
     def squared_norm(self) -> float:
         """The square of the norm of A, after whitening and damping, over its share."""
-        program, constraint = self.program, Constraint(self.program)
+        program, coupling = self.program, Coupling(self.program)
         frame = self.whitening.vectors * self.whitening.values
 
         def normal(matrix: Array) -> Array:
-            return frame.T @ constraint.normal(matrix, frame) @ frame
+            return frame.T @ coupling.normal(matrix, frame) @ frame
 
         return _NORM.squared_norm_of(normal, program) / _LOSS_SHARE
 
     def iterates(
-        self, constraint: Constraint, start: Start, rho: float, tau: float, *, adapt: bool
+        self, coupling: Coupling, start: Start, rho: float, tau: float, *, adapt: bool
     ) -> Iterator[tuple[Iterate, float]]:
         """Yield the start and then each iterate, with the penalty of the moment."""
-        steps = _Steps(self, constraint, rho, tau)
+        steps = _Steps(self, coupling, rho, tau)
         point, iterate = steps.start(start)
         yield iterate, rho
         anchor, age = point, 0
@@ -119,23 +119,23 @@ class SplitForm:
 class _Steps:
     """One step on all variables, and the two step sizes that balance them."""
 
-    def __init__(self, form: SplitForm, constraint: Constraint, rho: float, tau: float) -> None:
-        program = self._program = constraint.program
+    def __init__(self, form: SplitForm, coupling: Coupling, rho: float, tau: float) -> None:
+        program = self._program = coupling.program
         assert isinstance(program.regularizer, GroupNorm)
         self._regularizer = program.regularizer
-        self._exact, self._constraint, self._xp = form.program, constraint, program.backend.xp
+        self._exact, self._coupling, self._xp = form.program, coupling, program.backend.xp
         self._scales, self._axes = (cast(part, program.dtype) for part in form.whitening)
         self._frame = self._axes * self._scales
         self._stretch = self._scales[:, None] * self._scales
         self.rho, self._tau = rho, tau
         self._copy_step = tau / rho * float(self._xp.mean(self._stretch)) ** 2
 
-    def start(self, start: Start) -> tuple[_Point, Iterate]:
+    def start(self, start: Start) -> tuple[_SplitState, Iterate]:
         program = self._program
         spectrum = start.spectrum or eigh(best_identity(self._exact))
         factor = cast(spectrum.factor(), program.dtype)
         matrix, arguments = factor @ factor.T, program.arguments(factor)
-        slopes = self._constraint.first_slopes(start)
+        slopes = self._coupling.first_slopes(start)
         weight = self._regularizer.weight
         if size := self._regularizer.value(matrix) / weight:
             self._copy_step = size / (weight * program.order)
@@ -144,12 +144,12 @@ class _Steps:
         gradient = program.linear + program.adjoint(slopes)
         guess = 100 * matrix / self._copy_step - gradient if start.matrix is None else start.matrix
         guess = self._regularizer.project(cast(guess, program.dtype), weight)
-        point = _Point(
+        point = _SplitState(
             self._rotate(matrix) / self._stretch, matrix, self._rotate(guess), arguments, slopes
         )
         return point, Iterate(factor, arguments, arguments, slopes, slopes, guess)
 
-    def take(self, point: _Point) -> tuple[_Point, Iterate]:
+    def take(self, point: _SplitState) -> tuple[_SplitState, Iterate]:
         program, step = self._program, self._tau / self.rho
         gradient = self._rotate(program.linear + program.adjoint(point.slopes))
         gradient = self._stretch * symmetrize(gradient + point.rotated_multiplier)
@@ -162,7 +162,7 @@ class _Steps:
         copy = self._copy_step * (shifted - norm_multiplier)
 
         arguments = program.arguments(factor)
-        copies, slopes = self._constraint.step(
+        copies, slopes = self._coupling.step(
             [2 * new - old for new, old in zip(arguments, point.arguments, strict=True)],
             point.slopes,
             self.rho,
@@ -171,18 +171,18 @@ class _Steps:
         mismatch -= self._rotate(2 * copy - point.copy)
         rotated_multiplier = point.rotated_multiplier + mismatch / self._resistance
         return (
-            _Point(whitened, copy, rotated_multiplier, arguments, slopes),
+            _SplitState(whitened, copy, rotated_multiplier, arguments, slopes),
             Iterate(factor, arguments, copies, slopes, slopes, norm_multiplier),
         )
 
-    def distance(self, first: _Point, second: _Point) -> float:
+    def distance(self, first: _SplitState, second: _SplitState) -> float:
         """Return the distance in the norm that the step sizes define."""
         primal, dual, copy, copy_dual = self._squared_moves(first, second)
         step = self._tau / self.rho
         total = primal / step + dual * step + copy / self._copy_step + copy_dual * self._copy_step
         return math.sqrt(total)
 
-    def rebalance(self, first: _Point, second: _Point, *, adapt_rho: bool) -> None:
+    def rebalance(self, first: _SplitState, second: _SplitState, *, adapt_rho: bool) -> None:
         """Move the step sizes towards those under which the two points are closest."""
         primal, dual, copy, copy_dual = self._squared_moves(first, second)
         if adapt_rho:
@@ -195,12 +195,14 @@ class _Steps:
         step = self._tau / self.rho
         self._resistance = step / (1 - _LOSS_SHARE) * self._stretch**2 + self._copy_step
 
-    def _squared_moves(self, first: _Point, second: _Point) -> tuple[float, float, float, float]:
+    def _squared_moves(
+        self, first: _SplitState, second: _SplitState
+    ) -> tuple[float, float, float, float]:
         """Return how far W, its multipliers, N and its multiplier moved."""
         whitened, copy, multiplier = (a - b for a, b in zip(first[:3], second[:3], strict=True))
         stretched = self._stretch * multiplier
         dual = inner(stretched, stretched) / (1 - _LOSS_SHARE)
-        dual += self._constraint.squared_multiplier_move(first.slopes, second.slopes) / self._tau
+        dual += self._coupling.squared_multiplier_move(first.slopes, second.slopes) / self._tau
         return (
             _NORM.squared(whitened),
             float(dual),

@@ -9,7 +9,7 @@ import numpy as np
 from convexdml._base.backend import Array, namespace
 from convexdml._base.linalg import Spectrum, inner
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml.solvers._admm.constraint import largest_eigenvalue, positive_factor
+from convexdml.solvers._admm.coupling import largest_eigenvalue, positive_factor
 
 _LARGEST_CHANGE = 10.0
 

@@ -21,7 +21,7 @@ from convexdml._base.linalg import eigh, positive_part
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml.regularizers import CSFN, ElasticNet, Frobenius, Regularizer, Trace
-from convexdml.solvers._admm.constraint import Constraint, Iterate
+from convexdml.solvers._admm.coupling import Coupling, Iterate
 from convexdml.solvers._admm.eigenpairs import Implicit, leading_eigenpairs
 from convexdml.solvers._admm.step_sizes import DampedNorm, balanced
 from convexdml.solvers._driver.steps import Start
@@ -37,16 +37,16 @@ def is_quadratic(regularizer: Regularizer) -> bool:
     return type(regularizer) in (Trace, Frobenius, ElasticNet, CSFN)
 
 
-class _Point(NamedTuple):
+class _WhitenedState(NamedTuple):
     """V, the arguments of the losses there, and the slopes."""
 
     whitened: Array
     arguments: list[Array]
     slopes: list[Array]
 
-    def relax(self, image: "_Point") -> "_Point":
+    def relax(self, image: "_WhitenedState") -> "_WhitenedState":
         """Return the point beyond `image`."""
-        return _Point(
+        return _WhitenedState(
             towards(self.whitened, image.whitened, _RELAXATION),
             [
                 towards(a, b, _RELAXATION)
@@ -74,26 +74,26 @@ class WhitenedForm:
             linear += self._frame.T @ program.linear @ self._frame
         self.program = replace(program, X=program.X @ self._frame, linear=linear)
         self._curvature, self._leeway = curvature, 1.5
-        self._constraint = Constraint(self.program)
-        self._norm = DampedNorm(0.0) if self._constraint.is_gram else DampedNorm()
+        self._coupling = Coupling(self.program)
+        self._norm = DampedNorm(0.0) if self._coupling.is_gram else DampedNorm()
 
     @cached_property
     def squared_norm(self) -> float:
         """The square of the norm of A, after whitening and damping."""
-        if self._constraint.is_gram:
-            return self._constraint.squared_norm()
-        return self._norm.squared_norm_of(self._constraint.normal, self.program)
+        if self._coupling.is_gram:
+            return self._coupling.squared_norm()
+        return self._norm.squared_norm_of(self._coupling.normal, self.program)
 
     def iterates(
-        self, constraint: Constraint, start: Start, rho: float, tau: float, *, adapt: bool
+        self, coupling: Coupling, start: Start, rho: float, tau: float, *, adapt: bool
     ) -> Iterator[tuple[Iterate, float]]:
         """Yield the start and then each iterate, with the penalty, which always adapts."""
-        program = constraint.program
+        program = coupling.program
         frame, root = cast(self._frame, program.dtype), cast(self._first_root(start), program.dtype)
-        arguments, slopes = program.arguments(root), constraint.first_slopes(start)
+        arguments, slopes = program.arguments(root), coupling.first_slopes(start)
         yield Iterate(frame @ root, arguments, arguments, slopes, slopes), rho
-        _, slopes = constraint.step(arguments, slopes, rho)
-        point = anchor = _Point(_square(root), arguments, slopes)
+        _, slopes = coupling.step(arguments, slopes, rho)
+        point = anchor = _WhitenedState(_square(root), arguments, slopes)
         eigenpairs, next_balance = None, _BALANCE_INTERVAL
         # The regulariser's curvature shortens the step, and over-relaxation does so further.
         resistance = self._curvature * float(self._scales[0]) ** 4 / (4 - 2 * _RELAXATION)
@@ -103,9 +103,9 @@ class WhitenedForm:
             root = self._norm.project(eigenpairs, point.whitened)
             arguments = program.arguments(root)
             ahead = [towards(a, b, 2.0) for a, b in zip(point.arguments, arguments, strict=True)]
-            copies, slopes = constraint.step(ahead, point.slopes, rho)
+            copies, slopes = coupling.step(ahead, point.slopes, rho)
             yield Iterate(frame @ root, arguments, copies, slopes, slopes), rho
-            point = point.relax(_Point(_square(root), arguments, slopes))
+            point = point.relax(_WhitenedState(_square(root), arguments, slopes))
             if n_iter == next_balance:
                 rho, anchor = self._rebalance(anchor, point, rho, tau), point
                 next_balance += max(_BALANCE_INTERVAL, int(_BALANCE_SHARE * n_iter))
@@ -116,15 +116,17 @@ class WhitenedForm:
         share = min(max(of_losses / gap, 0.1), 0.9) if gap > 0 else 0.5
         self._leeway = min(max(self._leeway * math.sqrt(share / (1 - share)), 1.0), 1e6)
 
-    def _rebalance(self, anchor: _Point, point: _Point, rho: float, tau: float) -> float:
+    def _rebalance(
+        self, anchor: _WhitenedState, point: _WhitenedState, rho: float, tau: float
+    ) -> float:
         """Move rho towards the value under which V and Lambda have moved equally far."""
         primal = self._norm.squared(point.whitened - anchor.whitened)
-        dual = self._constraint.squared_multiplier_move(anchor.slopes, point.slopes)
+        dual = self._coupling.squared_multiplier_move(anchor.slopes, point.slopes)
         # Lambda also drifts where it is not unique, and too high a rho delays the lower bound.
         # So rho is held within some leeway of the ratio of their sizes.
         if size := self._norm.squared(point.whitened):
             zeros = self.program.zero_slopes()
-            ratio = self._constraint.squared_multiplier_move(zeros, point.slopes) / size
+            ratio = self._coupling.squared_multiplier_move(zeros, point.slopes) / size
             dual = min(dual, primal * ratio * self._leeway**2)
         return tau / balanced(tau / rho, primal, dual / tau)
 
@@ -133,7 +135,7 @@ class WhitenedForm:
             return self.program.backend.zeros(self.program.order, 1)
         return (self._axes / self._scales).T @ start.spectrum.factor()
 
-    def _target(self, program: InMemoryProgram, point: _Point, step: float) -> Implicit:
+    def _target(self, program: InMemoryProgram, point: _WhitenedState, step: float) -> Implicit:
         """Return V after a step along the gradient of the Lagrangian."""
         base = add_scaled(point.whitened, -step, program.linear)
         if self._curvature:

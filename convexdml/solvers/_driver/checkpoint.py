@@ -15,9 +15,9 @@ import scipy.sparse
 from convexdml._base.atomic import FilePath, replacing
 from convexdml._base.fingerprint import Fingerprint
 from convexdml._base.span import Basis
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem, fingerprint_of
 from convexdml._program.dual import Dual
-from convexdml._program.metric import Metric
 
 FORMAT = 1
 

@@ -6,11 +6,11 @@ from functools import cached_property
 
 from convexdml._base.backend import cast
 from convexdml._base.linalg import Spectrum, eigh, factor_spectrum
-from convexdml._problem.collapse import largest_useful_weight
-from convexdml._problem.placement import Placement
+from convexdml._metric import Metric
+from convexdml._program.collapse import largest_useful_weight
 from convexdml._program.dual import Dual, from_dual, has_shape_of, to_dual
 from convexdml._program.duality import Bound, dual_function
-from convexdml._program.metric import Metric
+from convexdml._program.placement import Placement
 from convexdml._program.program import Program
 from convexdml._program.reduction import Reduction
 from convexdml._program.softmax import Tangent

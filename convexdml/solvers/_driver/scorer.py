@@ -3,9 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 
-from convexdml._problem.placement import Placement
+from convexdml._metric import Metric
 from convexdml._program.dual import Dual
-from convexdml._program.metric import Metric
+from convexdml._program.placement import Placement
 from convexdml.solvers._driver.steps import Candidate, Feedback, Iteration, Start, Steps
 
 

@@ -4,9 +4,9 @@ import math
 
 from convexdml._base.backend import cast
 from convexdml._base.linalg import Spectrum
-from convexdml._problem.placement import Placement
+from convexdml._metric import Metric
 from convexdml._program.dual import Dual
-from convexdml._program.metric import Metric
+from convexdml._program.placement import Placement
 from convexdml.solvers._driver.incumbent import Incumbent
 from convexdml.solvers._driver.steps import Candidate, Feedback
 

@@ -13,14 +13,14 @@ import numpy as np
 from convexdml._base.backend import Indices, to_dense, to_host
 from convexdml._base.linalg import Spectrum
 from convexdml._base.memory import require_memory
-from convexdml._problem.collapse import largest_useful_weight
-from convexdml._problem.unlisted import UnlistedPlacement
+from convexdml._metric import Metric
+from convexdml._program.collapse import largest_useful_weight
 from convexdml._program.dual import Dual, to_dual
 from convexdml._program.duality import dual_function
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml._program.metric import Metric
 from convexdml._program.reduction import Reduction
 from convexdml._program.softmax import Tangent
+from convexdml._program.unlisted import UnlistedPlacement
 from convexdml.solvers._driver.incumbent import Incumbent
 from convexdml.solvers._driver.steps import Candidate, Feedback, Iteration, Start, Steps
 

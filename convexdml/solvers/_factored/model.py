@@ -18,7 +18,7 @@ from convexdml.solvers._factored.lagrangian import Lagrangian, Point
 
 
 @dataclass(frozen=True)
-class Model:
+class CurvatureModel:
     """In float64: ``frame' scatter frame = I``, and the rest of the Hessian is `stiffness` there.
 
     `descent` holds the eigenpairs of S against the scatter, whose negative ones M lacks.
@@ -32,7 +32,7 @@ class Model:
     total_weight: float
 
     @classmethod
-    def fit(cls, lagrangian: Lagrangian, point: Point, spectrum: Spectrum) -> "Model":
+    def fit(cls, lagrangian: Lagrangian, point: Point, spectrum: Spectrum) -> "CurvatureModel":
         """Fit the model at a point, whose matrix has the given spectrum."""
         program = lagrangian.program
         xp, regularizer = program.backend.xp, lagrangian.regularizer

@@ -10,7 +10,7 @@ from convexdml._base.linalg import count_true, eigh, positive_part, stacked_prod
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.solvers._factored.lagrangian import Lagrangian, Point
-from convexdml.solvers._factored.model import Model
+from convexdml.solvers._factored.model import CurvatureModel
 
 _MAX_JACOBIAN = 2**24
 # A sample of this many comparisons for each variable has about the curvature of all.
@@ -46,7 +46,9 @@ class Preconditioner(NamedTuple):
         return xp.reshape(flat - change, matrix.shape)
 
 
-def kronecker(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) -> Preconditioner:
+def kronecker(
+    lagrangian: Lagrangian, point: Point, model: CurvatureModel, sizes: Array
+) -> Preconditioner:
     """Spread the losses' curvature evenly over the comparisons, a column at a time.
 
     That misses one stiff direction, in which all columns move all comparisons the same way.
@@ -63,7 +65,9 @@ def kronecker(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) 
     return Preconditioner(frame, scales, cast(_correction([jacobian]), program.dtype))
 
 
-def newton(lagrangian: Lagrangian, point: Point, model: Model, sizes: Array) -> Preconditioner:
+def newton(
+    lagrangian: Lagrangian, point: Point, model: CurvatureModel, sizes: Array
+) -> Preconditioner:
     """Take the exact curvature of the comparisons that are on their margin.
 
     With their Jacobian J in the scaled frame, the Hessian is ``I + J'J``. This is what a

@@ -17,7 +17,7 @@ from convexdml._base.linalg import (
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program
 from convexdml.regularizers import SpectralRegularizer
-from convexdml.solvers._factored.model import Model
+from convexdml.solvers._factored.model import CurvatureModel
 
 # The rank may double in a cycle, and may always grow by this much.
 _LEAST_GROWTH = 32
@@ -57,7 +57,7 @@ def _total_size(term: BoundTerm, arguments: Array) -> Array:
 
 
 def live_columns(
-    spectrum: Spectrum, model: Model, regularizer: SpectralRegularizer, negligible: float
+    spectrum: Spectrum, model: CurvatureModel, regularizer: SpectralRegularizer, negligible: float
 ) -> Spectrum:
     """Drop the columns that are on their way to zero and add up to less than `negligible`."""
     values, vectors = spectrum
@@ -71,7 +71,7 @@ def live_columns(
 
 def without_smallest(
     spectrum: Spectrum,
-    model: Model,
+    model: CurvatureModel,
     regularizer: SpectralRegularizer,
     curvature: float,
     spare: float,
@@ -100,7 +100,7 @@ def without_smallest(
 
 def new_columns(
     spectrum: Spectrum,
-    model: Model,
+    model: CurvatureModel,
     regularizer: SpectralRegularizer,
     curvature: float,
     spare: float,

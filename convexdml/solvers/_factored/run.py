@@ -16,7 +16,7 @@ from convexdml.solvers._factored.costs import cycle_cost, is_large, step_cost
 from convexdml.solvers._factored.finish import Finish, is_worth_estimates
 from convexdml.solvers._factored.lagrangian import Lagrangian, Point, to_candidate
 from convexdml.solvers._factored.lbfgs import descend
-from convexdml.solvers._factored.model import Model
+from convexdml.solvers._factored.model import CurvatureModel
 from convexdml.solvers._factored.preconditioners import (
     Preconditioner,
     kronecker,
@@ -119,10 +119,10 @@ class Run:
 
     def _refit(
         self, lagrangian: Lagrangian, spectrum: Spectrum, end: Point | None
-    ) -> tuple[Point, Model]:
+    ) -> tuple[Point, CurvatureModel]:
         """Fit the model at the last cycle's `end`, and return it with a start of the right rank."""
         point = end or _finite(lagrangian.at(spectrum))
-        model, regularizer = Model.fit(lagrangian, point, spectrum), lagrangian.regularizer
+        model, regularizer = CurvatureModel.fit(lagrangian, point, spectrum), lagrangian.regularizer
         negligible = 0.01 * min(self.schedule.relative_gap, 0.01) * self.program.argument_unit
         spectrum = live_columns(spectrum, model, regularizer, negligible)
         # A softmax takes its bound from M alone, which a dropped column can spoil.
@@ -139,7 +139,7 @@ class Run:
         columns = new_columns(spectrum, model, regularizer, curvature, 2 * spare)
         return _widened(lagrangian, point, cast(columns, self.program.dtype)), model
 
-    def _cycle(self, lagrangian: Lagrangian, start: Point, model: Model) -> _StepsToPoint:
+    def _cycle(self, lagrangian: Lagrangian, start: Point, model: CurvatureModel) -> _StepsToPoint:
         """Run the rounds of a cycle, on the comparisons near their margin if that works."""
         if start.factor.shape[1] == 0:
             self.n_iter += 1
@@ -163,7 +163,7 @@ class Run:
         return (yield from self._rounds(lagrangian, start, model, _own_slopes))
 
     def _rounds(
-        self, lagrangian: Lagrangian, point: Point, model: Model, all_slopes: _AllSlopes
+        self, lagrangian: Lagrangian, point: Point, model: CurvatureModel, all_slopes: _AllSlopes
     ) -> _StepsToPoint:
         program, schedule, first = lagrangian.program, self.schedule, self.n_iter
         n_paying = cycle_cost(self.program) / step_cost(program, point.factor.shape[1])
@@ -177,7 +177,7 @@ class Run:
             point = lagrangian.revisit(point)
 
     def _round(
-        self, lagrangian: Lagrangian, start: Point, model: Model, all_slopes: _AllSlopes
+        self, lagrangian: Lagrangian, start: Point, model: CurvatureModel, all_slopes: _AllSlopes
     ) -> _StepsToPoint:
         """Descend until the dual residual is small beside the multipliers' own error."""
         xp, schedule = self.program.backend.xp, self.schedule
@@ -223,7 +223,7 @@ class Run:
         return Lagrangian(program, anchors, self.schedule.penalty, barrier)
 
     def _preconditioner(
-        self, lagrangian: Lagrangian, point: Point, model: Model, sizes: Array
+        self, lagrangian: Lagrangian, point: Point, model: CurvatureModel, sizes: Array
     ) -> Preconditioner:
         """Use Newton's preconditioner once unconverged rounds have cost more than building it."""
         if self.wasted_cost and (cost := newton_cost(lagrangian, point)) <= self.wasted_cost:

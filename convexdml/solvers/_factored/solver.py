@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from convexdml._base.validation import check_choice
-from convexdml._problem.placement import Placement, regularizer_of
 from convexdml._problem.problem import Problem
 from convexdml._program.in_memory import InMemoryProgram
+from convexdml._program.placement import Placement, regularizer_of
 from convexdml._program.program import Program
 from convexdml.solvers._base import Solver
 from convexdml.solvers._driver.steps import Start, Steps

@@ -8,6 +8,7 @@ import itertools
 import operator
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack
@@ -18,16 +19,31 @@ from convexdml._base.backend import (
     Data,
     Floats,
     blocks,
+    cast,
     is_sparse,
     to_dense,
     to_host,
 )
 from convexdml._base.lanczos import lanczos
 from convexdml._base.linalg import Spectrum, eigh, is_definite
+from convexdml._base.sparse import multiplier_on
 from convexdml._kernels.sandwich import sandwich
-from convexdml._problem.all_pairs import AllPairs, PerTile
+from convexdml._program.tiled.all_pairs import AllPairs, PerTile
 from convexdml.solvers._driver.steps import DivergenceError
-from convexdml.solvers._matrix_free.rows import Rows
+
+
+class Rows(NamedTuple):
+    """X and its transpose on a device. Each can multiply a dense matrix there."""
+
+    matrix: Any
+    transpose: Any
+
+    @classmethod
+    def on(cls, backend: Backend, X: Data, dtype: str) -> Self:
+        X = cast(X, dtype)
+        matrix = multiplier_on(backend, X)
+        return cls(matrix, multiplier_on(backend, X.T) if is_sparse(X) else matrix.T)
+
 
 _SMALL_ORDER = 64
 # A start can be nearly orthogonal to the eigenvector, and then the first residuals are small too.

@@ -10,16 +10,15 @@ from convexdml._base.backend import Array, cast, is_sparse, take_rows, to_host
 from convexdml._base.linalg import Spectrum, factor_spectrum
 from convexdml._base.span import Basis
 from convexdml._base.stored import loaded
-from convexdml._problem.all_pairs import AllPairs, PerTile
-from convexdml._problem.collapse import subgradients
-from convexdml._problem.tiled import TiledPlacement
+from convexdml._metric import Metric
 from convexdml._program.bound_term import BoundTerm, check_multipliers
+from convexdml._program.collapse import subgradients
 from convexdml._program.dual import Dual, has_sizes
-from convexdml._program.metric import Metric
+from convexdml._program.tiled.all_pairs import AllPairs, PerTile
+from convexdml._program.tiled.placement import TiledPlacement
 from convexdml.solvers._driver.scorer import Scorer
 from convexdml.solvers._driver.steps import Candidate, Feedback, Iteration, Start, Steps
-from convexdml.solvers._matrix_free.certificate import Certifier
-from convexdml.solvers._matrix_free.rows import Rows
+from convexdml.solvers._matrix_free.certificate import Certifier, Rows
 from convexdml.solvers._matrix_free.run import Run
 
 _MOST_UNCONFIRMED = 20

@@ -17,12 +17,12 @@ from convexdml._base.linalg import (
     read_numbers,
     whitener,
 )
-from convexdml._problem.all_pairs import AllPairs, PerTile
 from convexdml._program.bound_term import BoundTerm
+from convexdml._program.tiled.all_pairs import AllPairs, PerTile
 from convexdml.solvers._driver.steps import Start, Step, Steps
 from convexdml.solvers._factored.lagrangian import Point, to_candidate
 from convexdml.solvers._factored.lbfgs import descend
-from convexdml.solvers._matrix_free.rows import Rows
+from convexdml.solvers._matrix_free.certificate import Rows
 
 _N_DEFLATED = 32
 _FIRST_PENALTY = 1.0

@@ -19,12 +19,12 @@ from convexdml._base.backend import (
 from convexdml._base.memory import require_memory
 from convexdml._base.stored import parts_of
 from convexdml._base.validation import check_choice
-from convexdml._problem.class_pairs import ClassPairTerm
-from convexdml._problem.placement import Placement
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
-from convexdml._problem.tiled import TiledPlacement
 from convexdml._program.dual import Dual
-from convexdml._program.metric import Metric
+from convexdml._program.placement import Placement
+from convexdml._program.tiled.placement import TiledPlacement
+from convexdml._terms.class_pairs import ClassPairTerm
 from convexdml.losses import Hinge
 from convexdml.regularizers import Trace
 from convexdml.solvers._base import Solver

@@ -15,7 +15,7 @@ _GROWTH = 4.0
 _LEAST_CEILING = 1e-5
 
 
-class Point(NamedTuple):
+class MirrorPoint(NamedTuple):
     """M, its eigenvalues on the host, and its mirror image, in which gradient steps are taken."""
 
     matrix: Array
@@ -38,13 +38,13 @@ class Geometry:
         """Return the eigenvalues of the mirror image."""
         return self._regularizer.slope(values) if self._is_curved else values
 
-    def point(self, spectrum: Spectrum) -> Point:
+    def point(self, spectrum: Spectrum) -> MirrorPoint:
         matrix, values, vectors = spectrum.to_dense(), to_host(spectrum.values), spectrum.vectors
         if not self._is_curved:
-            return Point(matrix, values, matrix)
-        return Point(matrix, values, Spectrum(self.mirror(values), vectors).to_dense())
+            return MirrorPoint(matrix, values, matrix)
+        return MirrorPoint(matrix, values, Spectrum(self.mirror(values), vectors).to_dense())
 
-    def step(self, point: Point, gradient: Array, step_size: float) -> Point:
+    def step(self, point: MirrorPoint, gradient: Array, step_size: float) -> MirrorPoint:
         """Return the P >= 0 of least ``<gradient, P> + R(P) + divergence(P, M) / step_size``."""
         regularizer = self._regularizer
         values, vectors = rough_eigh(add_scaled(point.mirror, -step_size, gradient))

@@ -19,7 +19,7 @@ from convexdml._program.in_memory import InMemoryProgram
 from convexdml.solvers._cadence import Cadence, iteration_cost
 from convexdml.solvers._driver.steps import Candidate, DivergenceError, Start, Step, Steps
 from convexdml.solvers._identity_start import best_multiple
-from convexdml.solvers._prox_ssd.geometry import Geometry, Point
+from convexdml.solvers._prox_ssd.geometry import Geometry, MirrorPoint
 from convexdml.solvers._prox_ssd.slope_table import SlopeTable
 
 _LEAST_BATCHES = 4
@@ -73,7 +73,7 @@ class _Stepper:
     """Takes the steps on M, and sets their size and the penalty, which is the slopes' step size."""
 
     def __init__(
-        self, exact: InMemoryProgram, geometry: Geometry, first: Point, n_batches: list[int]
+        self, exact: InMemoryProgram, geometry: Geometry, first: MirrorPoint, n_batches: list[int]
     ) -> None:
         self._geometry, self._xp, self._n_batches = geometry, exact.backend.xp, np.array(n_batches)
         self._unit, self._total_weight = exact.argument_unit, exact.total_weight
@@ -86,7 +86,9 @@ class _Stepper:
         self._step_size = reach / (force + exact.regularizer.weight or 1.0)
         self._longest, self._growth = _MOST_GROWTH * self._step_size, _FIRST_GROWTH
 
-    def take(self, point: Point, gradient: Array, forecast: Array, moves: _Moves) -> Point:
+    def take(
+        self, point: MirrorPoint, gradient: Array, forecast: Array, moves: _Moves
+    ) -> MirrorPoint:
         """Return the next point. A step that turns out far too long is taken again."""
         direction = gradient + forecast
         for _ in range(_MOST_TRIALS):
@@ -107,7 +109,9 @@ class _Stepper:
         self.penalty *= change
         self._step_size /= max(change, 1.0)
 
-    def _strain(self, point: Point, image: Point, forecast: Array, moves: _Moves) -> float:
+    def _strain(
+        self, point: MirrorPoint, image: MirrorPoint, forecast: Array, moves: _Moves
+    ) -> float:
         """Return about how many times too long the step was.
 
         The method's proof needs that the moves of M and of the slopes are less coupled than they

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from convexdml._base.validation import check_choice, check_count, check_number
-from convexdml._problem.placement import Placement, regularizer_of
 from convexdml._problem.problem import Problem
 from convexdml._program.in_memory import InMemoryProgram
+from convexdml._program.placement import Placement, regularizer_of
 from convexdml.solvers._base import Solver
 from convexdml.solvers._driver.steps import Start, Steps
 from convexdml.solvers._prox_ssd.mirrored import batch_size_for, mirrored_steps

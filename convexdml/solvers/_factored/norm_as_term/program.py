@@ -8,7 +8,7 @@ import scipy.sparse
 from convexdml._base.backend import Array, Data, is_sparse, namespace
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml._program.term import Term
+from convexdml._terms.term import Term
 from convexdml.comparisons import AllSimilarities
 from convexdml.comparisons._base import Operator
 from convexdml.regularizers import Trace

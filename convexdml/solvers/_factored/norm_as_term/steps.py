@@ -7,7 +7,7 @@ from functools import cache, partial
 from convexdml._base.backend import Array, cast, namespace
 from convexdml._base.linalg import Spectrum, count_true, nearest_psd
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml._program.term import Term
+from convexdml._terms.term import Term
 from convexdml.regularizers._norms import GroupNorm
 from convexdml.solvers._driver.steps import Candidate, Iteration, Start, Steps
 from convexdml.solvers._factored.norm_as_term.loss import GroupRoots

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from convexdml._base.backend import Array, Backend, cast, take_rows
 from convexdml._base.linalg import symmetrize
-from convexdml._problem.all_pairs import AllPairs
 from convexdml._program.bound_term import BoundTerm, check_multipliers
 from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
+from convexdml._program.tiled.all_pairs import AllPairs
 
 
 @dataclass(frozen=True, eq=False)

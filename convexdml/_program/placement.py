@@ -11,18 +11,18 @@ import numpy as np
 from convexdml._base.backend import Array, Backend, Data, is_sparse, to_host
 from convexdml._base.memory import require_memory
 from convexdml._base.stored import loaded
-from convexdml._problem.resolution import ROUNDING, loss_resolution
+from convexdml._metric import Metric, check_metric, embedding_blocks, factor_of
 from convexdml._program.bound_term import BoundTerm, slopes_of
 from convexdml._program.cvxpy_form import cvxpy_form
 from convexdml._program.dual import Dual, from_dual
 from convexdml._program.duality import dual_function
-from convexdml._program.metric import Metric, check_metric, embedding_blocks, factor_of
 from convexdml._program.prior import Prior
 from convexdml._program.reduction import Reduction, center
 from convexdml._program.shard import Shards
 from convexdml._program.sharded import ShardedProgram, declared_loss
 from convexdml._program.softmax import Tangent, n_scores, softmax_loss
-from convexdml._program.term import Term, loss_at_zero
+from convexdml._terms.resolution import ROUNDING, loss_resolution
+from convexdml._terms.term import Term, loss_at_zero
 from convexdml.regularizers import Regularizer, Trace
 
 if TYPE_CHECKING:

@@ -4,7 +4,6 @@ import math
 
 from convexdml._base.backend import Array
 from convexdml._base.linalg import Spectrum, eigvalsh
-from convexdml._problem.result import Status
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program
 
@@ -45,7 +44,7 @@ def largest_useful_weight(program: Program, gradient: Array | None = None) -> fl
     return 0.0 if steepest <= 0 else math.inf
 
 
-def describe_collapse(limit: float, weight: float, status: Status) -> str | None:
+def describe_collapse(limit: float, weight: float, status: str) -> str | None:
     """Say why a run returned M = 0, or return None if it only stopped too early to leave it."""
     if limit == 0:
         return (

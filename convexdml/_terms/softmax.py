@@ -7,8 +7,8 @@ import scipy.sparse
 
 from convexdml._base.backend import Data
 from convexdml._base.validation import check_choice, check_number
-from convexdml._program.term import Term
-from convexdml.comparisons._candidates import CandidateDistances, Candidates, CandidateSimilarities
+from convexdml._terms.candidates import CandidateDistances, Candidates, CandidateSimilarities
+from convexdml._terms.term import Term
 from convexdml.losses import Hinge
 
 _KINDS = {"distance": CandidateDistances, "similarity": CandidateSimilarities}

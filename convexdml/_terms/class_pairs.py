@@ -9,8 +9,8 @@ import numpy as np
 from convexdml._base.backend import Floats, Indices
 from convexdml._base.memory import require_memory
 from convexdml._base.validation import frozen
-from convexdml._program.term import Term
 from convexdml._supervision.relation import Relation
+from convexdml._terms.term import Term
 from convexdml.comparisons import AllSimilarities
 from convexdml.losses import Loss
 

@@ -37,7 +37,7 @@ class Iterate(NamedTuple):
     norm_multiplier: Array | None = None
 
 
-class Constraint:
+class Coupling:
     """The map A of a program and the step on Z.
 
     A loss's prox takes one step for all its comparisons. So where the weights within a term

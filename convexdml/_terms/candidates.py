@@ -9,9 +9,8 @@ import scipy.special
 
 from convexdml._base.backend import Backend, Floats, Indices, to_host
 from convexdml._base.validation import check_data, check_indices
-from convexdml.comparisons._base import Comparisons, Operator
+from convexdml.comparisons._base import Comparisons, ListedPairs, Operator
 from convexdml.comparisons._distances import Distances
-from convexdml.comparisons._pairs import ListedPairs
 from convexdml.comparisons._similarities import Similarities
 
 

@@ -14,11 +14,19 @@ from convexdml._base import cuda
 from convexdml._base.backend import Array, Backend, cast, take_rows
 from convexdml._base.linalg import true_positions
 from convexdml._base.threads import map_blocks, one_blas_thread
-from convexdml._problem.class_pairs import ClassPairTerm
-from convexdml._problem.pair_matrices import dense_symmetric, sparse_symmetric, symmetric_block
-from convexdml._problem.tile_terms import TileTerms
-from convexdml._problem.tiles import Listed, Tile, TileValues, in_full, upper_tiles
 from convexdml._program.bound_term import BoundTerm
+from convexdml._program.tiled.terms import TileTerms
+from convexdml._program.tiled.tiles import (
+    Listed,
+    Tile,
+    TileValues,
+    dense_symmetric,
+    in_full,
+    sparse_symmetric,
+    symmetric_block,
+    upper_tiles,
+)
+from convexdml._terms.class_pairs import ClassPairTerm
 from convexdml.losses import Hinge
 
 PerTile: TypeAlias = Sequence[TileValues]

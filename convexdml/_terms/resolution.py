@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convexdml._base.linalg import EPSILON
-from convexdml._program.term import Term, coefficient_values
+from convexdml._terms.term import Term, coefficient_values
 
 ROUNDING = 16 * EPSILON
 """The relative error of a sum of a few rounded numbers."""

@@ -6,14 +6,14 @@ from functools import cached_property
 
 from convexdml._base.backend import take_rows, to_dense
 from convexdml._base.linalg import qr
-from convexdml._problem.all_pairs import AllPairs
-from convexdml._problem.class_pairs import ClassPairTerm
-from convexdml._problem.placement import Placement
-from convexdml._problem.tiled_program import TiledProgram
-from convexdml._program.metric import Metric
+from convexdml._metric import Metric
+from convexdml._program.placement import Placement
 from convexdml._program.reduction import Reduction
-from convexdml._program.term import Term
+from convexdml._program.tiled.all_pairs import AllPairs
+from convexdml._program.tiled.program import TiledProgram
 from convexdml._supervision.relation import Relation
+from convexdml._terms.class_pairs import ClassPairTerm
+from convexdml._terms.term import Term
 
 # Up to this many rows, an array of all pairs is no larger than a few tiles.
 _MOST_UNTILED = 512

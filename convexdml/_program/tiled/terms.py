@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from convexdml._base.backend import Array, Backend, Indices, take_rows
-from convexdml._problem.class_pairs import ClassPairTerm
-from convexdml._problem.tiles import Listed, Tile
 from convexdml._program.bound_term import BoundTerm
+from convexdml._program.tiled.tiles import Listed, Tile
+from convexdml._terms.class_pairs import ClassPairTerm
 
 
 class TileTerms:

@@ -15,7 +15,7 @@ from convexdml._base.backend import Array, Backend, Data, blocks, cast, take_row
 from convexdml._base.linalg import inner, row_products, stacked_products
 from convexdml._base.sparse import BinSums
 from convexdml._kernels.odds import Odds, exponentiate
-from convexdml._program.softmax_term import SoftmaxTerm
+from convexdml._terms.softmax import SoftmaxTerm
 
 _SCORES_AT_A_TIME = 2**20
 _COST_OF_SCORE = 200
@@ -48,7 +48,7 @@ class _Lists(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Choices:
+class LogSumExp:
     """The rows of the anchors and of the distinct candidates, which may be one array.
 
     `numbers` holds the declared row numbers of both, by which no anchor chooses itself.
@@ -85,7 +85,7 @@ class Choices:
             anchors = to_dense(take_rows(X, upload(declared.anchors)))
             anchors = root * (anchors - center if is_distance else anchors)
         weights = np.full(len(declared), term.weight)
-        choices = cls(
+        part = cls(
             backend=backend,
             anchors=anchors,
             candidates=candidates,
@@ -99,7 +99,7 @@ class Choices:
         if targets.nnz >= _DENSE_TARGETS * math.prod(targets.shape):
             targets = targets.toarray()
         averages = upload(targets @ to_host(candidates))
-        return choices, -choices.gradient(averages, choices.target_masses)
+        return part, -part.gradient(averages, part.target_masses)
 
     def astype(self, dtype: str) -> Self:
         candidates = cast(self.candidates, dtype)
@@ -179,20 +179,23 @@ class Choices:
         return peaks + 2 * inner(self.target_masses, sweep.biases)
 
     def moments(self, sweep: Sweep) -> tuple[Array, Array, Array, Array]:
-        """Return the gradient, the two factors of the Hessian, and the weight that is in doubt.
+        """Return the gradient, the two factors of the Hessian, and the total uncertainty.
 
         A score moves by ``a'D (b - average)`` along D, where for distances a is taken from the
-        average too. The factors are the second moments of those two vectors. An anchor's doubt is
-        one minus the square of its largest probability.
+        average too. The factors are the second moments of those two vectors. An anchor's
+        uncertainty is one minus the square of its largest probability.
         """
         xp = self.backend.xp
-        doubts = self.weights * xp.maximum(1 - sweep.totals**-2, 0.0)
+        uncertainties = self.weights * xp.maximum(1 - sweep.totals**-2, 0.0)
         anchors = self.anchors - sweep.averages if self.is_distance else self.anchors
-        chosen, doubted = self._gram(self.candidates, sweep.masses), self._gram(anchors, doubts)
+        chosen, uncertain = (
+            self._gram(self.candidates, sweep.masses),
+            self._gram(anchors, uncertainties),
+        )
         spread = chosen - self._gram(sweep.averages, self.weights)
         gradient = self.anchors.T @ (self.weights[:, None] * sweep.averages)
         gradient = gradient - chosen / 2 if self.is_distance else gradient
-        return gradient, doubted, spread, xp.sum(doubts)
+        return gradient, uncertain, spread, xp.sum(uncertainties)
 
     def scatter(self) -> Array:
         mean_weight = self.backend.xp.sum(self.weights) / self.candidates.shape[0]

@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse
 
 from convexdml._base.backend import Indices
-from convexdml._problem.impostors import Impostors, Scan
-from convexdml._problem.placement import Placement
+from convexdml._metric import Metric
 from convexdml._program.dual import Dual
-from convexdml._program.metric import Metric
-from convexdml._program.term import Term
+from convexdml._program.placement import Placement
+from convexdml._terms.impostors import Impostors, Scan
+from convexdml._terms.term import Term
 
 
 class UnlistedPlacement(Placement):

@@ -1,0 +1,1 @@
+"""A term on all pairs of rows, such as LRSML's, taken a tile at a time."""
