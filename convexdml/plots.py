@@ -10,10 +10,10 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
 
-from convexdml._base.backend import Data, Floats, cast, is_sparse, to_dense, to_host
+from convexdml._base.backend import Data, Floats, cast, to_dense, to_host
 from convexdml._problem.result import Result
 from convexdml._supervision.labels import check_indicator, is_missing, is_multilabel
 from convexdml.estimators._base import MetricEstimator, Model, mapping_of, require_transformer
@@ -294,18 +294,12 @@ def _shorten(name: str) -> str:
 
 def _principal_plane(rows: Data) -> tuple[Floats, Floats]:
     """Return the rows' two principal components, and each one's share of the variance."""
-    is_wide = rows.shape[1] > rows.shape[0]
-    if not (is_wide and is_sparse(rows)):
-        rows = to_dense(rows)
-        rows = rows - rows.mean(axis=0)
-    gram = to_dense(rows @ rows.T if is_wide else rows.T @ rows)
-    if is_wide:
-        # Sparse rows are centred here, since subtracting their mean would make them dense.
-        gram = gram - gram.mean(axis=0) - gram.mean(axis=1, keepdims=True) + gram.mean()
-    count = min(2, len(gram))
-    values, vectors = scipy.linalg.eigh(gram, subset_by_index=(len(gram) - count, len(gram) - 1))
-    values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
     plane, shares = np.zeros((rows.shape[0], 2)), np.zeros(2)
-    plane[:, :count] = vectors * np.sqrt(values) if is_wide else rows @ vectors
-    shares[:count] = values / (np.trace(gram) or 1.0)
+    # ARPACK takes sparse rows as they are, but needs more than two rows and columns.
+    count, is_large = min(2, *rows.shape), min(rows.shape) > 2
+    if to_dense(rows.max(axis=0) != rows.min(axis=0)).any():
+        pca = PCA(count, svd_solver="arpack" if is_large else "full", random_state=0)
+        pca.set_output(transform="default")
+        plane[:, :count] = pca.fit_transform(rows if is_large else to_dense(rows))
+        shares[:count] = pca.explained_variance_ratio_
     return plane, shares

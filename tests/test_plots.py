@@ -76,6 +76,12 @@ def test_wide_sparse_rows_are_drawn_as_dense_ones():
     assert_allclose(np.sort(pdist(points(before))), np.sort(pdist(expected)))
 
 
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_equal_rows_are_drawn_as_one_point(form):
+    for axes in drawn(plots.before_after, fitted("gmml"), form(X[[0] * 5])):
+        assert_allclose(points(axes), np.zeros((5, 2)), atol=1e-12)
+
+
 def test_one_row_and_very_many_rows():
     assert len(points(drawn(plots.before_after, fitted("gmml"), X[:1], y[:1])[1])) == 1
     many = np.tile(X, (100, 1))

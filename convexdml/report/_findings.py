@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from convexdml._base.backend import Data, Floats, Indices, cast, to_dense, to_host
-from convexdml._base.html import Markup, table
 from convexdml._kernels.gallery import Gallery
 from convexdml._kernels.nearest import nearest
 from convexdml._supervision.labels import check_indicator, is_multilabel, label_array
@@ -23,6 +22,13 @@ from convexdml.tables._names import as_frame, columns_named, is_frame
 
 _MOST_ROWS, _MOST_MAPPED_NUMBERS, _SHUFFLED_ROWS = 3000, 2**24, 24_000
 _MOST_COLUMNS, _COLUMNS_OF_AN_EXAMPLE, _N_EXAMPLES, _N_NEIGHBORS = 10, 4, 3, 3
+
+
+class Bar(NamedTuple):
+    """A figure, to be shown over a bar that has this share of the full length."""
+
+    share: float
+    figure: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,25 +81,23 @@ class Shown:
                 return compare(self.estimator, self._numbers, labels)
         return None
 
-    def column_table(self) -> Markup:
+    def leading_columns(self) -> list[tuple[str, Bar]]:
+        """Return the columns that matter most, each with its importance."""
         assert self.importances is not None
         top = max(self.importances.max(), 1e-3)
         listed = [(self._names[j], self.importances[j]) for j in self._leading[:_MOST_COLUMNS]]
-        rows = [(name, bar(fall / top, f"{fall:.3f}")) for name, fall in listed]
-        return table(rows, ("column", "fall in the score"))
+        return [(name, Bar(fall / top, f"{fall:.3f}")) for name, fall in listed]
 
-    def examples(self) -> Markup:
-        """Return a table for each of a few rows, with its nearest others."""
+    def examples(self) -> tuple[Sequence[str], list[list[list[object]]]]:
+        """Return a header, and for each of a few rows its own cells and its neighbours'."""
         mapped = mapping_of(self.estimator).transform(self._numbers)
         similarity = getattr(self.estimator, "similarity", None)
         columns = self._leading[:_COLUMNS_OF_AN_EXAMPLE]
         label = [] if self.labels is None else ["label"]
         header = ("row", "similarity" if similarity else "distance", *label, *self._names[columns])
         queries, parts = self._example_places(), []
-        gallery, count = (
-            Gallery(mapped, similarity or "euclidean"),
-            min(_N_NEIGHBORS, len(mapped) - 1),
-        )
+        gallery = Gallery(mapped, similarity or "euclidean")
+        count = min(_N_NEIGHBORS, len(mapped) - 1)
         rows, distances = nearest(gallery, mapped[queries], _N_NEIGHBORS, own=queries)
         measures = 0 - distances if similarity else np.sqrt(distances)
         for query, places, values in zip(
@@ -101,15 +105,14 @@ class Shown:
         ):
             near = [(place, f"{value:.3g}") for place, value in zip(places, values, strict=True)]
             parts.append([self._describe(*entry, columns) for entry in [(query, ""), *near]])
-        return table(parts, header, grouped=True)
+        return header, parts
 
     def _example_places(self) -> Indices:
         """Prefer rows of different classes."""
         if self._coded is None or self._coded.dtype.kind != "i":
             return np.arange(min(_N_EXAMPLES, len(self.sample)))
-        return np.argsort(pd.Series(self._coded).duplicated().to_numpy(), kind="stable")[
-            :_N_EXAMPLES
-        ]
+        is_repeat = pd.Series(self._coded).duplicated().to_numpy()
+        return np.argsort(is_repeat, kind="stable")[:_N_EXAMPLES]
 
     def _describe(self, place: int, measure: str, columns: Indices) -> list[object]:
         row = self.sample[place]
@@ -148,24 +151,18 @@ class Shown:
         return np.argsort(-self.importances, kind="stable")
 
 
-def error_table(errors: dict[str, dict[str, float]], *, is_number: bool) -> Markup:
-    """Return the errors of the best plain metric and of the learned one, by class or range."""
-    top = max(max(e["plain"], e["learned"]) for e in errors.values()) if is_number else 1.0
-    show = (lambda error: _cell(float(f"{error:.3g}"))) if is_number else "{:.1%}".format
-    rows = [
-        (
-            name,
-            f"{e['rows']:,}",
-            *(bar(e[k] / (top or 1.0), show(e[k])) for k in ("plain", "learned")),
-        )
-        for name, e in errors.items()
-    ]
-    return table(rows, ("range" if is_number else "class", "rows", "best plain", "learned"))
+def error_rows(
+    errors: dict[str, dict[str, float]], *, is_number: bool
+) -> list[tuple[str, float, Bar, Bar]]:
+    """Return each class or range, its size, and the best plain and the learned metric's errors."""
+    top = max((max(e["plain"], e["learned"]) for e in errors.values()), default=0)
 
+    def bar(error: float) -> Bar:
+        if is_number:
+            return Bar(error / (top or 1.0), _cell(float(f"{error:.3g}")))
+        return Bar(error, f"{error:.1%}")
 
-def bar(share: float, figure: str) -> Markup:
-    """Return a number of our own over a bar of that length."""
-    return Markup(f'<span class="bar" style="--share:{share:.1%}">{figure}</span>')
+    return [(name, e["rows"], bar(e["plain"]), bar(e["learned"])) for name, e in errors.items()]
 
 
 def _cell(value: Any) -> str:

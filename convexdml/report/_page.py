@@ -1,29 +1,28 @@
-"""The sections of the report, in order."""
+"""What goes into the report. `templates/page.html` lays it out."""
 
+import base64
+import io
 import math
 import reprlib
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 from convexdml import plots
 from convexdml._base.atomic import FilePath, replacing
-from convexdml._base.html import outcome, report_table, result_table, table, text
+from convexdml._base.html import render
 from convexdml.estimators._base import MetricEstimator, mapping_of, require_transformer
 from convexdml.estimators._comparison import scoring_of
 from convexdml.estimators._inputs import read_rows
 from convexdml.evaluation._verdict import is_standardizing_best, score_table
-from convexdml.report._findings import Shown, error_table
-from convexdml.report._pictures import picture
-from convexdml.report._style import STYLE
+from convexdml.report._findings import Shown, error_rows
 from convexdml.verification import Report
 
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_OPTIMAL = (
-    "The status “optimal” means that the training problem was solved to its tolerance, with a "
-    "proof. It does not mean that the metric is good on new rows: the verdict above judges that."
-)
+# Letters stay letters, so that the browser's fonts draw labels in any script.
+_SVG_SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "convexdml", "font.size": 9.5}
+_MISSING_LETTERS = "Glyph .* missing from|Matplotlib currently does not"
 _OWN_FOLDS = "the held-out folds that also chose the metric, which flatters it a little"
 _SHOWN_ROWS = (
     "the rows shown, each searching the others. If the model was fitted on them, that flatters it"
@@ -88,146 +87,68 @@ def write_page(
     if scored is None and hasattr(estimator, "held_out_"):
         scored = estimator.held_out_, _OWN_FOLDS
     findings, scored_on = scored or (shown.scores(), _SHOWN_ROWS)
-    page = [
-        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-        '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
-        f"<title>{text(title)}</title>\n<style>{STYLE}</style>\n<h1>{text(title)}</h1>",
-        f"<p>{text(type(estimator).__name__)}, shown on {shown.rows.shape[0]:,} rows of "
-        f"{estimator.n_features_in_:,} features</p>",
-        *(_verdict(findings, scored_on) if findings else ()),
-        *_uses(shown, findings or {}),
-        f"<h2>The solver</h2>\n<p>{_OPTIMAL}</p>",
-        f"<details><summary>Diagnostics{_status_line(estimator, verification)}</summary>",
-        _headline(estimator, verification),
-        *_diagnostics(estimator),
-        _verification_section(estimator, verification),
-        _details(estimator),
-        f"</details>\n<footer>Made by convexdml {version('convexdml')}</footer>\n</html>\n",
-    ]
+    findings, scoring = findings or {}, scoring_of(estimator)
+    page = render(
+        "report/templates/page.html",
+        title=title,
+        estimator=estimator,
+        kind=type(estimator).__name__,
+        width=mapping_of(estimator).width,
+        shown=shown,
+        findings=findings,
+        scoring=scoring,
+        scored_on=scored_on,
+        scores=_score_rows(findings),
+        errors=error_rows(findings.get("errors") or {}, is_number=scoring == "r2"),
+        pictures=_pictures(shown, findings),
+        verification=verification,
+        parameters=_parameters(estimator),
+        version=version("convexdml"),
+    )
     with replacing(path) as file:
-        file.write("\n".join(page).encode(errors="replace"))
+        file.write(f"{page}\n".encode(errors="replace"))
 
 
-def _is_solved(estimator: MetricEstimator) -> bool:
-    return estimator.result_ is not None and estimator.result_.status != "closed_form"
+def _score_rows(findings: dict[str, Any]) -> list[tuple[str, ...]]:
+    """Return the header and the rows. With a column for each score, the table fits a phone."""
+    if not findings.get("scores"):
+        return []
+    titles, scores = score_table(findings)
+    return list(zip(("", *titles[1:]), *scores, strict=True))
 
 
-def _was_searched(estimator: MetricEstimator) -> bool:
-    return not math.isnan(getattr(estimator, "best_score_", math.nan))
-
-
-def _headline(estimator: MetricEstimator, verification: Report | None) -> str:
-    facts, result = {}, estimator.result_
-    facts["Dimensions"] = f"{estimator.n_features_in_:,} → {mapping_of(estimator).width:,}"
-    facts["Status"] = "Euclidean" if result is None else outcome(result.status)
-    if result is not None and _is_solved(estimator):
-        facts["Duality gap"] = f"{result.gap:.1e}"
-    if verification is not None:
-        facts["Verification"] = outcome(verification.verdict)
-    cards = (f"<div><dt>{name}</dt><dd>{text(fact)}</dd></div>" for name, fact in facts.items())
-    return f"<dl>{''.join(cards)}</dl>"
-
-
-def _verdict(findings: dict[str, Any], scored_on: str) -> Iterator[str]:
-    kind = "verdict helped" if findings["helped"] else "verdict"
-    yield f'<p class="{kind}">{text(findings["verdict"])}</p>'
-    if findings["scores"]:
-        titles, scores = score_table(findings)
-        # With a column for each score, the table fits a phone.
-        header, *rows = zip(("", *titles[1:]), *scores, strict=True)
-        caption = f"Measured on {text(scored_on)}. The gain is over the best plain metric."
-        yield _section("Scores", caption, table(rows, header))
-
-
-def _uses(shown: Shown, findings: dict[str, Any]) -> Iterator[str]:
-    estimator, scoring = shown.estimator, scoring_of(shown.estimator)
-    if findings.get("errors"):
-        heading, caption = {
-            "knn": ("Errors by class", "The share of each class that its neighbours get wrong."),
-            "map": ("Errors by class", "One minus each class's mean average precision."),
-            "r2": ("Errors by range", "The root mean squared error, in the target's own unit."),
-        }[scoring]
-        yield _section(heading, caption, error_table(findings["errors"], is_number=scoring == "r2"))
-    yield _section(
-        "Example neighbours",
-        f"A row in bold, and then its nearest among {len(shown.sample):,} of the rows shown. Rows "
-        "that the model was fitted on agree more than new ones will.",
-        f'<div class="examples">{shown.examples()}</div>',
-    )
-    if shown.importances is not None:
-        score = "R2" if scoring == "r2" else "share of neighbours in the right class"
-        yield _section(
-            "The columns that matter",
-            f"How far the {score} falls when a column is shuffled. One near zero can be dropped, "
-            "unless it is one of several that stand in for each other.",
-            shown.column_table(),
-        )
-    draw = partial(plots.before_after, standardize=is_standardizing_best(findings))
-    yield _section(
-        "The data before and after",
-        "Before is the best plain metric. Each panel shows its own two principal components, with "
-        "distances true to scale. Training rows look better separated than new ones will.",
-        picture(draw, estimator, shown.X, shown.y, size=(9, 3.7), about="Two scatter plots"),
-    )
-
-
-def _status_line(estimator: MetricEstimator, verification: Report | None) -> str:
-    status = (
-        "nothing was solved" if estimator.result_ is None else outcome(estimator.result_.status)
-    )
-    checked = "" if verification is None else f", verification {outcome(verification.verdict)}"
-    return f": {status}{checked}"
-
-
-def _diagnostics(estimator: MetricEstimator) -> Iterator[str]:
-    if _was_searched(estimator):
-        yield _section(
-            "Choosing the weight",
-            "Each candidate's mean score on rows that it was not fitted on.",
-            picture(plots.weight_path, estimator, size=(9, 3), about="Score against weight"),
-        )
-    yield _section(
-        "Spectrum",
-        "How much the metric stretches each of its directions, in the scaled units.",
-        picture(plots.spectrum, estimator, size=(9, 2.9), about="The eigenvalues"),
-    )
-    if estimator.result_ is not None and estimator.result_.history:
-        yield _section(
-            "Convergence",
-            "The gap is the most by which the answer can miss the optimum.",
-            picture(plots.convergence, estimator, size=(9, 2.9), about="Bounds and gap"),
-        )
-
-
-def _verification_section(estimator: MetricEstimator, verification: Report | None) -> str:
-    if verification is not None:
-        return _section("Verification", "", report_table(verification))
-    if _is_solved(estimator):
-        return _section("Verification", "Not run: the gap is the solver's own figure.", "")
-    return _section("Verification", "Nothing to verify: no solver ran for this metric.", "")
-
-
-def _details(estimator: MetricEstimator) -> str:
+def _parameters(estimator: MetricEstimator) -> dict[str, str]:
     short = reprlib.Repr()
     short.maxother = short.maxstring = 120
     settings = estimator.get_params(deep=False)
     if settings.get("preprocessor") is not None:
         # Its repr would show rows of the data.
         del settings["preprocessor"]
-    rows = [(name, short.repr(value)) for name, value in settings.items()]
     chosen = getattr(estimator, "best_params_", {})
-    rows += [(f"chosen {name}", short.repr(value)) for name, value in chosen.items()]
-    parameters = _section("Parameters", "", table(rows))
-    if estimator.result_ is None:
-        return parameters
-    return _pair(_section("Result", "", result_table(estimator.result_)), parameters)
+    settings |= {f"chosen {name}": value for name, value in chosen.items()}
+    return {name: short.repr(value) for name, value in settings.items()}
 
 
-def _section(heading: str, caption: str, content: str) -> str:
-    lead = f"<h2>{heading}</h2>\n{caption and f'<p>{caption}</p>'}"
-    return f'<section>{lead}\n<div class="scroll">{content}</div></section>'
+def _pictures(shown: Shown, findings: dict[str, Any]) -> dict[str, str]:
+    estimator, standardize = shown.estimator, is_standardizing_best(findings)
+    scatter = partial(plots.before_after, estimator, shown.X, shown.y, standardize=standardize)
+    pictures = {
+        "before_after": _svg(scatter, height=3.7),
+        "spectrum": _svg(partial(plots.spectrum, estimator)),
+    }
+    if not math.isnan(getattr(estimator, "best_score_", math.nan)):
+        pictures["weight_path"] = _svg(partial(plots.weight_path, estimator))
+    if estimator.result_ is not None and estimator.result_.history:
+        pictures["convergence"] = _svg(partial(plots.convergence, estimator))
+    return pictures
 
 
-def _pair(left: str, right: str) -> str:
-    return f'<div class="pair">{left}\n{right}</div>'
+def _svg(draw: Callable[..., Any], height: float = 2.9) -> str:
+    """Return in Base64 the image that ``draw(figure=...)`` makes. It leaves pyplot alone."""
+    style, svg = plots.import_matplotlib("style"), io.BytesIO()
+    with warnings.catch_warnings(), style.context(["default", _SVG_SETTINGS]):
+        warnings.filterwarnings("ignore", _MISSING_LETTERS)
+        figure = plots.import_matplotlib("figure").Figure(figsize=(9, height), layout="constrained")
+        draw(figure=figure)
+        figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None})
+    return base64.b64encode(svg.getvalue()).decode()

@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 
 import convexdml as cd
-from convexdml._base.html import report_table, result_table
 from convexdml.evaluation import knn_accuracy
 from convexdml.report import write_report
 from convexdml.storage import load, restore_problem, save
@@ -29,7 +28,8 @@ class Page(HTMLParser):
         self.links += [value for name, value in attributes if name in ("src", "href")]
 
     def handle_data(self, data):
-        self.texts.append(data)
+        if data.strip():
+            self.texts.append(data)
 
     def after(self, text):
         return self.texts[self.texts.index(text) + 1]
@@ -111,16 +111,16 @@ def test_a_table_with_a_number_shows_its_own_cells(written):
 
 def test_a_result_as_a_table():
     result = replace(fitted("mdml").result_, message=MARKUP)
-    page = Page(result_table(result))
+    page = Page(result._repr_html_())
     assert page.after("status") == "optimal"
     assert float(page.after("lower bound")) == pytest.approx(result.lower_bound)
     assert page.after("message") == MARKUP
-    assert "gap" not in Page(result_table(fitted("gmml").result_)).texts
+    assert "gap" not in Page(fitted("gmml").result_._repr_html_()).texts
 
 
 def test_a_failed_report_as_a_table():
     report = cd.verify(fitted("mdml").problem_, -np.eye(4))
-    page = Page(report_table(report))
+    page = Page(report._repr_html_())
     assert page.after("Verdict: ") == page.after("semidefinite") == "failed"
     assert report["semidefinite"].reason in page.texts
 
