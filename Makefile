@@ -7,9 +7,9 @@ OLDEST_VENV ?= .venv-oldest
 
 # The tests' matrices are small, so processes pay and BLAS threads do not.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
-PYTEST := pytest -q -n auto --maxprocesses 4
+PYTEST := pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo docs test test-oldest test-cupy gpu-check lint clean
+.PHONY: demo docs test test-oldest test-cupy test-release test-install gpu-check lint clean
 
 demo: $(VENV)/.package
 	$(BIN)/convexdml demo
@@ -29,6 +29,14 @@ test-oldest: $(OLDEST_VENV)/.ready
 # The real CuPy wheel with no CVXPY beside it, and NVRTC on our kernels. It needs no GPU.
 test-cupy: $(CUPY_VENV)/.ready
 	$(CUPY_VENV)/bin/pytest -q --confcutdir tests/gpu tests/gpu/test_cupy_wheel.py
+
+# The examples in the last release's docs, on today's code. It needs the repository's history.
+test-release: $(VENV)/.test
+	$(ONE_THREAD) $(BIN)/$(PYTEST) tests/compatibility/release_docs.py
+
+# The README's commands in a fresh copy, and then the installed package outside it.
+test-install:
+	bash .ci/check-install
 
 # Runs in the environment that has your CuPy, and installs nothing. DATA=folder adds real data.
 gpu-check:
@@ -64,5 +72,5 @@ $(OLDEST_VENV)/.ready: pyproject.toml
 $(CUPY_VENV)/.ready: pyproject.toml Makefile
 	$(PYTHON) -m venv $(CUPY_VENV)
 	$(CUPY_VENV)/bin/python -m pip install --quiet \
-		cupy-cuda12x nvidia-cuda-nvrtc-cu12 array-api-compat psutil pytest scikit-learn tqdm
+		cupy-cuda12x nvidia-cuda-nvrtc-cu12 array-api-compat lazy-loader psutil pytest scikit-learn tqdm
 	touch $@

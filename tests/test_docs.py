@@ -1,6 +1,8 @@
 """The manual's examples run and print what it shows, and its links resolve."""
 
+import contextlib
 import importlib
+import io
 import pkgutil
 import re
 import shlex
@@ -59,11 +61,9 @@ def run_commands(script):
             assert outcome.exit_code == 0, outcome.output
 
 
-@each_page
-def test_examples_run(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "agg")
-    text, namespace = read(page), {"__name__": "__main__"}
+def run_examples(text, page):
+    """Run a page's blocks in order, and return what each printed beside what the page shows."""
+    namespace, outputs = {"__name__": "__main__"}, []
     blocks = list(BLOCK.finditer(text))
     assert len(blocks) == text.count("```python") + text.count("```sh"), "A block is malformed."
     try:
@@ -76,13 +76,22 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
             padding = "\n" * text.count("\n", 0, block.start("code"))
             code = compile(padding + block["code"], str(page), "exec")
             if not block["skip"]:
-                capsys.readouterr()
-                exec(code, namespace)
+                with contextlib.redirect_stdout(io.StringIO()) as printed:
+                    exec(code, namespace)
                 if block["output"] is not None:
-                    assert_same_output(capsys.readouterr().out, block["output"])
+                    outputs.append((printed.getvalue(), block["output"]))
     finally:
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")
+    return outputs
+
+
+@each_page
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    for printed, shown in run_examples(read(page), page):
+        assert_same_output(printed, shown)
 
 
 @each_page

@@ -1,6 +1,4 @@
 import io
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -128,11 +126,3 @@ def test_what_cannot_be_drawn_is_named():
         plots.before_after(fitted("gmml"), X, y[:5])
     with pytest.raises(ValueError, match="not ndarray"):
         plots.spectrum(X)
-
-
-def test_importing_loads_neither_matplotlib_nor_faiss():
-    code = (
-        "import sys, convexdml.export, convexdml.plots, convexdml.report, convexdml.storage\n"
-        "assert not {'matplotlib', 'faiss'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -29,9 +29,10 @@ class Printer:
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         """Print a table for a person."""
-        from tabulate import tabulate
-
-        self.say(tabulate(rows, header, tablefmt="simple", disable_numparse=True))
+        lines = [header, *rows]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * width for width in widths])
+        self.say(*("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
     def finish(self) -> None:
         """Print the JSON object, if that was asked for."""

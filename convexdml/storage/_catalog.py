@@ -99,12 +99,6 @@ def _class_pairs(
     return ClassPairTerm(relation, loss, check_number(dissimilar_max, "dissimilar_max"), weights)
 
 
-def _dual_fields(dual: Dual) -> dict[str, Any]:
-    # Only a model with a softmax term needs a version that knows tangents.
-    tangent = {} if dual.tangent_point is None else {"tangent_point": dual.tangent_point}
-    return {"multipliers": dual.multipliers, "matrix": dual.matrix} | tangent
-
-
 def _sparse(data: Any, indices: Any, indptr: Any, shape: tuple[int, int]) -> Any:
     matrix = scipy.sparse.csr_array((data, indices, indptr), shape=shape)
     # SciPy's compiled code trusts the indices.
@@ -165,7 +159,7 @@ KINDS: dict[str, Kind] = {
     "Metric": _plain(Metric, "basis", "eigenvalues", "rest_value", build=_metric),
     "Result": _plain(Result, *_RESULT_FIELDS.split()),
     "Record": _plain(Record, "n_iter", "seconds", "objective", "lower_bound", "gap"),
-    "Dual": Kind(Dual, _dual_fields, Dual),
+    "Dual": _plain(Dual, "multipliers", "matrix", "tangent_point"),
     "Problem": _plain(Declaration, "rows", "terms", "regularizer", "prior"),
     "Term": _plain(Term, "comparisons", "loss", "weight", "scale", "offset"),
     "SoftmaxTerm": _plain(SoftmaxTerm, *_CANDIDATES, "score", "weight", "scale"),

@@ -39,7 +39,7 @@ def test_help_loads_no_numerical_library():
     code = "import sys, convexdml.cli; print(*sys.modules)"
     loaded = python(code, capture_output=True).stdout.split()
     assert "click" in loaded
-    assert not {"numpy", "pandas", "tabulate", "tqdm"} & set(loaded)
+    assert not {"numpy", "pandas", "jinja2", "tqdm"} & set(loaded)
 
 
 @pytest.mark.parametrize(

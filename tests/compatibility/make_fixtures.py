@@ -1,10 +1,9 @@
 """Write a release's fixtures, with that release: ``python -m tests.compatibility.make_fixtures``.
 
-They stand for users' files and programs, so a folder that exists is never written again.
+They stand for users' files, so a folder that exists is never written again.
 """
 
 import gzip
-import json
 import pickle
 import tempfile
 from pathlib import Path
@@ -12,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import convexdml
-from tests.compatibility import saved, surface
+from tests.compatibility import saved
 from tests.storage.models import X, outputs
 
 if __name__ == "__main__":
@@ -28,5 +27,3 @@ if __name__ == "__main__":
     np.savez_compressed(folder / "expected.npz", **expected)
     for name, problem in saved.problems().items():
         convexdml.solve(problem, tol=saved.TOL, checkpoint=folder / f"{name}.checkpoint")
-    lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in surface.describe().items())
-    (folder / "surface.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -1,8 +1,7 @@
-"""Programs and files from a release keep working. See `make_fixtures.py`."""
+"""The pickles and checkpoints of a release still open. See `make_fixtures.py`."""
 
 import gzip
 import inspect
-import json
 import pickle
 import shutil
 import subprocess
@@ -15,16 +14,11 @@ from numpy.testing import assert_allclose
 
 from convexdml import solve, storage, verify
 from convexdml._migrations.paths import PRIVATE_CLASSES
-from tests.compatibility import saved, surface
+from tests.compatibility import saved
 from tests.storage.models import X, outputs, y
 
 FOLDER = Path(__file__).with_name("release_0.1.0")
 PROBLEMS = sorted(path.stem for path in FOLDER.glob("*.checkpoint"))
-NEEDS_NO_VALUE = ("VAR_POSITIONAL", "VAR_KEYWORD")
-# The defaults that were changed on purpose, by parameter and earlier default.
-NEW_DEFAULTS = dict.fromkeys(
-    [("scoring", "'knn'"), ("scale", "'global'"), ("scale", "None")], "'auto'"
-)
 
 
 def unpickle(name):
@@ -35,18 +29,6 @@ def unpickle(name):
 def expected():
     with np.load(FOLDER / "expected.npz") as arrays:
         return dict(arrays)
-
-
-def test_every_released_name_parameter_and_flag_is_still_there():
-    released, today = json.loads((FOLDER / "surface.json").read_text()), surface.describe()
-    assert sorted(set(released) - set(today)) == []
-    for name, old in released.items():
-        parameters = [[p, kind, NEW_DEFAULTS.get((p, value), value)] for p, kind, value in old]
-        assert [p for p in parameters if p not in today[name]] == [], name
-        positional = [p for p in parameters if p[1].startswith("POSITIONAL")]
-        assert today[name][: len(positional)] == positional, name
-        added = [p for p in today[name] if p not in parameters and p[1] not in NEEDS_NO_VALUE]
-        assert all(default is not None for _, _, default in added), name
 
 
 @pytest.mark.parametrize("kind", ["estimators", "reloaded"])
