@@ -14,7 +14,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Table:
     """Read the sheet that is asked for, or else the only one that holds a table."""
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
         name = _choose_sheet(path, workbook, options.sheet)
-        rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        rows = _sheet(workbook, name).to_python(skip_empty_area=False)
         others = [other for other in workbook.sheet_names if other != name]
     records = (Record(row, list(map(_text_of, cells))) for row, cells in enumerate(rows, 1))
     table = build_table(path, records, [f"spreadsheet, sheet {name!r}"], options.header)
@@ -34,13 +34,17 @@ def _choose_sheet(path: Path, workbook: CalamineWorkbook, wanted: str | None) ->
     shown = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     if len(shown) < 2:
         return (shown or names)[0]
-    tables = [name for name in shown if _holds_table(workbook.get_sheet_by_name(name))]
+    tables = [name for name in shown if _holds_table(_sheet(workbook, name))]
     if len(tables) != 1:
         raise InputError(
             f"{path} has several sheets: {listing(tables or shown, 20)}. "
             "Choose one with --sheet NAME."
         )
     return tables[0]
+
+
+def _sheet(workbook: CalamineWorkbook, name: str) -> CalamineSheet:
+    return workbook.get_sheet_by_name(name, load_merged_cells=False)
 
 
 def _holds_table(sheet: CalamineSheet) -> bool:
