@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import cvxpy as cp
 import numpy as np
 import pytest
+from scipy.special import logsumexp
 
-from convexdml import MDML, CollapseWarning, Problem, Term, objectives, solve, verify
+from convexdml import MDML, CollapseWarning, Problem, SoftmaxTerm, Term, objectives, solve, verify
 from convexdml.comparisons import Distances
-from convexdml.losses import Linear, Loss
+from convexdml.losses import Linear, Loss, SmoothLoss
 from convexdml.regularizers import Regularizer, SpectralRegularizer, Trace
 from tests.problems import all_pairs, wine_rows
 
@@ -40,6 +41,8 @@ class SquaredHinge(Loss):
 class NearMultiple(SpectralRegularizer):
     center: float = 1.0
 
+    is_quadratic = True
+
     def penalty(self, p):
         return (p - self.center) ** 2
 
@@ -54,6 +57,19 @@ class NearMultiple(SpectralRegularizer):
 
     def expression(self, matrix):
         return cp.sum_squares(matrix - self.center * np.eye(matrix.shape[0]))
+
+
+class SoftMaximum(SmoothLoss):
+    """log(1 + sum exp(t)), which couples all arguments."""
+
+    def total(self, t):
+        return logsumexp(np.append(t, 0))
+
+    def gradient(self, t):
+        return np.exp(t - self.total(t))
+
+    def expression(self, t):
+        return cp.log_sum_exp(cp.hstack([t, 0]))
 
 
 class LargestEntry(Regularizer):
@@ -85,6 +101,35 @@ def test_outside_parts_work_with_every_solver(solver, tol, regularizer):
     assert result.status == "optimal"
     assert result.lower_bound - 1e-7 <= optimum <= result.objective + 1e-7
     assert verify(problem, result, tol=tol).passed
+
+
+@pytest.mark.parametrize("regularizer", [Trace(0.05), NearMultiple(0.05, center=0.3)], ids=repr)
+@pytest.mark.parametrize("company", ["alone", "hinge", "softmax"])
+def test_a_smooth_loss_needs_no_prox_and_no_conjugate(regularizer, company):
+    pull, hinge = objectives.mdml(X, SIMILAR, DISSIMILAR).terms
+    rows = np.arange(len(X))
+    softmax = SoftmaxTerm(rows, rows, (Y[:, None] == Y) & (rows[:, None] != rows), weight=0.01)
+    push = Term(Distances(DISSIMILAR), SoftMaximum(), weight=0.5, scale=-1, offset=1)
+    others = {"alone": [], "hinge": [hinge], "softmax": [softmax]}[company]
+    problem = Problem(X, [pull, push, *others], regularizer=regularizer)
+    result, exact = (solve(problem, solver, tol=1e-5) for solver in ("factored", "cvxpy"))
+    assert result.status == "optimal"
+    assert result.lower_bound <= exact.objective == pytest.approx(result.objective, rel=1e-5)
+    assert problem.dual_value(result.dual) == pytest.approx(result.lower_bound, rel=1e-8)
+    assert verify(problem, result, tol=1e-5).passed
+    assert verify(problem, 1.2 * result.metric.to_dense()).verdict == "failed"
+    with pytest.raises(ValueError, match="offers only a gradient"):
+        solve(problem, "linearized_admm")
+
+
+def test_a_coupled_loss_takes_one_weight():
+    with pytest.raises(ValueError, match="takes one weight"):
+        Term(Distances([[0, 1], [0, 2]]), SoftMaximum(), weight=[1, 2])
+
+
+def test_a_regularizer_that_says_it_is_quadratic_gets_the_whitened_form():
+    result = solve(with_own_loss(NearMultiple(0.05)), "linearized_admm")
+    assert (result.status, result.admm.is_whitened) == ("optimal", True)
 
 
 def test_a_direct_subclass_of_regularizer_is_refused_with_the_reason():

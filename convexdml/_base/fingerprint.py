@@ -3,12 +3,15 @@
 Scales and weights that are derived from the data round differently on another machine, or when
 the rows are summed in another order. So whole numbers and names are hashed, and each column of
 floats is reduced to one random combination of its entries, which is compared with a tolerance.
+
+Checkpoints hold fingerprints, so what is hashed must never change. A public class is read by its
+name and its attributes. Any other spells out its `stored_form`, and can then be renamed.
 """
 
 import hashlib
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +19,13 @@ from convexdml._base.backend import Floats, blocks, is_sparse, to_host
 from convexdml._base.stored import StoredRows, rows_at_a_time
 
 _TOLERANCE = 1e-10
+
+StoredForm: TypeAlias = tuple[str, list[tuple[str, Any]]]
+
+
+def stored_form(name: str, item: Any, *attributes: str, **others: Any) -> StoredForm:
+    """Return what is hashed of an object: a fixed name, some attributes and any other values."""
+    return name, sorted(({key: getattr(item, key) for key in attributes} | others).items())
 
 
 class Fingerprint(NamedTuple):
@@ -56,7 +66,8 @@ def _pieces(item: Any) -> Iterator[bytes | Floats]:
     elif isinstance(item, float) or (hasattr(item, "shape") and hasattr(item, "dtype")):
         yield from _array_pieces(item)
     else:
-        yield from _pieces((type(item).__name__, _declared(item)))
+        own_form = getattr(item, "_stored_form", None)
+        yield from _pieces(own_form() if own_form else (type(item).__name__, _declared(item)))
 
 
 def _array_pieces(array: Any) -> Iterator[bytes | Floats]:

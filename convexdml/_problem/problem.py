@@ -23,7 +23,7 @@ from convexdml._program.shard import Shard
 from convexdml._program.tiled.placement import TiledPlacement, is_worth_tiles
 from convexdml._program.unlisted import UnlistedPlacement
 from convexdml._terms.impostors import Impostors
-from convexdml._terms.term import Term, describe, identity_of, renumbered
+from convexdml._terms.term import Term, describe, renumbered
 from convexdml.comparisons._base import Listed
 from convexdml.regularizers import Regularizer
 
@@ -64,8 +64,11 @@ class Problem:
             raise ValueError("terms must be one or more Term objects.")
         for term in terms:
             term.comparisons.check_n_rows(self.X.shape[0])
-        if isinstance(terms[-1].comparisons, Impostors) and any(t.is_softmax for t in terms):
-            raise ValueError("A SoftmaxTerm cannot join all of LMNN's impostors. Set n_impostors.")
+        if isinstance(terms[-1].comparisons, Impostors) and any(t.loss.is_smooth for t in terms):
+            raise ValueError(
+                "A SoftmaxTerm or a SmoothLoss cannot join all of LMNN's impostors. "
+                "Set n_impostors."
+            )
         if self.regularizer is not None and not isinstance(self.regularizer, Regularizer):
             raise ValueError(
                 "regularizer must be None or an object from convexdml.regularizers, "
@@ -154,9 +157,7 @@ class Problem:
         return held if rows is held.X else replace(held, X=np.array(rows))
 
     def _fingerprint(self) -> Fingerprint:
-        return Fingerprint.of(
-            self.X, list(map(identity_of, self.terms)), regularizer_of(self), self.prior
-        )
+        return Fingerprint.of(self.X, self.terms, regularizer_of(self), self.prior)
 
 
 def place(problem: Problem, backend: Backend | None = None, *, in_parts: bool = True) -> Placement:

@@ -18,8 +18,8 @@ def gradient_at_zero(program: Program) -> Array:
     """Return the gradient at M = 0 of the terms that are not linear."""
     zero = Spectrum(program.backend.zeros(1), program.backend.eye(program.order)[:, :1])
     gradient = program.adjoint(program.each(subgradients, program.arguments(zero.factor())))
-    if program.softmax:
-        gradient += program.softmax.tangent(zero).gradient
+    if program.smooth:
+        gradient += program.smooth.tangent(zero).gradient
     return gradient
 
 

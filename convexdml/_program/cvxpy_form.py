@@ -8,8 +8,7 @@ import numpy as np
 from convexdml._base.backend import Data
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.prior import Prior
-from convexdml._terms.softmax import SoftmaxTerm, softmax_to_cvxpy
-from convexdml._terms.term import Term, has_slopes
+from convexdml._terms.term import Term, has_slopes, smooth_to_cvxpy
 from convexdml.regularizers import Regularizer
 
 
@@ -47,10 +46,10 @@ def cvxpy_form(
         term_links.append(term.offset + cp.multiply(term.scale, comparisons) - arguments == 0)
         objective += np.full(size, term.weight) @ term.loss.to_cvxpy(arguments)
     constraints = [matrix >> 0, *term_links]
-    for term in (term for term in terms if isinstance(term, SoftmaxTerm)):
-        loss, definition = softmax_to_cvxpy(term, X, matrix)
+    for term in (term for term in terms if term.loss.is_smooth):
+        loss, definitions = smooth_to_cvxpy(term, X, matrix)
         objective += loss
-        constraints.append(definition)
+        constraints += definitions
     norm_link, penalized = None, matrix
     if regularizer.is_entrywise:
         penalized = cp.Variable((order, order))

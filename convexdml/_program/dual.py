@@ -28,8 +28,8 @@ class Dual:
     matrix : ndarray of shape (d, d), or None
         For `L1` and `L21`, the multiplier of the regulariser.
     tangent_point : Metric or None
-        For a `SoftmaxTerm`, the M whose probabilities stand in for a multiplier of each
-        candidate. The term's `multipliers` say how much of each anchor's tangent there is used.
+        For a `SoftmaxTerm` or a `SmoothLoss`, the M whose gradient stands in for the slopes. Such
+        a term's `multipliers` are its weights, times the share of its tangent there that is used.
     """
 
     multipliers: tuple[Any, ...]
@@ -40,7 +40,7 @@ class Dual:
 def to_dual(program: Program, bound: Bound) -> Dual:
     """Return the dual point of a bound, on the host."""
     multipliers = tuple(
-        bound.share * part if term.is_softmax else part
+        bound.share * part if term.is_smooth else part
         for term, part in zip(program.term_stats, program.to_multipliers(bound.slopes), strict=True)
     )
     return Dual(multipliers, None if bound.matrix is None else to_host(bound.matrix))

@@ -27,7 +27,7 @@ from convexdml._base.linalg import (
 )
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
-from convexdml._program.softmax import Tangent
+from convexdml._program.smooth import Tangent
 from convexdml.regularizers import Regularizer
 from convexdml.regularizers._norms import GroupNorm
 
@@ -35,7 +35,7 @@ from convexdml.regularizers._norms import GroupNorm
 class Bound(NamedTuple):
     """A lower bound and the feasible dual point that proves it.
 
-    For softmax terms that is a `share` of their tangent at `tangent_point`.
+    For smooth terms that is a `share` of their tangent at `tangent_point`.
     """
 
     value: float

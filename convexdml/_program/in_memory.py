@@ -23,7 +23,7 @@ from convexdml._base.linalg import inner, sign, true_positions
 from convexdml._kernels.sandwich import STRIP, has_cheap_slices
 from convexdml._program.bound_term import BoundTerm, multipliers_of, slopes_of
 from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
-from convexdml._program.softmax import Softmax
+from convexdml._program.softmax import bind_smooth
 from convexdml._terms.term import Term, has_slopes, part_of
 from convexdml.comparisons._base import Listed
 from convexdml.regularizers import Regularizer
@@ -43,16 +43,16 @@ class InMemoryProgram(Program):
         linear = backend.zeros(X.shape[1], X.shape[1])
         kept = []
         for term in (
-            BoundTerm.bind(term, backend, X.shape[0]) for term in terms if not term.is_softmax
+            BoundTerm.bind(term, backend, X.shape[0]) for term in terms if not term.loss.is_smooth
         ):
             if term.loss.is_linear:
                 gains = backend.zeros(term.size) + term.gain
                 linear += term.operator.adjoint(gains, X)
             else:
                 kept.append(term)
-        softmax = Softmax.of(X, terms)
+        smooth = bind_smooth(X, terms)
         return cls(
-            X, tuple(terms), tuple(kept), linear=linear, regularizer=regularizer, softmax=softmax
+            X, tuple(terms), tuple(kept), linear=linear, regularizer=regularizer, smooth=smooth
         )
 
     @property
@@ -74,7 +74,7 @@ class InMemoryProgram(Program):
     @property
     def can_select(self) -> bool:
         is_selectable = all(term.declared.comparisons.is_selectable for term in self.terms)
-        return is_selectable and self.softmax is None
+        return is_selectable and self.smooth is None
 
     def select(self, is_kept: Slopes) -> Self:
         parts = []
@@ -112,8 +112,8 @@ class InMemoryProgram(Program):
             return self
         terms = tuple(term.astype(dtype) for term in self.terms)
         X, linear = cast(self.X, dtype), cast(self.linear, dtype)
-        softmax = self.softmax.astype(dtype) if self.softmax else None
-        return replace(self, X=X, terms=terms, linear=linear, softmax=softmax, dtype=dtype)
+        smooth = self.smooth.astype(dtype) if self.smooth else None
+        return replace(self, X=X, terms=terms, linear=linear, smooth=smooth, dtype=dtype)
 
     def each(self, function: Callable[..., Array], *values: Slopes) -> list[Array]:
         return [function(*parts) for parts in zip(self.terms, *values, strict=True)]
@@ -234,10 +234,10 @@ class InMemoryProgram(Program):
         bound = (
             BoundTerm.bind(term, self.backend, self.X.shape[0])
             for term in self.declared_terms
-            if not term.is_softmax
+            if not term.loss.is_smooth
         )
-        # A light term sees a direction as surely as a heavy one.
-        return (self.softmax.response(directions) if self.softmax else 0.0) + sum(
+        # The weights are ignored here, since whether a term sees a direction depends on its rows.
+        return (self.smooth.response(directions) if self.smooth else 0.0) + sum(
             float(xp.max(xp.abs(term.operator.spread(abs(sign(gains)), embedding))))
             for term in bound
             for gains in [self.backend.zeros(term.size) + term.gain]

@@ -20,9 +20,10 @@ from convexdml._program.prior import Prior
 from convexdml._program.reduction import Reduction, center
 from convexdml._program.shard import Shards
 from convexdml._program.sharded import ShardedProgram, declared_loss
-from convexdml._program.softmax import Tangent, n_scores, softmax_loss
+from convexdml._program.smooth import Tangent
+from convexdml._program.softmax import bind_smooth
 from convexdml._terms.resolution import ROUNDING, loss_resolution
-from convexdml._terms.term import Term, loss_at_zero
+from convexdml._terms.term import Term, loss_at_zero, n_scores
 from convexdml.regularizers import Regularizer, Trace
 
 if TYPE_CHECKING:
@@ -98,7 +99,7 @@ class Placement:
 
     @property
     def n_scores(self) -> int:
-        return n_scores(self.terms)
+        return sum(map(n_scores, self.terms))
 
     @cached_property
     def loss_at_zero(self) -> float:
@@ -172,15 +173,15 @@ class Placement:
         self._require(copies + coordinates + certificate + solver_floats, self.backend)
 
     def _tangent(self, reduction: Reduction, dual: Dual) -> Tangent | None:
-        """Return the largest share of the softmax terms' tangent that all multipliers allow."""
-        if reduction.program.softmax is None or dual.tangent_point is None:
+        """Return the largest share of the smooth terms' tangent that all multipliers allow."""
+        if reduction.program.smooth is None or dual.tangent_point is None:
             return None
         point = reduction.restrict(check_metric(dual.tangent_point, self.n_features))
-        tangent = reduction.program.softmax.tangent(point)
+        tangent = reduction.program.smooth.tangent(point)
         least = min(
             np.min(slopes_of(term, multipliers), where=np.asarray(term.weight) > 0, initial=1.0)
             for term, multipliers in zip(self.terms, dual.multipliers, strict=True)
-            if term.is_softmax
+            if term.loss.is_smooth
         )
         share = max(float(least), 0.0)
         return tangent._replace(offset=share * tangent.offset, gradient=share * tangent.gradient)
@@ -204,15 +205,16 @@ class Placement:
         return map(self.backend.upload, embedding_blocks(metric, self.rows))
 
     def _loss_of(self, metric: Metric, terms: Sequence[Term]) -> float:
-        bound = [
-            BoundTerm.bind(term, self.backend, self.n_rows) for term in terms if not term.is_softmax
-        ]
+        others = [term for term in terms if not term.loss.is_smooth]
+        bound = [BoundTerm.bind(term, self.backend, self.n_rows) for term in others]
         totals = [self.backend.zeros(term.size) for term in bound]
         embeddings: Iterable[Array] = self._embeddings(metric)
         smooth = 0.0
-        if self.n_scores:
-            embeddings = [self.backend.xp.concat(list(embeddings), axis=1)]
-            smooth = softmax_loss(embeddings[0], terms)
+        if len(others) < len(terms):
+            embeddings = [whole := self.backend.xp.concat(list(embeddings), axis=1)]
+            # The terms are bound one at a time, so that only one holds its copies of the rows.
+            functions = (bind_smooth(whole, [term]) for term in terms)
+            smooth = sum(f.value(self.backend.eye(whole.shape[1])) for f in functions if f)
         for embedding in embeddings:
             for term, total in zip(bound, totals, strict=True):
                 total += term.operator.measure(embedding)

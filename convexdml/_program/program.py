@@ -12,7 +12,7 @@ import numpy as np
 from convexdml._base.backend import Array, Backend, Indices
 from convexdml._base.linalg import Spectrum, inner
 from convexdml._program.bound_term import BoundTerm
-from convexdml._program.softmax import Softmax, Tangent
+from convexdml._program.smooth import Smooth, Tangent
 from convexdml._terms.term import Term
 from convexdml.regularizers import Regularizer, SpectralRegularizer
 
@@ -30,13 +30,13 @@ class TermStats(NamedTuple):
     is_linear: bool
     total_weight: float
     largest_offset: float
-    is_softmax: bool = False
+    is_smooth: bool = False
 
     @classmethod
     def of(cls, term: Term) -> "TermStats":
         size, largest = len(term.comparisons), float(np.abs(term.offset).max())
         total_weight = float(np.mean(term.weight)) * size
-        return cls(size, term.loss.is_linear, total_weight, largest, term.is_softmax)
+        return cls(size, term.loss.is_linear, total_weight, largest, term.loss.is_smooth)
 
 
 class Smoothed(NamedTuple):
@@ -64,8 +64,8 @@ class ActiveComparisons(NamedTuple):
 class Program(ABC):
     """``<C, M> + sum over the other terms of their losses + R(M)``.
 
-    The declared linear terms are folded into the matrix C, which is `linear`, and the softmax
-    terms into one smooth function. Neither has slopes. Every abstract method is a sum over the
+    The declared linear terms are folded into the matrix C, which is `linear`, and the smooth
+    terms into one function. Neither has slopes. Every abstract method is a sum over the
     other comparisons or gives one number for each, so those can be shared out.
     A program that stands in for a `whole` one, with fewer comparisons, keeps that one's scales.
     """
@@ -74,7 +74,7 @@ class Program(ABC):
     regularizer: Regularizer
     dtype: str = "float64"
     whole: "Program | None" = None
-    softmax: Softmax | None = None
+    smooth: Smooth | None = None
 
     @property
     @abstractmethod
@@ -189,12 +189,12 @@ class Program(ABC):
 
     @property
     def n_comparisons(self) -> int:
-        return sum(term.size for term in self._others if not term.is_softmax)
+        return sum(term.size for term in self._others if not term.is_smooth)
 
     @property
-    def is_smooth(self) -> bool:
-        """Whether the only terms that are not linear are softmax terms."""
-        return self.softmax is not None and self.n_comparisons == 0
+    def is_all_smooth(self) -> bool:
+        """Whether the only terms that are not linear are smooth ones."""
+        return self.smooth is not None and self.n_comparisons == 0
 
     @cached_property
     def floor(self) -> float:
@@ -217,14 +217,14 @@ class Program(ABC):
         if self.whole is not None:
             return self.whole.scatter
         scatter = self.spread(self.each(_plus_one, self.zero_slopes()))
-        return scatter + self.softmax.scatter() if self.softmax else scatter
+        return scatter + self.smooth.scatter() if self.smooth else scatter
 
     def value(self, spectrum: Spectrum, tangent: Tangent | None = None) -> float:
-        """Return the objective. The softmax terms' `tangent` there spares a pass over them."""
+        """Return the objective. The smooth terms' `tangent` there spares a pass over them."""
         factor = spectrum.factor()
         total = self.regularizer.at_spectrum(spectrum)
-        if self.softmax:
-            total += tangent.value if tangent else self.softmax.value(factor)
+        if self.smooth:
+            total += tangent.value if tangent else self.smooth.value(factor)
         if self.has_linear_part:
             total += float(inner(factor, self.linear @ factor))
         total += self.loss(factor)

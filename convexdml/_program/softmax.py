@@ -1,41 +1,23 @@
-"""The softmax terms of a program, as one smooth function of M.
-
-They have no multiplier for each candidate. Their dual point is a tangent plane: the terms are
-convex and never negative, so any share from 0 to 1 of a tangent is nowhere above them.
-"""
+"""The softmax terms of a program, as one smooth function of M."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from convexdml._base.backend import Array, Backend, Data, cast, namespace, to_host
 from convexdml._base.linalg import EPSILON, Spectrum, inner, symmetrize
+from convexdml._program.bound_term import BoundTerm
 from convexdml._program.log_sum_exp import LogSumExp, plus
+from convexdml._program.smooth import Curvature, Smooth, SmoothLossTerm, SmoothSum, Tangent
 from convexdml._terms.softmax import SoftmaxTerm
 from convexdml._terms.term import Term
 
 
-class Tangent(NamedTuple):
-    """The terms' `value` at a `point`, and the plane ``offset + <gradient, M>`` below them."""
-
-    point: Spectrum
-    value: float
-    offset: float
-    gradient: Array
-
-
-class Curvature(NamedTuple):
-    """The gradient in M, and a K such that the second derivative along D is near ``2 tr DKDK``."""
-
-    gradient: Array
-    root: Array
-
-
 @dataclass(frozen=True, eq=False)
-class Softmax:
+class Softmax(Smooth):
     """The sum of some softmax terms, on a device: log-sum-exps, plus ``<linear, M> - entropy``.
 
     `linear` is the targets' part. It stays in float64, since it cancels most of the rest.
@@ -46,29 +28,21 @@ class Softmax:
     entropy: float
 
     @classmethod
-    def of(cls, X: Data, terms: Iterable[Term]) -> Self | None:
-        """Bind the softmax terms among `terms` to float64 rows, or return None if there is none."""
-        parts, linear, entropy = [], 0.0, 0.0
-        for term in terms:
-            if isinstance(term, SoftmaxTerm):
-                part, own_linear = LogSumExp.bind(term, X)
-                parts.append(part)
-                linear = linear + own_linear
-                entropy += float(np.sum(term.weight * term.comparisons.entropies))
-        return cls(tuple(parts), symmetrize(linear), entropy) if parts else None
+    def of(cls, X: Data, terms: Sequence[SoftmaxTerm]) -> Self:
+        parts, linears = zip(*(LogSumExp.bind(term, X) for term in terms), strict=True)
+        entropy = sum(float(np.sum(term.weight * term.comparisons.entropies)) for term in terms)
+        return cls(parts, symmetrize(sum(linears)), entropy)
 
     def astype(self, dtype: str) -> Self:
         return replace(self, parts=tuple(part.astype(dtype) for part in self.parts))
 
     def value(self, factor: Array) -> float:
-        """Return the terms at ``M = F F'``."""
         matrix = _matrix_if_cheaper(factor)
         losses = (part.sweep(factor, matrix, None).loss for part in self.parts)
         total = float(sum(losses) + inner(factor, self.linear @ factor)) - self.entropy
         return max(total, 0.0) if not math.isnan(total) else math.inf
 
     def at_factor(self, factor: Array) -> tuple[Array, Array]:
-        """Return the terms at ``M = F F'``, and half of their gradient in F."""
         exact, matrix = cast(factor, "float64"), _matrix_if_cheaper(factor)
         pulled = self.linear @ exact
         loss = inner(exact, pulled) - self.entropy
@@ -108,14 +82,12 @@ class Softmax:
         return Curvature(self.linear + symmetrize(cast(gradient, "float64")), root)
 
     def scatter(self) -> Array:
-        """Return a semidefinite matrix that says how strongly the terms see each direction."""
         return sum(part.scatter() for part in self.parts)
 
     def response(self, directions: Array) -> float:
         return sum(part.response(directions) for part in self.parts)
 
     def cost(self, rank: int) -> float:
-        """Return the floating-point operations of `at_factor`."""
         return sum(part.cost(rank) for part in self.parts)
 
 
@@ -129,13 +101,11 @@ def _read(*numbers: Array) -> list[float]:
     return list(map(float, to_host(namespace(numbers[0]).stack(numbers))))
 
 
-def softmax_loss(embedding: Array, terms: Sequence[Term]) -> float:
-    """Return the sum of the softmax terms among `terms`, where ``E E' = X M X'``."""
-    identity = Backend.of(embedding).eye(embedding.shape[1])
-    bound = (Softmax.of(embedding, [term]) for term in terms)
-    return sum(softmax.value(identity) for softmax in bound if softmax)
-
-
-def n_scores(terms: Sequence[Term]) -> int:
-    """Return how many pairs of an anchor and a candidate the softmax terms have."""
-    return sum(math.prod(t.comparisons.shape) for t in terms if isinstance(t, SoftmaxTerm))
+def bind_smooth(X: Data, terms: Sequence[Term]) -> Smooth | None:
+    """Bind the smooth terms among `terms` to float64 rows, or return None if there is none."""
+    softmax = [term for term in terms if isinstance(term, SoftmaxTerm)]
+    parts: list[Smooth] = [Softmax.of(X, softmax)] if softmax else []
+    for term in terms:
+        if term.loss.is_smooth and term not in softmax:
+            parts.append(SmoothLossTerm(X, BoundTerm.bind(term, Backend.of(X), X.shape[0])))
+    return SmoothSum(tuple(parts)) if len(parts) > 1 else next(iter(parts), None)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from convexdml._base.backend import Backend, Floats, Indices, blocks, to_host
 from convexdml._base.bits import Bits, count_bits, pack
+from convexdml._base.fingerprint import StoredForm, stored_form
 from convexdml._supervision.labels import check_indicator, encode_labels, is_multilabel
 
 
@@ -45,8 +46,11 @@ class Relation:
         return relation
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Older pickles also hold cached values, which a checkpoint's fingerprint must not see.
+        # Older pickles also hold cached values, in forms that have changed since.
         vars(self).update(groups=state["groups"], label_sets=state["label_sets"])
+
+    def _stored_form(self) -> StoredForm:
+        return stored_form("Relation", self, "groups", "label_sets")
 
     def __len__(self) -> int:
         return len(self.groups)

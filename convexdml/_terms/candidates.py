@@ -8,6 +8,7 @@ import scipy.sparse
 import scipy.special
 
 from convexdml._base.backend import Backend, Floats, Indices, to_host
+from convexdml._base.fingerprint import StoredForm, stored_form
 from convexdml._base.validation import check_data, check_indices
 from convexdml.comparisons._base import Comparisons, ListedPairs, Operator
 from convexdml.comparisons._distances import Distances
@@ -73,6 +74,10 @@ class Candidates(Comparisons):
 
     def __repr__(self) -> str:
         return "{}(<{} anchors, {} candidates each>)".format(type(self).__name__, *self.shape)
+
+    def _stored_form(self) -> StoredForm:
+        name = "CandidateDistances" if self.is_translation_invariant else "CandidateSimilarities"
+        return stored_form(name, self, "anchors", "candidates", "targets")
 
     def _check_targets(self, targets: Any) -> Any:
         checked = scipy.sparse.csr_array(check_data(to_host(targets), "targets"), dtype=np.float64)

@@ -2,11 +2,11 @@
 
 import copy
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from convexdml._base.backend import Floats, Indices
+from convexdml._base.fingerprint import StoredForm, stored_form
 from convexdml._base.memory import require_memory
 from convexdml._base.validation import frozen
 from convexdml._supervision.relation import Relation
@@ -82,14 +82,13 @@ class ClassPairTerm(Term):
         require_memory(2 * len(rows) ** 2, job, "Use fewer rows.")
         return rows[:, None], rows
 
-    def _identity(self) -> Any:
+    def _stored_form(self) -> StoredForm:
         if self.row_weights is None:
             names = "comparisons", "dissimilar_max", "loss", "relation", "weight"
-            return "ClassPairTerm", [(name, getattr(self, name)) for name in names]
-        # Checkpoints know a weighted problem by its listed coefficients. A copy does not keep them.
-        own = copy.copy(self)
-        listed = {name: getattr(own, name) for name in ("weight", "scale", "offset")}
-        return Term(self.comparisons, self.loss, **listed)
+            return stored_form("ClassPairTerm", self, *names)
+        # A weighted term is known by its listed coefficients. A copy does not keep them.
+        names = "comparisons", "loss", "offset", "scale", "weight"
+        return stored_form("Term", copy.copy(self), *names)
 
     def _loss_at_zero(self) -> float:
         within = self.relation.similar_weight(self._weights)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from convexdml._base.backend import Array, Backend, Floats, Indices, blocks, to_host
+from convexdml._base.fingerprint import StoredForm, stored_form
 from convexdml._base.linalg import positive_part
 from convexdml._base.memory import require_memory
 from convexdml._supervision.neighbors import NeighborSearch
@@ -41,6 +42,10 @@ class Impostors(Comparisons):
 
     def __len__(self) -> int:
         return int(self.relation.n_unrelated[self._anchors].sum())
+
+    def _stored_form(self) -> StoredForm:
+        anchors = self.targets[:, 0]
+        return stored_form("Impostors", self, "targets", "shares", "relation", _anchors=anchors)
 
     @property
     def shape(self) -> tuple[int, int]:

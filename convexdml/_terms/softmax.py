@@ -1,17 +1,37 @@
 """The softmax loss, as it is declared."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse
 
-from convexdml._base.backend import Data
+from convexdml._base.backend import Array, Data, namespace
+from convexdml._base.fingerprint import StoredForm, stored_form
 from convexdml._base.validation import check_choice, check_number
 from convexdml._terms.candidates import CandidateDistances, Candidates, CandidateSimilarities
 from convexdml._terms.term import Term
-from convexdml.losses import Hinge
+from convexdml.losses import SmoothLoss
 
 _KINDS = {"distance": CandidateDistances, "similarity": CandidateSimilarities}
+
+
+class Divergences(SmoothLoss):
+    """The sum of the anchors' divergences, each of which may have its own weight."""
+
+    is_separable = True
+
+    def value(self, t: Array) -> Array:
+        return t
+
+    def total(self, t: Array) -> Array:
+        return namespace(t).sum(t)
+
+    def gradient(self, t: Array) -> Array:
+        return namespace(t).ones_like(t)
+
+    def expression(self, t: Any) -> Any:
+        return t.sum()
 
 
 class SoftmaxTerm(Term):
@@ -49,7 +69,6 @@ class SoftmaxTerm(Term):
     """
 
     comparisons: Candidates
-    is_softmax = True
 
     def __init__(
         self,
@@ -63,10 +82,8 @@ class SoftmaxTerm(Term):
     ) -> None:
         check_choice(score, "score", tuple(_KINDS))
         scale = check_number(scale, "scale", minimum=0, strict=True)
-        # A divergence is its own hinge, which says that its multiplier is from 0 to its weight.
-        super().__init__(
-            _KINDS[score](anchors, candidates, targets), Hinge(), weight=weight, scale=scale
-        )
+        compared = _KINDS[score](anchors, candidates, targets)
+        super().__init__(compared, Divergences(), weight=weight, scale=scale)
 
     @property
     def score(self) -> Literal["distance", "similarity"]:
@@ -74,6 +91,14 @@ class SoftmaxTerm(Term):
 
     def __repr__(self) -> str:
         return f"SoftmaxTerm({self.comparisons}, scale={self.scale:g})"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # The pickles of 0.2 hold a hinge here.
+        vars(self).update(state, loss=Divergences())
+
+    def _stored_form(self) -> StoredForm:
+        names = "comparisons", "offset", "scale", "weight"
+        return stored_form("SoftmaxTerm", self, *names, loss=("Hinge", []))
 
     def _describe(self) -> str:
         return f"Softmax of {self.comparisons}"
@@ -83,17 +108,19 @@ class SoftmaxTerm(Term):
         divergences = np.log(choices.shape[1] - choices.n_own) - choices.entropies
         return float(np.sum(self.weight * divergences))
 
+    def _n_scores(self) -> int:
+        return math.prod(self.comparisons.shape)
 
-def softmax_to_cvxpy(term: SoftmaxTerm, X: Data, matrix: Any) -> tuple[Any, Any]:
-    """Return the term in CVXPY, and the constraint that makes a variable each log-sum-exp."""
-    import cvxpy as cp
+    def _smooth_to_cvxpy(self, X: Data, matrix: Any) -> tuple[Any, list[Any]]:
+        import cvxpy as cp
 
-    choices, weights = term.comparisons, np.full(len(term.comparisons), term.weight)
-    rows, columns = np.nonzero(choices.all_candidates != choices.anchors[:, None])
-    pairs = np.column_stack([choices.anchors[rows], choices.all_candidates[rows, columns]])
-    scores = choices.sign * term.scale * choices.pair_kind(pairs).to_cvxpy(X, matrix)
-    by_anchor = scipy.sparse.csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))))
-    logs = cp.Variable(len(choices))
-    targets = weights[rows] * choices.targets.toarray()[rows, columns]
-    loss = weights @ (logs - choices.entropies) - targets @ scores
-    return loss, by_anchor @ cp.exp(scores - logs[rows]) <= 1
+        choices, weights = self.comparisons, np.full(len(self.comparisons), self.weight)
+        rows, columns = np.nonzero(choices.all_candidates != choices.anchors[:, None])
+        pairs = np.column_stack([choices.anchors[rows], choices.all_candidates[rows, columns]])
+        scores = choices.sign * self.scale * choices.pair_kind(pairs).to_cvxpy(X, matrix)
+        by_anchor = scipy.sparse.csr_array((np.ones(len(rows)), (rows, np.arange(len(rows)))))
+        # The constraint makes each of these variables a log-sum-exp.
+        logs = cp.Variable(len(choices))
+        targets = weights[rows] * choices.targets.toarray()[rows, columns]
+        loss = weights @ (logs - choices.entropies) - targets @ scores
+        return loss, [by_anchor @ cp.exp(scores - logs[rows]) <= 1]

@@ -1,11 +1,11 @@
 """One sum of losses in an objective."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from convexdml._base.backend import Floats, Indices
+from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.validation import check_coefficients
 from convexdml.comparisons import Comparisons
 from convexdml.comparisons._base import Listed
@@ -41,8 +41,6 @@ class Term:
     scale: Any = 1.0
     offset: Any = 0.0
 
-    is_softmax: ClassVar[bool] = False
-
     def __post_init__(self) -> None:
         if not isinstance(self.comparisons, Comparisons):
             raise ValueError(
@@ -61,6 +59,8 @@ class Term:
             raise ValueError(
                 f"A weight must not be negative, but weight{place} is {np.min(self.weight):g}."
             )
+        if self.loss.is_smooth and np.ndim(self.weight) and not self.loss.is_separable:
+            raise ValueError(f"{self.loss} couples its comparisons, so its term takes one weight.")
         if self.loss.is_linear and not (
             self.comparisons.is_nonnegative and np.min(self.scale) >= 0 and not np.any(self.offset)
         ):
@@ -72,8 +72,14 @@ class Term:
     def _describe(self) -> str:
         return f"{self.loss} of {self.comparisons}"
 
-    def _identity(self) -> Any:
-        return self
+    def _n_scores(self) -> int:
+        return 0
+
+    def _smooth_to_cvxpy(self, X: Data, matrix: Any) -> tuple[Any, list[Any]]:
+        import cvxpy as cp
+
+        arguments = self.offset + cp.multiply(self.scale, self.comparisons.to_cvxpy(X, matrix))
+        return self.weight * cp.sum(self.loss.to_cvxpy(arguments)), []
 
     def _loss_at_zero(self) -> float:
         losses = self.loss.value(np.atleast_1d(self.offset))
@@ -102,7 +108,7 @@ def part_of(term: Term, positions: slice | Indices, comparisons: Comparisons) ->
 
 def has_slopes(term: Term) -> bool:
     """Return whether a solver has to find a multiplier for each of the term's comparisons."""
-    return not (term.loss.is_linear or term.is_softmax)
+    return not (term.loss.is_linear or term.loss.is_smooth)
 
 
 def describe(term: Term) -> str:
@@ -110,9 +116,14 @@ def describe(term: Term) -> str:
     return term._describe()
 
 
-def identity_of(term: Term) -> Any:
-    """Return what a checkpoint's fingerprint reads of the term."""
-    return term._identity()
+def n_scores(term: Term) -> int:
+    """Return how many numbers a pass over the term computes, beyond one for each comparison."""
+    return term._n_scores()
+
+
+def smooth_to_cvxpy(term: Term, X: Data, matrix: Any) -> tuple[Any, list[Any]]:
+    """Return a smooth term as an expression in `matrix`, and the constraints that define it."""
+    return term._smooth_to_cvxpy(X, matrix)
 
 
 def loss_at_zero(term: Term) -> float:

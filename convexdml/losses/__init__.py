@@ -1,6 +1,6 @@
 """Losses: convex functions of one comparison."""
 
-from convexdml.losses._base import Loss
+from convexdml.losses._base import Loss, SmoothLoss
 from convexdml.losses._piecewise_linear import Absolute, Hinge, Linear
 from convexdml.losses._smooth import LogDetExcess, LogDetShortfall, Logistic, Squared
 
@@ -12,5 +12,6 @@ __all__ = [
     "LogDetShortfall",
     "Logistic",
     "Loss",
+    "SmoothLoss",
     "Squared",
 ]

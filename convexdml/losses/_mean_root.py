@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from convexdml._base.backend import Array, namespace
+from convexdml._base.fingerprint import StoredForm, stored_form
 from convexdml._base.linalg import positive_part
 from convexdml._base.scalar import positive_cubic_root
 from convexdml.losses._base import Loss
@@ -52,6 +53,9 @@ class MeanRootShortfall(Loss):
     def envelope_curvature(self, t: Array, slopes: Array, penalty: float) -> Array:
         second_derivatives = -slopes / (2 * namespace(t).maximum(t, 1e-12))
         return second_derivatives / (1 + second_derivatives / penalty)
+
+    def _stored_form(self) -> StoredForm:
+        return stored_form("MeanRootShortfall", self)
 
     def _roots(self, t: Array, step: float) -> tuple[Array, float]:
         """Return the square roots of the prox, and the multiplier nu."""

@@ -10,7 +10,7 @@ from convexdml._base.scalar import log_barrier_prox
 from convexdml.losses._base import Loss
 
 
-class _Smooth(Loss):
+class _Curved(Loss):
     @abstractmethod
     def _second_derivative(self, slope: Array) -> Array:
         """Return the loss's second derivative where it has this slope."""
@@ -20,7 +20,7 @@ class _Smooth(Loss):
         return second_derivatives / (1 + second_derivatives / penalty)
 
 
-class Squared(_Smooth):
+class Squared(_Curved):
     """The loss ``t^2``."""
 
     def value(self, t: Array) -> Array:
@@ -44,7 +44,7 @@ class Squared(_Smooth):
         return namespace(slope).full_like(slope, 2.0)
 
 
-class Logistic(_Smooth):
+class Logistic(_Curved):
     """The loss ``log(1 + exp(t))``."""
 
     slope_range = (0.0, 1.0)
@@ -90,7 +90,7 @@ class Logistic(_Smooth):
         return slope * (1 - slope)
 
 
-class _LogDetSlack(_Smooth):
+class _LogDetSlack(_Curved):
     """The LogDet divergence ``t - log t - 1`` on one side of t = 1, and zero on the other."""
 
     @abstractmethod

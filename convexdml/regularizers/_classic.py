@@ -17,6 +17,7 @@ class Trace(SpectralRegularizer):
 
     max_slope = 1.0
     is_conic = True
+    is_quadratic = True
 
     def penalty(self, p: Array) -> Array:
         return p
@@ -52,6 +53,8 @@ class Trace(SpectralRegularizer):
 class Frobenius(SpectralRegularizer):
     """``weight * ||M||_F^2``."""
 
+    is_quadratic = True
+
     def penalty(self, p: Array) -> Array:
         return p**2
 
@@ -79,6 +82,7 @@ class LogDet(SpectralRegularizer):
 
     max_slope = 1.0
     max_cvxpy_order = 32
+    is_steep_at_zero = True
 
     def penalty(self, p: Array) -> Array:
         return p - namespace(p).log(p)
@@ -120,6 +124,8 @@ class ElasticNet(SpectralRegularizer):
     """
 
     trace_ratio: float = 0.5
+
+    is_quadratic = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

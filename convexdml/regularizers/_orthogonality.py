@@ -18,6 +18,8 @@ EPS = 1e-5
 class CSFN(SpectralRegularizer):
     """Convex squared Frobenius norm: ``weight * (||M - I||_F^2 + tr M)``."""
 
+    is_quadratic = True
+
     def penalty(self, p: Array) -> Array:
         return (p - 1) ** 2 + p
 
@@ -49,6 +51,7 @@ class CVND(SpectralRegularizer):
 
     # The entropy atom expands to 2 (d - 1) semidefinite cones of order d.
     max_cvxpy_order = 20
+    is_steep_at_zero = True
 
     def penalty(self, p: Array) -> Array:
         return (p + EPS) * namespace(p).log(p + EPS) + (1 - EPS)
@@ -80,6 +83,7 @@ class CLDD(SpectralRegularizer):
 
     max_slope = math.log(1 / EPS)
     max_cvxpy_order = 32
+    is_steep_at_zero = True
 
     def penalty(self, p: Array) -> Array:
         return self.max_slope * p - namespace(p).log(p + EPS) - (1 - EPS)

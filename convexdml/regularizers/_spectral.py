@@ -37,9 +37,16 @@ class SpectralRegularizer(Regularizer):
     ----------
     max_slope : float
         The limit of f'(p) as p grows. The conjugate is infinite above it.
+    is_quadratic : bool
+        Set it if f' is a straight line. `LinearizedADMM` then works on whitened data.
+    is_steep_at_zero : bool
+        Set it if f' falls like a logarithm or faster as p nears zero. `ProxSSD` then measures its
+        steps by f's own divergence.
     """
 
     max_slope: ClassVar[float] = math.inf
+    is_quadratic: ClassVar[bool] = False
+    is_steep_at_zero: ClassVar[bool] = False
     is_spectral = True
 
     @abstractmethod

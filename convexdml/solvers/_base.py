@@ -37,12 +37,15 @@ class Solver(ABC):
     name: ClassVar[str]
     default_max_iter: ClassVar[int] = 100_000
     runs_on_gpu: ClassVar[bool] = True
-    takes_softmax: ClassVar[bool] = False
+    needs_prox: ClassVar[bool] = True
 
     def refusal(self, problem: Problem) -> str | None:
         """Return why this solver cannot take `problem`, or None if it can."""
-        if not self.takes_softmax and any(term.is_softmax for term in problem.terms):
-            return "it holds a number for each comparison, and a softmax has too many; use factored"
+        if self.needs_prox and any(term.loss.is_smooth for term in problem.terms):
+            return (
+                "it needs a proximal step of each loss, and a softmax or a SmoothLoss offers only "
+                "a gradient; use factored"
+            )
         return None
 
     @abstractmethod

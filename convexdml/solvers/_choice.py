@@ -46,5 +46,5 @@ def second_solver(placement: Placement) -> Solver | None:
     if is_small and placement.backend.is_host and find_spec("cvxpy") is not None:
         # An interior-point method is not slowed by bad conditioning.
         return CVXPY()
-    is_suited = placement.regularizer.is_entrywise and not placement.n_scores
-    return LinearizedADMM() if is_suited else None
+    is_suited = LinearizedADMM().refusal(placement.problem) is None
+    return LinearizedADMM() if is_suited and placement.regularizer.is_entrywise else None

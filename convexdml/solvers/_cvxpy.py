@@ -51,7 +51,7 @@ class CVXPY(Solver):
     name = "cvxpy"
     default_max_iter = 100
     runs_on_gpu = False
-    takes_softmax = True
+    needs_prox = False
 
     def __post_init__(self) -> None:
         check_choice(self.engine, "engine", ("clarabel", "scs"))

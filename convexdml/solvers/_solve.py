@@ -133,7 +133,7 @@ def solve_silently(
     """Do as `solve`, for a caller that has more to do.
 
     The warning of M = 0 is left to it, and Ctrl-C is passed on once the checkpoint is written.
-    Without `certify`, a problem of softmax terms gets `max_iter` steps and no check, and the
+    Without `certify`, a problem of smooth terms gets `max_iter` steps and no check, and the
     result's gap is infinite.
     """
     if not isinstance(problem, Problem):

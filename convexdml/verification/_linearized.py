@@ -1,5 +1,6 @@
-"""A softmax term's divergences and their tangents, in plain code that no solver uses."""
+"""The values of smooth terms and their tangents, in plain code that no solver uses."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,17 +10,18 @@ from scipy.special import log_softmax, xlogy
 
 from convexdml._base.backend import Backend, Floats, blocks
 from convexdml._terms.softmax import SoftmaxTerm
+from convexdml._terms.term import Term
 from convexdml.comparisons._base import Comparisons, Operator
 
 
-class Divergences(NamedTuple):
-    """Each anchor's loss, and the size of the numbers whose rounding is in it."""
+class Losses(NamedTuple):
+    """Each comparison's loss, and the size of the numbers whose rounding is in it."""
 
     values: Floats
     sizes: Floats
 
 
-def divergences(term: SoftmaxTerm, embedding: Floats) -> Divergences:
+def divergences(term: SoftmaxTerm, embedding: Floats) -> Losses:
     """Return ``KL(targets || softmax)`` of each anchor, where ``E E' = X M X'``."""
     values, sizes = [], []
     if term.comparisons.is_translation_invariant:
@@ -32,14 +34,23 @@ def divergences(term: SoftmaxTerm, embedding: Floats) -> Divergences:
     # The expansion of a distance has the anchor's squared length, however short the distance is.
     lengths = term.scale * np.vecdot(embedding, embedding)[term.comparisons.anchors]
     lengths *= term.comparisons.is_translation_invariant
-    return Divergences(np.maximum(np.concatenate(values), 0), np.concatenate(sizes) + lengths)
+    return Losses(np.maximum(np.concatenate(values), 0), np.concatenate(sizes) + lengths)
 
 
 class Linearized(Comparisons, Operator):
-    """The linear part of each anchor's tangent at an embedding: ``sum_l (p_l - t_l) score_l``."""
+    """The linear part of a smooth term's tangent at an embedding, shared among its comparisons."""
 
-    def __init__(self, term: SoftmaxTerm, embedding: Floats) -> None:
+    def __init__(self, term: Term, embedding: Floats) -> None:
         self._term, self._embedding = term, embedding
+
+    @staticmethod
+    def of(term: Term, embedding: Floats) -> "Linearized":
+        kind = _SoftmaxTangent if isinstance(term, SoftmaxTerm) else _LossTangent
+        return kind(term, embedding)
+
+    @abstractmethod
+    def losses(self, embedding: Floats) -> Losses:
+        """Return the term's own losses, where ``E E' = X M X'``."""
 
     @property
     def is_translation_invariant(self) -> bool:  # type: ignore[override]
@@ -53,6 +64,45 @@ class Linearized(Comparisons, Operator):
 
     def operator_on(self, backend: Backend, n_rows: int) -> Operator:
         return self
+
+    def sides(self, rows: Any, positions: Any) -> tuple[Any, Any]:
+        raise NotImplementedError("A tangent is not one product of two vectors.")
+
+
+class _LossTangent(Linearized):
+    """Each comparison has an equal share of the tangent of a `SmoothLoss`."""
+
+    def __init__(self, term: Term, embedding: Floats) -> None:
+        super().__init__(term, embedding)
+        self._operator = term.comparisons.operator_on(Backend(has_kernels=False), len(embedding))
+        self._gains = term.scale * term.loss.subgradient(self._arguments(embedding))
+
+    def losses(self, embedding: Floats) -> Losses:
+        term, arguments = self._term, self._arguments(embedding)
+        values = term.loss.value(arguments)
+        rises = term.loss.subgradient(arguments) * (arguments - term.offset)
+        return Losses(values, values + np.mean(np.abs(rises)))
+
+    def measure(self, embedding: Floats) -> Floats:
+        return np.full(len(self), np.mean(self._gains * self._operator.measure(embedding)))
+
+    def pull_back(self, coefficients: Floats, embedding: Floats) -> Any:
+        return self._operator.pull_back(np.mean(coefficients) * self._gains, embedding)
+
+    def spread(self, coefficients: Floats, embedding: Floats) -> Any:
+        return self._operator.spread(coefficients, embedding)
+
+    def _arguments(self, embedding: Floats) -> Any:
+        return self._term.offset + self._term.scale * self._operator.measure(embedding)
+
+
+class _SoftmaxTangent(Linearized):
+    """Each anchor has its own tangent, ``sum_l (p_l - t_l) score_l``."""
+
+    _term: SoftmaxTerm
+
+    def losses(self, embedding: Floats) -> Losses:
+        return divergences(self._term, embedding)
 
     def measure(self, embedding: Floats) -> Floats:
         return np.concatenate(
@@ -86,9 +136,6 @@ class Linearized(Comparisons, Operator):
         is_seen = np.isin(np.arange(len(embedding)), np.append(choices.anchors, choices.candidates))
         origin = embedding[is_seen].mean(axis=0) * choices.is_translation_invariant
         return np.asarray(np.mean(coefficients) * is_seen[:, None] * (embedding - origin))
-
-    def sides(self, rows: Any, positions: Any) -> tuple[Any, Any]:
-        raise NotImplementedError("A tangent is not one product of two vectors.")
 
     def _errors(self, embedding: Floats) -> Iterator[tuple[slice, Floats]]:
         """Yield strips of the probabilities at the point of tangency, less the targets."""

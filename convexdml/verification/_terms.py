@@ -166,7 +166,7 @@ class Terms:
 
     def scatter(self, rows: Data) -> Floats:
         """Return a semidefinite matrix whose null space no comparison sees."""
-        # A light term sees a direction as surely as a heavy one.
+        # The weights are ignored here, since whether a term sees a direction depends on its rows.
         gains = self._fill(1.0 * (term.weight * term.scale != 0) for term in self._terms)
         return self._sandwich(rows, gains, "spread")
 

@@ -21,7 +21,7 @@ from convexdml.verification._imbalance import check_theorem_1, read_labels
 from convexdml.verification._lower_bound import bound_of
 from convexdml.verification._objective import Objective
 from convexdml.verification._report import Check, Report, Verdict, compare, skip
-from convexdml.verification._softmax import SoftmaxObjective, linearize
+from convexdml.verification._smooth import SmoothObjective, linearize
 
 
 def verify(
@@ -80,11 +80,12 @@ def verify(
     problem = in_memory(problem, all_rows=labels is not None)
     placement = place(problem, in_parts=False)
     check_has_dual(placement.regularizer)
+    is_smooth = any(term.loss.is_smooth for term in problem.terms)
     # A wild answer may overflow. No infinity or NaN passes a check.
     with np.errstate(all="ignore"):
         if isinstance(placement, UnlistedPlacement):
             objective, answer, dual, found = list_triplets(placement, answer, dual, tol, max_time)
-        elif placement.n_scores:
+        elif is_smooth:
             objective, dual, found = linearize(problem, answer, dual, tol, max_time)
         else:
             objective, found = Objective(problem), None
@@ -99,8 +100,8 @@ def verify(
         claimed = None
         if result is not None:
             # Another dual point has other tangents.
-            is_own = dual is None or not placement.n_scores
-            own = objective if is_own else SoftmaxObjective(problem, result.dual)
+            is_own = dual is None or not is_smooth
+            own = objective if is_own else SmoothObjective(problem, result.dual)
             claimed = bound_of(own, result.dual)
         bound = claimed if dual is None else bound_of(objective, dual)
         rival = _reference.run_reference(problem, objective, reference, tol, max_time)

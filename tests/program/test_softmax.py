@@ -136,7 +136,7 @@ def test_no_array_holds_all_scores(monkeypatch):
 
 @pytest.mark.parametrize("solver", ["prox_ssd", "linearized_admm"])
 def test_a_solver_that_cannot_take_it_says_why(solver):
-    with pytest.raises(ValueError, match="a softmax has too many; use factored"):
+    with pytest.raises(ValueError, match="offers only a gradient; use factored"):
         solve(Problem(X, [declare("distance-all")], regularizer=CVND(0.1)), solver)
 
 

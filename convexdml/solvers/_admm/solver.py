@@ -21,7 +21,7 @@ from convexdml.regularizers import Regularizer
 from convexdml.solvers._admm.coupling import Coupling, Iterate
 from convexdml.solvers._admm.spectral import SpectralForm
 from convexdml.solvers._admm.split import SplitForm
-from convexdml.solvers._admm.whitened import WhitenedForm, is_quadratic
+from convexdml.solvers._admm.whitened import WhitenedForm
 from convexdml.solvers._base import Solver
 from convexdml.solvers._cadence import Cadence, full_pass_cost
 from convexdml.solvers._driver.steps import Candidate, DivergenceError, Feedback, Start, Step, Steps
@@ -47,7 +47,7 @@ class LinearizedADMM(Solver):
     C is the gradient of the linear terms. It converges if ``tau ||A||^2 < 1``; for LRSML,
     ``||A||^2 = ||X||^4``. The last Z, W and Lambda are in `Result.admm`.
 
-    Under `Trace`, `Frobenius`, `ElasticNet`, `CSFN` or no regulariser, the default takes these
+    Under a quadratic regulariser, such as `Trace` or `CSFN`, or none, the default takes these
     steps in the basis that whitens the data, where the linearisation is exact for LRSML. It also
     over-relaxes them, adapts `rho`, and follows only the positive eigenpairs of W.
 
@@ -109,7 +109,7 @@ class LinearizedADMM(Solver):
 
     def _whitens(self, regularizer: Regularizer) -> bool:
         is_printed = self.form == "printed" or self.rho or self.tau or self.record
-        return is_quadratic(regularizer) and not is_printed
+        return getattr(regularizer, "is_quadratic", False) and not is_printed
 
     def _iterate(self, program: InMemoryProgram, start: Start, form: _Form) -> Steps:
         is_whitened = self._whitens(program.regularizer)

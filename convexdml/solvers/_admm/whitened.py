@@ -20,7 +20,6 @@ from convexdml._base.entrywise import add_scaled, towards
 from convexdml._base.linalg import eigh, positive_part
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml.regularizers import CSFN, ElasticNet, Frobenius, Regularizer, Trace
 from convexdml.solvers._admm.coupling import Coupling, Iterate
 from convexdml.solvers._admm.eigenpairs import Implicit, leading_eigenpairs
 from convexdml.solvers._admm.step_sizes import DampedNorm, balanced
@@ -30,11 +29,6 @@ _RELAXATION = 1.9
 _RIDGE = 1e-12
 # The penalty is balanced after this many iterations, or after this share of the run's age.
 _BALANCE_INTERVAL, _BALANCE_SHARE = 10, 0.25
-
-
-def is_quadratic(regularizer: Regularizer) -> bool:
-    """Return whether the regulariser's gradient is ``a I + b M``."""
-    return type(regularizer) in (Trace, Frobenius, ElasticNet, CSFN)
 
 
 class _WhitenedState(NamedTuple):

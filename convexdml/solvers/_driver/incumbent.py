@@ -13,7 +13,7 @@ from convexdml._program.duality import Bound, dual_function
 from convexdml._program.placement import Placement
 from convexdml._program.program import Program
 from convexdml._program.reduction import Reduction
-from convexdml._program.softmax import Tangent
+from convexdml._program.smooth import Tangent
 from convexdml.solvers._driver.scorer import Scorer
 from convexdml.solvers._driver.steps import (
     Candidate,
@@ -89,7 +89,7 @@ class Incumbent(Scorer):
         slopes = matrix = None
         if dual is not None and has_shape_of(program, dual):
             slopes, matrix = from_dual(program, dual)
-        if program.softmax and dual is None:
+        if program.smooth and dual is None:
             self._take_guess(spectrum)
         else:
             self.offer(Candidate(spectrum, slopes or program.zero_slopes(), matrix))
@@ -101,8 +101,8 @@ class Incumbent(Scorer):
         largest = float(xp.max(spectrum.values)) if spectrum.values.shape[0] else 0.0
         if not math.isfinite(largest):
             raise DivergenceError("M is no longer finite")
-        softmax = self.reduction.program.softmax
-        tangent = softmax.tangent(spectrum) if softmax else None
+        smooth = self.reduction.program.smooth
+        tangent = smooth.tangent(spectrum) if smooth else None
         primal = self._score(spectrum, tangent)
         if primal.value < self.primal.value:
             self.primal = primal

@@ -19,7 +19,7 @@ from convexdml._program.dual import Dual, to_dual
 from convexdml._program.duality import dual_function
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.reduction import Reduction
-from convexdml._program.softmax import Tangent
+from convexdml._program.smooth import Tangent
 from convexdml._program.unlisted import UnlistedPlacement
 from convexdml.solvers._driver.incumbent import Incumbent
 from convexdml.solvers._driver.steps import Candidate, Feedback, Iteration, Start, Steps

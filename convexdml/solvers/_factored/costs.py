@@ -35,10 +35,10 @@ def residual_cost(program: Program) -> float:
 
 def is_large(program: Program) -> bool:
     """Return whether arithmetic, and not the interpreter, sets the pace."""
-    softmax = program.softmax.cost(1) if program.softmax else 0.0
-    return program.n_rows * program.order**2 + 50 * program.n_comparisons + softmax > _INTERPRETER
+    smooth = program.smooth.cost(1) if program.smooth else 0.0
+    return program.n_rows * program.order**2 + 50 * program.n_comparisons + smooth > _INTERPRETER
 
 
 def _comparisons_cost(program: Program, rank: int) -> float:
-    softmax = program.softmax.cost(rank) if program.softmax else 0.0
-    return softmax + (_COMPARISON + _COLUMN_OF_COMPARISON * rank) * program.n_comparisons
+    smooth = program.smooth.cost(rank) if program.smooth else 0.0
+    return smooth + (_COMPARISON + _COLUMN_OF_COMPARISON * rank) * program.n_comparisons

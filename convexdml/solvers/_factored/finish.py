@@ -19,7 +19,7 @@ _PROGRESS, _PATIENCE = 0.7, 4
 def is_worth_estimates(program: Program) -> bool:
     """Return whether `Lagrangian.dual_residual` applies, and is much cheaper than a check."""
     is_rough = program.dtype == "float32" and is_large(program)
-    return is_rough and bool(program.regularizer.rest_value) and not program.softmax
+    return is_rough and bool(program.regularizer.rest_value) and not program.smooth
 
 
 class Finish:

@@ -26,7 +26,7 @@ from convexdml.solvers._driver.steps import Candidate
 class Point(NamedTuple):
     """A factor, with the augmented Lagrangian there.
 
-    `regularization` is the value and half gradient of the regulariser and of any softmax terms,
+    `regularization` is the value and half gradient of the regulariser and of any smooth terms,
     which no multiplier changes. `loss_gradient` is kept if the pass has formed it.
     """
 
@@ -59,9 +59,7 @@ class Lagrangian:
         return self.program.spectral_regularizer
 
     def __call__(self, factor: Array) -> Point:
-        return self._evaluate(
-            factor, self._with_softmax(factor, self.regularizer.at_factor(factor))
-        )
+        return self._evaluate(factor, self._with_smooth(factor, self.regularizer.at_factor(factor)))
 
     def at(self, spectrum: Spectrum) -> Point:
         """Evaluate at known eigenpairs, which spares the regulariser a decomposition."""
@@ -69,18 +67,18 @@ class Lagrangian:
             cast(part, self.program.dtype) for part in (spectrum.factor(), spectrum.values)
         )
         regularization = self.regularizer.at_orthogonal_factor(factor, values)
-        return self._evaluate(factor, self._with_softmax(factor, regularization))
+        return self._evaluate(factor, self._with_smooth(factor, regularization))
 
     def revisit(self, point: Point) -> Point:
         """Evaluate at a point of an earlier Lagrangian, which had the same comparisons."""
         return self._evaluate(point.factor, point.regularization, point.arguments)
 
-    def _with_softmax(
+    def _with_smooth(
         self, factor: Array, regularization: tuple[Array, Array]
     ) -> tuple[Array, Array]:
-        if self.program.softmax is None:
+        if self.program.smooth is None:
             return regularization
-        value, half_gradient = self.program.softmax.at_factor(factor)
+        value, half_gradient = self.program.smooth.at_factor(factor)
         return regularization[0] + value, regularization[1] + half_gradient
 
     def _evaluate(
@@ -121,7 +119,7 @@ class Lagrangian:
         return self.program.total(_complementarity, point.arguments, point.slopes)
 
     def loss_gradient(self, point: Point) -> Array:
-        """Return the gradient in M of the terms, but for a softmax, as a new float64 array."""
+        """Return the gradient in M of the terms, but for smooth ones, as a new float64 array."""
         gradient = point.loss_gradient
         if gradient is None:
             linear, adjoint = self.program.linear, self.program.adjoint(point.slopes)
@@ -135,7 +133,7 @@ class Lagrangian:
     def dual_residual(self, point: Point) -> float:
         """Return the rest of the gap, ``R(M) + R*(-G) + <G, M>``, at the gradient G of the terms.
 
-        It is for a Lagrangian with no barrier and no softmax. Its rounding is that of the steps.
+        It is for a Lagrangian with no barrier or smooth term. Its rounding is that of the steps.
         """
         program, regularizer = self.program, self.regularizer
         gradient = self.loss_gradient(point)
@@ -152,7 +150,7 @@ class Lagrangian:
 
     def mean_curvature(self, point: Point) -> float:
         """Return the weighted mean of `curvatures`."""
-        if self.program.is_smooth:
+        if self.program.is_all_smooth:
             return 1.0
         function = partial(_total_curvature, self.penalty)
         total = self.program.total(function, point.arguments, point.slopes)

@@ -43,8 +43,8 @@ class CurvatureModel:
         mean = lagrangian.mean_curvature(point)
         shares = program.each(partial(_shares, mean), lagrangian.curvatures(point))
         scatter = cast(program.spread(shares), "float64")
-        if program.softmax:
-            gradient, root = (cast(a, "float64") for a in program.softmax.curvature(point.factor))
+        if program.smooth:
+            gradient, root = (cast(a, "float64") for a in program.smooth.curvature(point.factor))
             loss_gradient += gradient
             scatter += math.sqrt(program.total_weight / mean) * root
         # These additions cover rounding, and directions that only the other terms see.

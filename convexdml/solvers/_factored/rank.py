@@ -35,7 +35,7 @@ def cold_start(program: Program, rough: Program) -> Spectrum:
     # A direction shrinks from its rest value as the linear terms outweigh the regulariser.
     pulls, vectors = eigh(program.linear)
     values = 1 / (1 / regularizer.rest_value + 3 * backend.xp.abs(pulls) / regularizer.weight)
-    if program.is_smooth:
+    if program.is_all_smooth:
         return Spectrum(values, vectors)
     arguments = rough.arguments(cast(Spectrum(values, vectors).factor(), rough.dtype))
     total = rough.total(_total_size, arguments)

@@ -74,7 +74,7 @@ class Run:
         anchors = self.exact.each(partial(BoundTerm.nearest_slopes, dtype="float64"), guesses)
         lagrangian = self._lagrangian(self.program, anchors)
         point, model = self._refit(lagrangian, spectrum, None)
-        if self.exact.is_smooth and spectrum is self.start.spectrum and is_large(self.exact):
+        if self.exact.is_all_smooth and spectrum is self.start.spectrum and is_large(self.exact):
             self.schedule.start_from_guess(_above_floor(point, self.exact))
         while True:
             end = yield from self._cycle(lagrangian, point, model)
@@ -125,8 +125,8 @@ class Run:
         model, regularizer = CurvatureModel.fit(lagrangian, point, spectrum), lagrangian.regularizer
         negligible = 0.01 * min(self.schedule.relative_gap, 0.01) * self.program.argument_unit
         spectrum = live_columns(spectrum, model, regularizer, negligible)
-        # A softmax takes its bound from M alone, which a dropped column can spoil.
-        may_thin = is_large(self.program) and not self.program.softmax
+        # A smooth term takes its bound from M alone, which a dropped column can spoil.
+        may_thin = is_large(self.program) and not self.program.smooth
         spare = self.schedule.spare_gap if may_thin else 0.0
         if spare:
             curvature = lagrangian.mean_curvature(point)
@@ -217,8 +217,8 @@ class Run:
 
     def _lagrangian(self, program: Program, anchors: Slopes) -> Lagrangian:
         anchors = program.each(partial(_cast, program.dtype), anchors)
-        # A softmax under a quadratic regulariser has no multiplier that could be infeasible.
-        is_free = program.is_smooth and program.spectral_regularizer.max_slope == math.inf
+        # A smooth term under a quadratic regulariser has no multiplier that could be infeasible.
+        is_free = program.is_all_smooth and program.spectral_regularizer.max_slope == math.inf
         barrier = 0.0 if program.regularizer.rest_value or is_free else self.schedule.barrier
         return Lagrangian(program, anchors, self.schedule.penalty, barrier)
 

@@ -37,8 +37,8 @@ class Schedule:
         self._gap_scale = self._first_aim = 0.0
         self.converged = self._grew = True
         self.penalty = (30.0 if is_warm else 3.0) / self._unit
-        self._is_smooth = program.is_smooth
-        self.max_steps = _FIRST_SMOOTH_STEPS if program.is_smooth else _STEPS_RANGE[0]
+        self._is_smooth = program.is_all_smooth
+        self.max_steps = _FIRST_SMOOTH_STEPS if program.is_all_smooth else _STEPS_RANGE[0]
         self.complementarity = math.inf
         self.relative_gap = 1.0
         self.keeps_model = False

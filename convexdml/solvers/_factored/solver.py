@@ -35,7 +35,7 @@ class Factored(Solver):
 
     name = "factored"
     default_max_iter = 20_000
-    takes_softmax = True
+    needs_prox = False
 
     def __post_init__(self) -> None:
         check_choice(self.precision, "precision", ("auto", "float64", "float32"))

@@ -7,7 +7,7 @@ import numpy as np
 from convexdml._base.backend import Array, to_host
 from convexdml._base.entrywise import add_scaled
 from convexdml._base.linalg import Spectrum, positive_part, rough_eigh
-from convexdml.regularizers import CLDD, CVND, LogDet, SpectralRegularizer
+from convexdml.regularizers import SpectralRegularizer
 
 # In one step, the largest eigenvalue grows by this factor at most. That keeps a logarithm from
 # overflowing, and an inverse inside its domain.
@@ -32,7 +32,7 @@ class Geometry:
 
     def __init__(self, regularizer: SpectralRegularizer) -> None:
         self._regularizer = regularizer
-        self._is_curved = type(regularizer) in (CVND, CLDD, LogDet)
+        self._is_curved = regularizer.is_steep_at_zero
 
     def mirror(self, values: Array) -> Array:
         """Return the eigenvalues of the mirror image."""

@@ -75,7 +75,7 @@ class ProxSSD(Solver):
                 "linearized_admm takes it"
             )
         for term in problem.terms:
-            if not term.loss.is_separable:
+            if not (term.loss.is_separable or term.loss.is_smooth):
                 return f"{term.loss} couples its comparisons, so a minibatch gives no subgradient"
         return super().refusal(problem)
 
