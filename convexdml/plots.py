@@ -22,7 +22,7 @@ from convexdml.estimators._inputs import read_rows
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._targets import marks_unlabeled
 from convexdml.evaluation._outcomes import SCORE_OF
-from convexdml.evaluation._verdict import TITLES, is_standardizing_best, number_ranges
+from convexdml.selection._verdict import TITLES, is_standardizing_best, number_ranges
 
 __all__ = ["before_after", "convergence", "spectrum", "weight_path"]
 

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from convexdml import storage
+from convexdml.cli._inputs import digest_of
 from convexdml.cli._terminal import Printer, show_activity
 from convexdml.cli.readers import (
     Embeddings,
@@ -109,3 +112,9 @@ def read_side(
             f"to {width:,}. Give it those of the same embedding model, not yet mapped."
         )
     return side
+
+
+def role_in_fit(model_path: Path, X: Any) -> list[str]:
+    """Return what these rows were to `adapt`: its queries, its documents or its judged queries."""
+    digests, digest = storage.read_metadata(model_path).get(METADATA_KEY, {}), digest_of(X)
+    return [role for role in ("queries", "documents", "judged") if digests.get(role) == digest]

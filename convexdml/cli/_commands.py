@@ -11,7 +11,6 @@ from typing import Any
 
 import click
 
-from convexdml.cli._dispatch import run_on_model
 from convexdml.cli._exits import GuardedGroup
 from convexdml.cli._options import (
     EXISTING_FILE,
@@ -90,7 +89,7 @@ def demo() -> None:
 @click.option(
     "--kernel",
     type=click.Choice(["linear", "rbf", "auto"]),
-    help="With auto, a metric that bends is used if it wins.  [default: linear]",
+    help="With auto, a kernel is used if it wins.  [default: linear]",
 )
 @keep_label_option
 @tuple_options
@@ -275,7 +274,9 @@ def transform(model: Path, **options: Any) -> None:
       convexdml transform shop.cdml shop.xlsx -o vectors.npy
       convexdml transform search.cdml queries.parquet --as queries -o mapped.parquet
     """
-    _run(run_on_model, name="transform", model_path=model, **options)
+    from convexdml.cli._transform import run_transform
+
+    _run(run_transform, model_path=model, **options)
 
 
 @main.command()
@@ -303,7 +304,9 @@ def evaluate(model: Path, **options: Any) -> None:
       convexdml evaluate faces.cdml faces.parquet --pairs test-pairs.csv
       convexdml evaluate search.cdml queries.parquet corpus.parquet test.tsv
     """
-    _run(run_on_model, name="evaluate", model_path=model, **options)
+    from convexdml.cli._evaluate import run_evaluate
+
+    _run(run_evaluate, model_path=model, **options)
 
 
 @main.command()
@@ -327,7 +330,9 @@ def verify(model: Path, **options: Any) -> None:
       convexdml verify wine.cdml wine.csv --report wine.html
       convexdml verify search.cdml queries.parquet corpus.parquet
     """
-    _run(run_on_model, name="verify", model_path=model, **options)
+    from convexdml.cli._verify import run_verify
+
+    _run(run_verify, model_path=model, **options)
 
 
 def _run(command: Callable[..., int], as_json: bool, **options: Any) -> None:

@@ -1,8 +1,5 @@
 """The `fit` command."""
 
-import time
-import warnings
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +8,7 @@ import click
 
 from convexdml.cli._exits import Exit
 from convexdml.cli._inputs import Model, Source, describe, metadata_of
-from convexdml.cli._terminal import Printer, show_activity, shows_progress
+from convexdml.cli._terminal import Printer, show_activity
 from convexdml.cli.readers import (
     Dataset,
     InputError,
@@ -79,13 +76,13 @@ def run_fit(printer: Printer, **options: Any) -> Exit:
         _read(request, printer)
         return Exit.OK
     # These modules load the solvers, which a dry run does not need.
-    from convexdml import storage
     from convexdml._base.backend import Backend
-    from convexdml.cli._held_out import held_out_scores
-    from convexdml.cli._methods import make_estimator, match_unlabeled, tolerance_of
+    from convexdml.cli._fitting import save_model, timed_fit
+    from convexdml.cli._methods import fit_on, make_estimator, match_unlabeled, tolerance_of
     from convexdml.cli._outputs import check_destination
-    from convexdml.cli._scores import show_scores
+    from convexdml.cli._scores import held_out_scores, show_scores
     from convexdml.cli._verify import check_report, write_page
+    from convexdml.estimators._inputs import record_columns
     from convexdml.verification import verify
 
     if request.output is None:
@@ -105,14 +102,15 @@ def run_fit(printer: Printer, **options: Any) -> Exit:
             raise InputError(f"--set scoring={estimator.scoring} is for classes, not --target.")
         estimator.set_params(scoring="r2")
     Backend.choose(request.device, dataset.encoded.rows)
-    seconds = _fit(estimator, dataset, tuples)
+    with timed_fit(printer, estimator):
+        fit_on(estimator, dataset.encoded, dataset.y, tuples, dataset.groups)
+    if encoder := dataset.encoded.encoder:
+        # The model knows its columns by name only if the file did.
+        names = encoder.names_ if dataset.schema.has_header else range(encoder.n_features_in_)
+        record_columns(estimator, for_features(encoder, names))
     rows = Model(estimator, dataset.schema).rows(dataset.X)
     # The model is saved before it is scored, so that a later failure does not lose it.
-    storage.save(estimator, request.output, metadata=metadata_of(dataset, request))
-    result = estimator.result_
-    _describe_fit(printer, estimator, seconds)
-    printer.say(f"Saved {request.output}")
-    printer.record(model=str(request.output))
+    code = save_model(printer, estimator, request.output, metadata_of(dataset, request))
     with show_activity("Scoring on held-out data"):
         try:
             scores = held_out_scores(estimator, dataset, tuples, request.seed)
@@ -124,15 +122,14 @@ def run_fit(printer: Printer, **options: Any) -> Exit:
         and not request.kernel
         and estimator.best_score_ < 0.95
     ):
-        printer.say("Tip: --kernel auto also tries a metric that bends, which takes longer.")
+        printer.say("Tip: --kernel auto also tries a kernel, which takes longer.")
     if request.report:
         with show_activity("Verifying"):
             problem, tol = estimator.problem_, tolerance_of(estimator)
-            verification = None if problem is None else verify(problem, result, tol=tol)
+            verification = None if problem is None else verify(problem, estimator.result_, tol=tol)
         scored = scores if "verdict" in scores[0] else None
         write_page(printer, request.report, estimator, rows, dataset, verification, scored)
-    is_done = result is None or result.status in ("optimal", "closed_form")
-    return Exit.OK if is_done else Exit.NOT_CONVERGED
+    return code
 
 
 def _read(request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None]:
@@ -171,54 +168,3 @@ def _read(request: FitRequest, printer: Printer) -> tuple[Dataset, Tuples | None
             "target of a regression. Leave out --method to fit a number, or add --classes."
         )
     return dataset, tuples
-
-
-def _fit(estimator: Any, dataset: Dataset, tuples: Tuples | None) -> float:
-    """Fit, and return the seconds that it took."""
-    from sklearn.exceptions import ConvergenceWarning
-
-    from convexdml.cli._held_out import fit_on
-    from convexdml.estimators._inputs import record_columns
-
-    started = time.perf_counter()
-    # The status is printed afterwards, and sets the exit code.
-    quiet = warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
-    # An estimator with `verbose` shows its own progress bar.
-    bars = [name for name in estimator.get_params() if name.endswith("verbose")]
-    estimator.set_params(**dict.fromkeys(bars, shows_progress()))
-    with quiet, nullcontext() if bars else show_activity(f"Fitting {type(estimator).__name__}"):
-        fit_on(estimator, dataset.encoded, dataset.y, tuples, dataset.groups)
-    if encoder := dataset.encoded.encoder:
-        # The model knows its columns by name only if the file did.
-        names = encoder.names_ if dataset.schema.has_header else range(encoder.n_features_in_)
-        record_columns(estimator, for_features(encoder, names))
-    estimator.set_params(**dict.fromkeys(bars, False))
-    return time.perf_counter() - started
-
-
-def _describe_fit(printer: Printer, estimator: Any, seconds: float) -> None:
-    result, method = estimator.result_, type(estimator).__name__
-    chosen = getattr(estimator, "best_params_", None)
-    n_components = len(estimator.get_feature_names_out())
-    facts = {"method": method, "chosen": chosen, "n_components": n_components, "seconds": seconds}
-    for name in ("status", "gap", "objective", "lower_bound"):
-        facts[name] = getattr(result, name, None)
-    printer.record(fit=facts)
-    printer.say(f"Fitted {method} in {seconds:.1f} s")
-    if chosen:
-        parts = [
-            f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
-            for name, value in chosen.items()
-            if value is not None
-        ]
-        printer.say(f"  Chose      {', '.join(parts)}")
-    if result is None:
-        rows = "standardised features" if (chosen or {}).get("scale") == "features" else "the data"
-        printer.say(f"  Gap        none: nothing beat the Euclidean metric on {rows}")
-    elif result.status == "closed_form":
-        printer.say("  Gap        none, since this metric is a formula and nothing was solved")
-    elif result.status == "optimal":
-        printer.say(f"  Gap        {result.gap:.1e} (optimal), objective {result.objective:.6g}")
-    else:
-        printer.say(f"  Gap        {result.gap:.1e} (NOT optimal). {result.message}")
-    printer.say(f"  Output     {n_components:,} column(s)")

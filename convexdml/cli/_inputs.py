@@ -30,6 +30,8 @@ from convexdml.tables._roles import CATEGORY, DATE, FEATURE_ROLES
 
 # The command keeps its record under this key of a model's metadata. Other keys are the user's.
 _METADATA_KEY = "convexdml.cli"
+_FOR_ADAPTERS = {"more", "role", "ids", "query_ids", "document_ids"}
+_FOR_QRELS = {"separator", "decimal", "encoding", "header", "sheet"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +73,10 @@ class Model:
     options: dict[str, Any] = field(default_factory=dict)
     digest: str | None = None
     encoder: TableEncoder | None = None
+
+    @property
+    def is_adapter(self) -> bool:
+        return not hasattr(self.estimator, "transform")
 
     def rows(self, X: Any) -> Any:
         """Return X as the estimator expects it."""
@@ -115,13 +121,13 @@ def digest_of(X: Any) -> str:
 
 
 def open_model(path: Path) -> Model:
-    """Load a model that `fit` or Python saved."""
+    """Load a model that `fit`, `adapt` or Python saved."""
     from convexdml import storage
     from convexdml._migrations.encoding import encoder_of_command
 
     estimator = storage.load(path)
     if not hasattr(estimator, "transform"):
-        raise InputError(f"{path} is an adapter, which only transform, evaluate and verify take.")
+        return Model(estimator, Schema(estimator.n_features_in_, None))
     stored = storage.read_metadata(path).get(_METADATA_KEY)
     model = Model(estimator, schema := _schema_of(estimator), encoder=estimator.encoder_)
     if stored is None:
@@ -140,6 +146,18 @@ def open_model(path: Path) -> Model:
     if not is_alike or (schema.has_header and saved.features != schema.features):
         return model
     return Model(estimator, saved, options, stored.get("digest"), encoder)
+
+
+def own_options(model: Model, path: Path, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the command's options for this kind of model. Raise if one for the other was given."""
+    kind, taken = "is no adapter", options.keys() - _FOR_ADAPTERS
+    if model.is_adapter:
+        kind, taken = "is an adapter", _FOR_ADAPTERS | (_FOR_QRELS if "more" in options else set())
+    for parameter in click.get_current_context().command.params:
+        if parameter.name not in taken and options.get(str(parameter.name)) not in (None, ()):
+            given = "file after DATA" if parameter.name == "more" else parameter.opts[-1]
+            raise click.UsageError(f"{path} {kind}, and so takes no {given}.")
+    return {name: options[name] for name in options.keys() & taken}
 
 
 def _schema_of(estimator: Any) -> Schema:

@@ -1,15 +1,17 @@
-"""From --method and --set to an estimator."""
+"""From --method and --set to an estimator, and its fit."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import pandas as pd
+
 from convexdml import estimators
 from convexdml.cli._inputs import Source
 from convexdml.cli._terminal import complain
-from convexdml.cli.readers import InputError
+from convexdml.cli.readers import InputError, Tuples
+from convexdml.tables._encoded import Encoded
 
 _PAIR_METHODS = ("mdml", "itml", "ldml", "mmc", "onlinereg", "gmml", "kissme")
-_SEARCH_OPTIONS = {"cv", "max_time", "n_components", "tol"}
 _NOT_SETTABLE = {"device", "preprocessor", "random_state", "verbose", "warm_start"}
 
 
@@ -18,8 +20,8 @@ def make_estimator(
 ) -> Any:
     """Return the unfitted estimator for labels, pairs or triplets."""
     learner = _learner_class(source, method)(random_state=seed)
-    if method == "auto" and (source.pairs or source.triplets):
-        learner = _searching(learner, settings, seed)
+    if source.triplets:
+        learner.set_params(weight="cv")
     parameters = learner.get_params()
     if "device" in parameters:
         learner.set_params(device=device)
@@ -64,17 +66,21 @@ def _learner_class(source: Source, method: str) -> Any:
     if source.pairs and method not in ("auto", *_PAIR_METHODS):
         raise InputError(f"--method {method} needs labels. Pairs take {', '.join(_PAIR_METHODS)}.")
     if method == "auto":
-        return estimators.MDML if source.pairs else estimators.MetricLearnerCV
+        return estimators.MetricLearnerCV
     return next(getattr(estimators, name) for name in estimators.__all__ if name.lower() == method)
 
 
-def _searching(learner: Any, settings: Sequence[str], seed: int) -> Any:
-    """Return the held-out search on tuples, unless --set shapes the one fit of `learner`."""
-    search: Any = estimators.MetricLearnerCV(random_state=seed)
-    if isinstance(learner, estimators.TripletClassifier):
-        search = estimators.TripletClassifier(weight="cv", random_state=seed)
-    names = {setting.partition("=")[0].strip().replace("-", "_") for setting in settings}
-    return search if names <= _SEARCH_OPTIONS & search.get_params().keys() else learner
+def fit_on(
+    estimator: Any, table: Encoded, y: Any, tuples: Tuples | None = None, groups: Any = None
+) -> Any:
+    """Fit on labelled rows, or else on their pairs or triplets."""
+    if tuples is not None:
+        return estimator.set_params(preprocessor=table.rows).fit(tuples.indices, tuples.signs)
+    # What the labels are has been settled, so the estimator must not ask again.
+    y = y if getattr(estimator, "scoring", None) == "r2" else pd.Categorical(y)
+    if isinstance(estimator, estimators.MetricLearnerCV):
+        return estimator.fit(table, y, groups)
+    return estimator.fit(table, y)
 
 
 def _value_of(text: str) -> Any:

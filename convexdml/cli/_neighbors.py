@@ -49,6 +49,8 @@ def run_neighbors(
     source = Source(data=data or path, **options)
     check_destination(output, [model_path, path, *source.files], is_table=True)
     model = open_model(model_path)
+    if model.is_adapter:
+        raise click.UsageError(f"{model_path} is an adapter, which neighbors does not take.")
     queries = records = read_gallery(printer, model, source, path, with_labels=bool(source.label))
     if not is_gallery(data, path):
         queries = read_for_model(model, replace(source, label=None))

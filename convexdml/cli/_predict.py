@@ -24,6 +24,7 @@ from convexdml.cli._inputs import Source, describe, open_model, read_for_model
 from convexdml.cli._outputs import check_destination, write_array, write_table
 from convexdml.cli._scores import with_classes
 from convexdml.cli._terminal import Printer
+from convexdml.cli.readers import InputError
 from convexdml.evaluation._outcomes import NEIGHBORS_OF_A_CLASS, NEIGHBORS_OF_A_NUMBER
 
 
@@ -39,6 +40,8 @@ def run_predict(
     source = Source(**options)
     check_destination(output, [model_path, gallery, *source.files], is_table=True)
     model = open_model(model_path)
+    if model.is_adapter:
+        raise InputError(f"{model_path} is an adapter, which predicts nothing. Use neighbors.")
     records = read_gallery(printer, model, source, gallery, with_labels=True)
     queries = read_for_model(model, replace(source, label=None))
     describe(printer, queries)

@@ -7,40 +7,46 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from convexdml import storage
+from convexdml._supervision.judgements import UNKNOWN
+from convexdml.cli._collection import Collection
 from convexdml.cli._exits import Exit
-from convexdml.cli._inputs import Model, Source, describe, open_model, read_for_model
+from convexdml.cli._fitting import why_uncertified
+from convexdml.cli._inputs import Model, Source, describe, open_model, own_options, read_for_model
 from convexdml.cli._methods import tolerance_of
 from convexdml.cli._outputs import check_destination
 from convexdml.cli._terminal import Printer, show_activity
 from convexdml.cli.readers import Dataset, InputError
-from convexdml.estimators import RetrievalAdapter
 from convexdml.estimators._inputs import read_rows
 from convexdml.verification import Report, verify
 
 
-def run_verify(printer: Printer, model_path: Path, **options: Any) -> Exit:
+def run_verify(printer: Printer, model_path: Path, data: Path, **options: Any) -> Exit:
     """Rebuild the model's problem from the data, and check the answer against it."""
-    page = options.pop("report")
-    source = Source(**options)
-    if page:
-        check_report(page, [model_path, *source.files])
     model = open_model(model_path)
-    dataset = _read(model, source, with_labels=page is not None)
-    describe(printer, dataset)
-    X = model.rows(dataset.X) if hasattr(dataset.X, "columns") else dataset.X
-    report = check_certificate(printer, model.estimator, X, model_path, str(source.data))
+    estimator, options = model.estimator, own_options(model, model_path, options)
+    files = " with ".join(map(str, (data, *options.get("more", ()))))
+    if page := options.pop("report", None):
+        check_report(page, [model_path, *Source(data=data, **options).files])
+    if model.is_adapter:
+        X = _read_collection(printer, estimator, model_path, data, **options)
+    else:
+        dataset = _read(model, Source(data=data, **options), with_labels=page is not None)
+        describe(printer, dataset)
+        X = model.rows(dataset.X) if hasattr(dataset.X, "columns") else dataset.X
+    report = _check_certificate(printer, estimator, X, model_path, files)
     if page:
-        write_page(printer, page, model.estimator, model.rows(dataset.X), dataset, report)
+        write_page(printer, page, estimator, model.rows(dataset.X), dataset, report)
     return Exit.OK if report else Exit.NOT_VERIFIED
 
 
-def check_certificate(
+def _check_certificate(
     printer: Printer, estimator: Any, X: Any, model_path: Path, data: str
 ) -> Report | None:
     """Verify on the rows X of the files `data`, and print the verdict."""
-    if estimator.result_ is None or estimator.result_.status == "closed_form":
-        reason = _why_uncertified(estimator)
+    if reason := why_uncertified(estimator):
         printer.record(
             verification={"passed": False, "verdict": "no certificate", "reason": reason}
         )
@@ -89,14 +95,21 @@ def write_page(
     printer.say(f"Wrote {page}")
 
 
-def _why_uncertified(estimator: Any) -> str:
-    if estimator.result_ is not None:
-        return "This metric is a formula, so nothing was solved."
-    if isinstance(estimator, RetrievalAdapter):
-        return "The adapter kept the frozen embeddings, so it solves no problem."
-    is_standardised = getattr(estimator, "best_params_", {}).get("scale") == "features"
-    rows = " on standardised features" if is_standardised else ""
-    return f"The search kept the Euclidean metric{rows}, so the model solves no problem."
+def _read_collection(
+    printer: Printer, adapter: Any, path: Path, data: Path, more: tuple[Path, ...], **options: Any
+) -> Any:
+    """Return the queries and then the documents: all, or those that are judged."""
+    if len(more) not in (1, 2):
+        raise InputError(f"{path} is an adapter, so give MODEL QUERIES DOCUMENTS [QRELS].")
+    qrels = more[1] if len(more) == 2 else None
+    collection = Collection(queries=data, documents=more[0], qrels=qrels, **options)
+    sides = collection.read_sides(printer, adapter.n_features_in_)
+    rows = [side.X for side in sides]
+    if qrels:
+        judged = collection.read_qrels(printer, *sides).rows.astype(np.intp)
+        judged = judged[judged[:, 1] != UNKNOWN]
+        rows = [X[np.unique(judged[:, place])] for place, X in enumerate(rows)]
+    return np.vstack(rows)
 
 
 def _read(model: Model, source: Source, *, with_labels: bool) -> Dataset:

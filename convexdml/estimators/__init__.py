@@ -3,11 +3,11 @@
 from convexdml.estimators._adapter.estimator import RetrievalAdapter
 from convexdml.estimators._classifiers import PairClassifier, TripletClassifier
 from convexdml.estimators._closed_forms import GMML, KISSME
+from convexdml.estimators._learner_cv.estimator import MetricLearnerCV
 from convexdml.estimators._lrsml import LRSML
 from convexdml.estimators._nca import NCA
 from convexdml.estimators._neighbors import LMNN, MLR
 from convexdml.estimators._pairwise import ITML, LDML, MDML, MMC, OnlineReg
-from convexdml.estimators._search.estimator import MetricLearnerCV
 
 __all__ = [
     "GMML",

@@ -16,16 +16,15 @@ from convexdml.estimators._base import MetricEstimator, copy_fit, fitting, mappi
 from convexdml.estimators._convex import RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._inputs import check_n_components
+from convexdml.estimators._learner_cv.estimator import MetricLearnerCV
 from convexdml.estimators._pairwise import MDML, PairEstimator, fit_pairs
 from convexdml.estimators._scaling import scaled_rows
-from convexdml.estimators._search.estimator import MetricLearnerCV
 from convexdml.estimators._threshold import best_threshold, check_calibration
-from convexdml.estimators._tuple_search.folds import N_FOLDS, tuple_folds
-from convexdml.estimators._tuple_search.pairs import PairSearch
-from convexdml.estimators._tuple_search.search import TupleSearch, report_on
+from convexdml.estimators._tuple_search.search import PairSearch, choose, copy_report
 from convexdml.estimators._tuple_search.tasks import TripletTask
 from convexdml.estimators._tuples import read_pair_labels, read_signs, read_tuples
 from convexdml.regularizers import Regularizer
+from convexdml.selection._tuple_folds import N_FOLDS
 
 _ONLY_SIMILAR = (
     "y has only one class: there is no dissimilar pair (-1 or 0). To learn from similar pairs "
@@ -166,7 +165,7 @@ class PairClassifier(_TupleClassifier):
             fit_pairs(learner, rows, indices, signs, rng)
         self._record_features(rows, classes)
         copy_fit(learner, self)
-        report_on(self, learner)
+        copy_report(learner, self)
         if isinstance(learner, PairSearch) and learner.calibration_ is not None:
             return self.set_threshold(best_threshold(*learner.calibration_, **calibration))
         return self.calibrate_threshold(pairs, signs, **calibration)
@@ -269,7 +268,7 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
                 indices = np.where(is_in_order, indices, indices[:, [0, 2, 1]])
             check_n_components(self.n_components, rows.shape[1])
             self._require_room(rows, len(indices))
-            report_on(self, None)
+            copy_report(None, self)
             if declared := self._declare(rows, indices, rng):
                 problem, scales = declared
                 # Existing checkpoints hash the terms with the hinge first.
@@ -320,9 +319,5 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
         assert regularizer is not None
         pull_weight = check_number(self.pull_weight, "pull_weight", minimum=0)
         task = TripletTask(triplets, pull_weight, regularizer).watching_for_mining(X, rng)
-        search = TupleSearch(self, X, task, tuple_folds(triplets, task.signs, N_FOLDS, rng))
-        best = search.choose()
-        if best.weight is not None:
-            return search.problem(best)
-        search.keep_euclidean(best.scale)
-        return None
+        best = choose(self, X, task, N_FOLDS, rng)
+        return None if best is None else (best.problem, best.scales)

@@ -1,6 +1,8 @@
 """A fitted estimator beside the plain metrics, on rows that the caller brings."""
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,11 +20,11 @@ from convexdml.evaluation._outcomes import (
     class_outcomes,
     explained,
     guessed_outcomes,
+    neighbor_means,
     unit_of,
 )
 from convexdml.evaluation._retrieval import Retrieval
-from convexdml.evaluation._verdict import Trial, judge
-from convexdml.evaluation._votes import neighbor_means
+from convexdml.selection._verdict import Trial, judge
 
 MOST_QUERIES = 3000
 _CLASS_SCORES = ("knn_accuracy", "recall_at_1", "mean_average_precision")
@@ -51,15 +53,17 @@ def compare(
     else:
         gallery = cast(loaded(gallery), "float64")
         own = _own_records(_keys(rows, y), _keys(gallery, known))
-    if len(own) > MOST_QUERIES:
-        chosen = np.sort(np.random.default_rng(0).choice(len(own), MOST_QUERIES, replace=False))
-        rows, y, own = rows[chosen], y[chosen], own[chosen]
-    sides, scales = [rows, gallery], standardizing_factors(estimator, gallery)
-    spaces = {
-        "euclidean": sides,
-        "standardized": [scale_features(part, scales) for part in sides],
-        "learned": [mapping_of(estimator).transform(part) for part in sides],
+    chosen = np.sort(np.random.default_rng(0).permutation(len(own))[:MOST_QUERIES])
+    y, own, scales = y[chosen], own[chosen], standardizing_factors(estimator, gallery)
+    maps: dict[str, Callable[[Data], Data]] = {
+        "euclidean": lambda part: part,
+        "standardized": partial(scale_features, scales=scales),
+        "learned": mapping_of(estimator).transform,
     }
+    spaces = {}
+    for name, mapped in maps.items():
+        searched = mapped(gallery)
+        spaces[name] = searched[chosen] if gallery is rows else mapped(rows[chosen]), searched
     main, is_learned = SCORE_OF[scoring_of(estimator)], estimator.result_ is not None
     if main == "r2":
         return judge(_number_trial(spaces, y, known, own), main, is_learned=is_learned)

@@ -49,11 +49,15 @@ def column_importances(
     else:
         queries = queries.some(count, rng)
     rows, others = (scale_features(part.rows, mapping.scales) for part in (queries, searched))
-    space = (_Bent if isinstance(mapping, KernelMapping) else _Linear)(mapping, rows, others)
+    space = (_KernelDistances if isinstance(mapping, KernelMapping) else _LinearDistances)(
+        mapping, rows, others
+    )
     score = _scorer(queries.labels, searched.labels, has_itself=gallery is None)
     tried = np.unique(owners)
     if len(tried) > _MOST_COLUMNS:
-        tried = np.argsort(-np.bincount(owners, space.reach()), kind="stable")[:_MOST_COLUMNS]
+        tried = np.argsort(-np.bincount(owners, space.explained_variance()), kind="stable")[
+            :_MOST_COLUMNS
+        ]
     n_repeats = int(np.clip(per_column // len(queries.labels), 1, _MOST_REPEATS))
     orders = [rng.permutation(len(queries.labels)) for _ in range(n_repeats)]
     before, falls = score(space.distances.copy()), np.zeros(n_owners)
@@ -88,7 +92,7 @@ def _scorer(wanted: Any, known: Any, *, has_itself: bool) -> Callable[[Floats], 
     )
 
 
-class _Linear:
+class _LinearDistances:
     """The squared distances, which up to a constant for each query are linear in it."""
 
     def __init__(self, mapping: Mapping, rows: Data, others: Data) -> None:
@@ -109,12 +113,12 @@ class _Linear:
         distances += self.distances
         return distances
 
-    def reach(self) -> Floats:
-        return _reach(self._others, self._stretched, self._rest)
+    def explained_variance(self) -> Floats:
+        return _explained_variance(self._others, self._stretched, self._rest)
 
 
-class _Bent:
-    """The same under a kernel, where moved queries have to be mapped again."""
+class _KernelDistances:
+    """The squared distances under a kernel, where moved queries have to be mapped again."""
 
     def __init__(self, mapping: Any, rows: Data, others: Data) -> None:
         factor = mapping.metric.basis * np.sqrt(mapping.metric.eigenvalues)
@@ -129,11 +133,11 @@ class _Bent:
         rows[:, columns] += moves
         return np.asarray(self._gallery.distances(self._kernel.coordinates(rows)))
 
-    def reach(self) -> Floats:
-        return _reach(self._others, self._mapped, 0.0)
+    def explained_variance(self) -> Floats:
+        return _explained_variance(self._others, self._mapped, 0.0)
 
 
-def _reach(rows: Data, mapped: Floats, rest_value: float) -> Floats:
+def _explained_variance(rows: Data, mapped: Floats, rest_value: float) -> Floats:
     """Return how much of the mapped rows' variance each column explains by itself."""
     variances = (rows * rows).mean(axis=0) - rows.mean(axis=0) ** 2
     covariances = rows.T @ (mapped - mapped.mean(axis=0)) / len(mapped)

@@ -103,8 +103,9 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
         is_cosine(self)
         chosen = self._choose_rows(Relation.from_labels(y), rng)
         require_room_for_all_pairs(X, Relation.from_labels(y[chosen]), self._backend)
-        scales = feature_scales(X, self.scale)
-        if self.scale == "global" or standardizes(X, self.scale):
+        scale = "features" if standardizes(X, self.scale) else self.scale
+        scales = feature_scales(X, "features" if scale == "features" else None)
+        if scale in ("global", "features"):
             scales /= root_mean_square(scale_features(X, scales)) or 1.0
         weights = row_weights(y[chosen], self.class_weight)
         problem = objectives.lrsml(

@@ -15,6 +15,7 @@ from convexdml._base.validation import check_count
 from convexdml._kernels.nearest import Neighbors, smallest
 from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
+from convexdml._supervision.copies import rows_without_copies
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml._terms.softmax import SoftmaxTerm
@@ -25,7 +26,7 @@ from convexdml.estimators._labels import LabelEstimator
 from convexdml.estimators._metric_gallery import MetricGallery
 from convexdml.estimators._room import require_room
 from convexdml.estimators._scaling import scaled_rows
-from convexdml.estimators._targets import row_weights, rows_without_copies
+from convexdml.estimators._targets import row_weights
 from convexdml.solvers._solve import solve_silently
 
 # The mean squared distance of dissimilar rows at the start, which was chosen on validation rows.

@@ -11,6 +11,7 @@ from convexdml._base.deadline import OutOfTimeError
 from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_choice, check_count
 from convexdml._problem.problem import Problem
+from convexdml._supervision.copies import rows_without_copies
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.estimators._base import parameters
@@ -27,7 +28,7 @@ from convexdml.estimators._scaling import (
     unit_factor,
 )
 from convexdml.estimators._shard_drawing import TripletDrawing
-from convexdml.estimators._targets import is_balanced, row_weights, rows_without_copies
+from convexdml.estimators._targets import is_balanced, row_weights
 
 _PAIRS_FOR_SCALE = 4096
 # With many rows, a few impostors for each row constrain the metric well enough.

@@ -1,5 +1,7 @@
 """Taking the data's units out of a fit."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.utils.extmath import row_norms
 from sklearn.utils.sparsefuncs import mean_variance_axis
@@ -9,11 +11,12 @@ from convexdml._base.moments import Moments
 from convexdml._base.pair_distances import squared_distances
 from convexdml._base.stored import parts_of
 from convexdml._base.validation import check_choice
+from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._terms.impostors import Impostors
 from convexdml.comparisons import Triplets
-from convexdml.estimators._mapping import scale_features
-from convexdml.estimators._units import has_mixed_units
+from convexdml.estimators._mapping import Mapping, scale_features
+from convexdml.estimators._units import has_mixed_units, may_gain_by_standardizing
 from convexdml.tables._encoder import TableEncoder
 
 _IMPOSTORS_FOR_SCALE = 20
@@ -101,3 +104,27 @@ def nearest_impostor_pairs(problem: Problem, rows: Data) -> Indices:
     step = 1 + len(pairs) // _PAIRS_FOR_SCALE
     is_apart = any(squared_distances(rows, part).any() for part in (pairs[::step], pairs))
     return pairs if is_apart else triplets.indices[:, :2]
+
+
+def scalings_to_try(X: Data, encoder: TableEncoder | None = None) -> tuple[str, ...]:
+    """Return the scalings between which a search has to choose."""
+    if encoder is not None and len(encoder.medians_) < X.shape[1]:
+        # Beside indicators, even the numbers' common unit matters.
+        return ("global", "features") if len(encoder.medians_) else ("global",)
+    return ("global", "features") if may_gain_by_standardizing(X) else ("global",)
+
+
+def euclidean_mapping(X: Data, scales: Floats, n_components: int | None) -> Mapping:
+    """Return the Euclidean metric of the scaled rows, or that of their principal components."""
+    identity = Mapping.of(scales, Metric(np.zeros((X.shape[1], 0)), [], 1.0))
+    if n_components is None:
+        return identity
+    return identity.truncate(scale_features(X, scales), n_components, center=True)
+
+
+def keep_euclidean(estimator: Any, X: Data, scales: Floats) -> None:
+    """End a search that learned nothing, with the `euclidean_mapping` as the fitted metric."""
+    estimator._mapping = euclidean_mapping(X, scales, estimator.n_components)
+    estimator.problem_ = estimator.result_ = None
+    estimator.scale_, estimator.n_iter_ = scales, 0
+    estimator.truncation_cost_ = 0.0 if estimator.n_components in (None, len(scales)) else np.nan

@@ -13,13 +13,13 @@ from convexdml._base.stored import StoredRows
 from convexdml._cluster import Cluster, Partition, ShardSizes
 from convexdml._cluster.allocator import tune_worker_allocator
 from convexdml._cluster.tasks import Future
+from convexdml._supervision.copies import rows_without_copies
 from convexdml._supervision.pair_sets import RowGroups
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml._terms.term import Term, renumbered
 from convexdml.comparisons import Distances
 from convexdml.estimators._scaling import mean_square, nearest_impostor_pairs
-from convexdml.estimators._targets import rows_without_copies
 
 
 class ShardTerms(NamedTuple):

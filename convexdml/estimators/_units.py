@@ -19,12 +19,33 @@ _OUTLYING = 20
 _STEP = 8
 # In a narrow table of counts, a typical column's deviation is at most this many of their steps.
 _MOST_GRAINS = 20
+# Counts of terms have more columns than this, and fill less than this share of the cells.
+_WORDS, _FILLED_IN_TEXT = 1000, 0.05
 
 
 def has_mixed_units(X: Data) -> bool:
     """Return whether the features seem to be measured in different units, from a sample of rows."""
     if X.shape[0] < _LEAST_ROWS:
         return False
+    rows, deviations = _varying_sample(X)
+    if len(deviations) == 0 or deviations.max() <= _ALIKE * deviations.min():
+        return False
+    kinds = (_are_principal_components, _are_amounts, _are_embedded)
+    return not any(is_kind(rows, deviations) for is_kind in kinds)
+
+
+def may_gain_by_standardizing(X: Data) -> bool:
+    """Return whether standardising is worth a trial on held-out data: a lower bar than a guess."""
+    rows, deviations = _varying_sample(X)
+    is_like_text = X.shape[1] > _WORDS and np.count_nonzero(rows) < _FILLED_IN_TEXT * rows.size
+    if len(deviations) == 0 or is_like_text:
+        return has_mixed_units(X)
+    largest, middle, small = np.quantile(deviations, [1, 0.5, 0.02])
+    return bool(max(largest / middle, middle / small) > _ALIKE**0.5)
+
+
+def _varying_sample(X: Data) -> tuple[Floats, Floats]:
+    """Return some rows without the columns that are constant in them, and those deviations."""
     # Multiples of the golden ratio spread evenly over any pattern in the order of the rows.
     n_sampled = min(_MOST_ROWS, max(_MOST_CELLS // X.shape[1], 64))
     places = np.arange(n_sampled) * ((1 + np.sqrt(5)) / 2) % 1 * X.shape[0]
@@ -35,11 +56,7 @@ def has_mixed_units(X: Data) -> bool:
         sample = sample[:, np.sort(np.argsort(-lengths)[: _MOST_CELLS // n_sampled // 16])]
     rows = np.asarray(to_dense(sample), dtype=np.float64)
     rows = rows[:, np.ptp(rows, axis=0) > 0]
-    deviations = rows.std(axis=0)
-    if len(deviations) == 0 or deviations.max() <= _ALIKE * deviations.min():
-        return False
-    kinds = (_are_principal_components, _are_amounts, _are_embedded)
-    return not any(is_kind(rows, deviations) for is_kind in kinds)
+    return rows, rows.std(axis=0)
 
 
 def _are_principal_components(rows: Floats, deviations: Floats) -> bool:

@@ -16,8 +16,8 @@ from convexdml._base.html import render
 from convexdml.estimators._base import MetricEstimator, mapping_of, require_transformer
 from convexdml.estimators._comparison import scoring_of
 from convexdml.estimators._inputs import read_rows
-from convexdml.evaluation._verdict import is_standardizing_best, score_table
 from convexdml.report._findings import Shown, error_rows
+from convexdml.selection._verdict import is_standardizing_best, score_table
 from convexdml.verification import Report
 
 # Letters stay letters, so that the browser's fonts draw labels in any script.

@@ -86,13 +86,6 @@ def read_metadata(path: FilePath) -> dict[str, Any]:
         return dict(reader.document["metadata"])
 
 
-def class_name(path: FilePath) -> str:
-    """Return the name of the estimator's class, without reading the model."""
-    with reading(path) as reader:
-        model = reader.document["model"]
-    return str(model.get("class")) if isinstance(model, dict) else ""
-
-
 def restore_problem(estimator: Model, X: Any) -> Problem:
     """Rebuild the problem that ``estimator.result_`` certifies, to pass both to `verify`.
 

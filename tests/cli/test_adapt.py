@@ -181,7 +181,7 @@ def test_a_useless_adapter_and_its_unanswered_queries_are_named(run):
 
 
 def test_progress_leaves_the_json_whole(run, monkeypatch):
-    monkeypatch.setattr("convexdml.cli._adapt.shows_progress", lambda: True)
+    monkeypatch.setattr("convexdml.cli._fitting.shows_progress", lambda: True)
     assert run(f"adapt {FILES} train.tsv -o m --json")["fit"]["status"] == "optimal"
     assert "gap=" in run(f"adapt {FILES} train.tsv -o m")
     assert not load("m").verbose

@@ -175,12 +175,21 @@ def test_pairs_refer_to_ids_or_to_row_numbers(plants, pairs, run):
     ids = pairs.assign(**{end: plants["id"].to_numpy()[pairs[end]] for end in "ab"})
     ids.astype({"same": int}).to_csv("ids.csv", index=False, header=False)
     assert "--key row0" in run("fit plants.csv --pairs rows.csv -o m", 2)
-    run("fit plants.csv --pairs rows.csv --key row0 --set scale=features -o m")
-    facts = run("fit plants.csv --pairs ids.csv --set scale=features -o by-id --json")
+    run("fit plants.csv --pairs rows.csv --key row0 --method mdml -o m")
+    facts = run("fit plants.csv --pairs ids.csv --method mdml -o by-id --json")
     assert facts["data"]["pairs"] == {"file": "ids.csv", "count": len(pairs), "key": "id"}
     assert facts["scores"]["pair_auc"]["learned"] > 0.9
     np.testing.assert_array_equal(load("m").components_, load("by-id").components_)
     run("verify m plants.csv")
+
+
+def test_a_setting_never_turns_the_search_off(pairs, run):
+    pairs.to_csv("rows.csv", index=False)
+    refusal = run("fit plants.csv --pairs rows.csv --key row0 --set regularizer=csfn -o m", 2)
+    assert "--method chooses another estimator" in refusal
+    np.savetxt("t.txt", (np.arange(48)[:, None] + [0, 3, 4]) % 48, fmt="%d")
+    facts = run("fit plants.csv --triplets t.txt --set regularizer=csfn -o m --json")
+    assert "weight" in facts["fit"]["chosen"]
 
 
 def test_a_pair_that_refers_to_no_row_is_named(pairs, run):
@@ -193,7 +202,7 @@ def test_triplets_keep_their_rows_when_others_are_dropped(plants, run):
     plants.loc[1, "width"] = np.nan
     plants.to_csv("plants.csv", index=False)
     np.savetxt("t.txt", (np.arange(48)[:, None] + [0, 3, 4]) % 48, fmt="%d")
-    facts = run("fit plants.csv --triplets t.txt --missing drop --set scale=features -o m --json")
+    facts = run("fit plants.csv --triplets t.txt --missing drop --set weight=auto -o m --json")
     assert facts["data"]["triplets"] == {"file": "t.txt", "count": 45, "key": "row0"}
     scores = run("evaluate m plants.csv --triplets t.txt --json")["scores"]
     assert scores["triplet_accuracy"]["learned"] > 0.95

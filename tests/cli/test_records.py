@@ -49,7 +49,7 @@ def test_categories_are_used_unless_they_are_declined(run, classes):
     assert without["set_aside"] == {"id": "id", "town": "text"}
     assert classes["data"]["features"] == FEATURES
     assert classes["data"]["set_aside"] == {"id": "id", "price": "ignored"}
-    assert list(classes["scores"]["knn_accuracy"]) == ["euclidean", "learned"]
+    assert classes["scores"] == load("m").held_out_["scores"]
     assert classes["findings"]["verdict"] == load("m").verdict_
 
 

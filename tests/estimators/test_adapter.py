@@ -12,9 +12,11 @@ from sklearn.exceptions import NotFittedError
 
 from convexdml import RetrievalAdapter, export, load, verify
 from convexdml._supervision.judgements import Judgements
-from convexdml.estimators._adapter import estimator, selection
-from convexdml.estimators._adapter.selection import Choice, Frozen, split_queries
+from convexdml.estimators._adapter import estimator, search
+from convexdml.estimators._adapter.search import Candidate, Choice
 from convexdml.evaluation import retrieval_scores
+from convexdml.selection import _search
+from convexdml.selection._splits import split_queries
 from convexdml.storage import restore_problem
 
 # A query is its document, but for loud noise in two of eight directions.
@@ -103,11 +105,12 @@ def test_many_queries_start_at_a_smaller_weight_and_only_the_last_fit_is_checked
         solves.append((problem.regularizer.weight, outcome.result.gap))
         return outcome
 
-    monkeypatch.setattr(estimator, "solve_silently", record)
+    for module in (estimator, _search):
+        monkeypatch.setattr(module, "solve_silently", record)
     RetrievalAdapter(random_state=0).fit(Q, D, TRAIN)
     usual = solves[0][0]
     solves.clear()
-    monkeypatch.setattr(selection, "_MANY_QUERIES", len(TRAIN))
+    monkeypatch.setattr(search, "_MANY_QUERIES", len(TRAIN))
     RetrievalAdapter(random_state=0).fit(Q, D, TRAIN)
     weights, gaps = np.transpose(solves)
     assert weights[0] < usual
@@ -229,6 +232,7 @@ def test_a_verdict_on_short_vectors_gives_the_frozen_score_of_all_columns():
 def test_a_slight_gain_counts_only_if_the_judgements_fit_the_embeddings(frozen, helps):
     before = np.full(400, frozen)
     after = before + 0.4 * (np.arange(400) < 5)
-    choice = Choice(Frozen({"cosine": frozen}, "cosine", before), after, "cosine", 1e-3, None)
-    assert choice.gain > 2 * choice.standard_error
+    plain, gain = Candidate("cosine"), _search.Gain.of(after - before)
+    choice = Choice(plain, plain._replace(weight=1e-3), frozen, gain, {"cosine": frozen}, None)
+    assert gain.mean > 2 * gain.standard_error
     assert choice.helps is helps

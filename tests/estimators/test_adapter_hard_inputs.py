@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from convexdml import RetrievalAdapter, export, load, verify
 from convexdml._supervision.judgements import Judgements
-from convexdml.estimators._adapter.selection import split_queries
 from convexdml.evaluation import retrieval_scores
+from convexdml.selection._splits import split_queries
 from convexdml.storage import restore_problem
 from tests.searches import SEARCHES, faq, nearest, unequal
 

@@ -1,7 +1,6 @@
 import pickle
 import tracemalloc
 from functools import partial
-from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -13,19 +12,15 @@ from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GroupKFold, StratifiedKFold, train_test_split
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from tqdm import tqdm
 
 from convexdml import MetricLearnerCV, verify
-from convexdml._base.deadline import Deadline
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import Reach, draw_near_triplets
-from convexdml.estimators._search import estimator as _cv
-from convexdml.estimators._search import paths as _cv_paths
-from convexdml.estimators._search import search as _cv_search
-from convexdml.estimators._search.findings import candidate_table
-from convexdml.estimators._search.folds import deal, usable_folds
-from convexdml.estimators._search.scoring import Score
+from convexdml.estimators._learner_cv import estimator as _cv
+from convexdml.estimators._learner_cv import paths as _cv_paths
+from convexdml.estimators._learner_cv import plans as _cv_plans
 from convexdml.evaluation import knn_accuracy, mean_average_precision
+from convexdml.selection._row_folds import deal, usable_folds
 
 
 def noisy_classes(n_classes=3, size=16, n_features=4, seed=0):
@@ -53,12 +48,12 @@ def assert_learned(model, rows):
 @pytest.fixture
 def short_search(monkeypatch):
     """One objective at one weight, for the tests that are not about the choice."""
-    for scoring, plan in _cv_search.PLANS.items():
+    for scoring, plan in _cv_plans.PLANS.items():
         short = plan._replace(objectives=plan.objectives[:1], weights=(1e-2,), usual_weight=1e-2)
-        monkeypatch.setitem(_cv_search.PLANS, scoring, short)
-    short = _cv_search.KERNEL_PLAN._replace(weights=(2e-3,), usual_weight=2e-3)
-    monkeypatch.setattr(_cv_search, "KERNEL_PLAN", short)
-    monkeypatch.setattr(_cv_search, "GAMMAS", (0.3,))
+        monkeypatch.setitem(_cv_plans.PLANS, scoring, short)
+    short = _cv_plans.KERNEL_PLAN._replace(weights=(2e-3,), usual_weight=2e-3)
+    monkeypatch.setattr(_cv_plans, "KERNEL_PLAN", short)
+    monkeypatch.setattr(_cv_plans, "GAMMAS", (0.3,))
 
 
 @pytest.fixture(scope="module")
@@ -262,57 +257,6 @@ def test_no_time_keeps_the_plain_metric_and_says_so():
 def test_progress_names_the_candidates(short_search, capsys):
     make(verbose=True).fit(X, Y)
     assert "nearest, global, 0.01" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("peak", "tried"), [(3e-4, [1e-2, 3e-2, 3e-3, 1e-3, 3e-4, 1e-4]), (1.0, [1e-2, 3e-2, 1e-1])]
-)
-def test_a_path_goes_on_while_it_gains_and_no_further(monkeypatch, peak, tried):
-    def score(path, candidate, scoring):
-        value = -abs(np.log(candidate.weight / peak)) if candidate.weight else -99.0
-        return Score(value, np.full(3, value), np.full(3, value)), path
-
-    monkeypatch.setattr(_cv_search, "_score_fold", score)
-    declarer = _cv_paths.Declarer(False, "cpu", 0, Deadline())
-    parallel, progress = joblib.Parallel(), tqdm(disable=True)
-    search = _cv_search.Search(
-        "knn", [SimpleNamespace(scored=range(3))], declarer, None, parallel, progress
-    )
-    assert search.run(["global"], "linear").weight == min(peak, 0.1)
-    assert [c.weight for c in search.scores if c.objective == "nearest"] == tried
-
-
-def search_with_one_rival(monkeypatch, gains, n_queries):
-    """Search three folds of rising ease, where one weight has these gains over all others."""
-    noise = np.resize([0.1, -0.1], n_queries)
-
-    def score(path, candidate, scoring):
-        fold = path.part.number
-        outcomes = np.full(n_queries, 0.1 * fold + (0.5 if candidate.weight else 0.0))
-        if candidate[::2] == ("nearest", 3e-2):
-            outcomes += gains[fold] + noise
-        return Score(outcomes.mean(), outcomes, outcomes), path
-
-    monkeypatch.setattr(_cv_search, "_score_fold", score)
-    parts = [SimpleNamespace(number=fold, scored=range(n_queries)) for fold in range(3)]
-    declarer = _cv_paths.Declarer(False, "cpu", 0, Deadline())
-    search = _cv_search.Search("knn", parts, declarer, None, joblib.Parallel(), tqdm(disable=True))
-    best = search.run(["global"], "linear")
-    return best, pd.DataFrame(candidate_table(search, with_gamma=False)).iloc[2]
-
-
-def test_a_hopeless_candidate_is_dropped_and_placed_behind_its_better(monkeypatch):
-    best, rival = search_with_one_rival(monkeypatch, [-0.05] * 3, 200)
-    assert (best.weight, rival.param_weight) == (1e-2, 3e-2)
-    assert np.isnan([rival.split1_test_score, rival.split2_test_score]).all()
-    assert rival.mean_test_score == pytest.approx(0.6 - 0.05)
-
-
-@pytest.mark.parametrize(("first", "n_queries"), [(-0.002, 200), (-0.05, 40)])
-def test_a_candidate_goes_on_after_a_slight_loss_or_a_small_fold(monkeypatch, first, n_queries):
-    best, rival = search_with_one_rival(monkeypatch, [first, 0.1, 0.1], n_queries)
-    assert best.weight == 3e-2
-    assert not np.isnan(rival.split2_test_score)
 
 
 def test_the_same_candidates_are_dropped_for_any_n_jobs():

@@ -265,9 +265,9 @@ def test_a_negative_weight_is_named(name):
 
 @every_estimator
 def test_many_rows_need_no_square_array(name, monkeypatch):
-    monkeypatch.setattr("convexdml.estimators._search.folds._MOST_TRAINING_ROWS", 100)
-    monkeypatch.setattr("convexdml.estimators._search.folds._MOST_QUERIES", 100)
-    monkeypatch.setattr("convexdml.estimators._search.candidates._MOST_ANCHORS", 500)
+    monkeypatch.setattr("convexdml.selection._row_folds._MOST_TRAINING_ROWS", 100)
+    monkeypatch.setattr("convexdml.selection._row_folds._MOST_QUERIES", 100)
+    monkeypatch.setattr("convexdml.estimators._learner_cv.triplets._MOST_ANCHORS", 500)
     # The exact neighbour search takes time in n^2, so it gets fewer rows. NCA is slow too.
     n_rows = 6000 if name in ("LMNN", "NCA", "MetricLearnerCV") else 65_000
     rows, y = blobs(n_rows, 20)

@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 
 from convexdml import MetricLearnerCV, export, load, verify
 from convexdml.estimators import _kernel
-from convexdml.estimators._search import estimator as _cv
-from convexdml.estimators._search import paths as _paths
+from convexdml.estimators._learner_cv import estimator as _cv
+from convexdml.estimators._learner_cv import paths as _paths
 from convexdml.evaluation import mean_average_precision
 from convexdml.storage import restore_problem
 

@@ -18,11 +18,11 @@ from convexdml import (
     storage,
     verify,
 )
-from convexdml.estimators._tuple_search import search
-from convexdml.estimators._tuple_search.folds import tuple_folds
-from convexdml.estimators._tuple_search.scores import ranks, roc_area
+from convexdml.estimators._tuple_search.tasks import PairTask, ranks
 from convexdml.evaluation import retrieval_scores
 from convexdml.sampling import sample_pairs
+from convexdml.selection import _search
+from convexdml.selection._tuple_folds import tuple_folds
 from solvers.accuracy.tuples import (
     fit_on_pairs,
     hardest_triplets,
@@ -158,7 +158,7 @@ def test_the_last_triplet_fit_is_that_of_the_chosen_parameters():
 
 @both
 def test_the_search_leaves_half_of_the_time_to_the_last_fit(kind, clock, monkeypatch):  # noqa: F811
-    slow_down(monkeypatch, clock, search, "solve_silently", 50)
+    slow_down(monkeypatch, clock, _search, "solve_silently", 100)
     assert fit(kind, max_time=1000).result_.status == "optimal"
     assert clock.now == 500
 
@@ -222,8 +222,9 @@ def test_few_rows_are_shared_but_the_repeats_of_a_pair_are_not():
 
 def test_the_scores_are_those_of_plain_formulas():
     distances = np.round(np.linalg.norm(np.subtract(*X[PAIRS.T]), axis=1), 1)
-    for sample in roc_area(distances, SIGNS).samples:
-        assert sample.mean() == pytest.approx(roc_auc_score(SIGNS, -distances))
+    score = PairTask(PAIRS, SIGNS).score(distances, np.arange(600))
+    for area in (score.value, score.items[:300].mean(), score.items[300:].mean()):
+        assert area == pytest.approx(roc_auc_score(SIGNS, -distances))
     metric, pool = Metric(np.eye(12, 2), [5.0, 2.0], 0.5), np.arange(0, 600, 2)
     mapped = metric.transform(X)
     expected = [

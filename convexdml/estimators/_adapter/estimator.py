@@ -11,20 +11,19 @@ from sklearn.preprocessing import normalize
 from convexdml._base.backend import Backend, Data, Floats
 from convexdml._base.deadline import current_deadline
 from convexdml._base.validation import check_choice, check_count, check_number, check_random_state
-from convexdml._kernels.gallery import Metric as Search
+from convexdml._kernels.gallery import Metric as Similarity
 from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
 from convexdml._supervision.judgements import Judgements, check_both_sides, check_embeddings
-from convexdml.estimators._adapter.selection import DEPTH, Choice, Split, choose, split_queries
+from convexdml.estimators._adapter.search import DEPTH, Choice, choose
 from convexdml.estimators._adapter.task import Side, Task, apply, prepare
 from convexdml.estimators._base import Model, fitting, mapping_of, parameters
 from convexdml.estimators._inputs import check_n_components
+from convexdml.selection._splits import QuerySplit, split_queries
 from convexdml.solvers._solve import solve_silently
 
 _LEAST_QUERIES = 10
-# A few steps from the last weight's answer come close enough to compare weights.
-_ROUGH = {"certify": False, "max_iter": 5}
 SEARCH_NAMES = {"cosine": "cosine", "euclidean": "Euclidean distance", "inner": "inner product"}
 _HELD_OUT = {
     "new documents": "held-out queries for new documents",
@@ -75,7 +74,7 @@ class RetrievalAdapter(Model):
     random_state : int or numpy.random.Generator, optional
         Seeds the held-out queries and the batches.
     verbose : bool, default=False
-        Show a progress bar for each solve, and print `verdict_`.
+        Show progress bars, and print `verdict_`.
 
     Attributes
     ----------
@@ -102,7 +101,7 @@ class RetrievalAdapter(Model):
     Warns
     -----
     UserWarning
-        If no weight beats the frozen embeddings by 1.5 standard errors. They are then kept.
+        If no weight beats the frozen embeddings by two standard errors. They are then kept.
     """
 
     side: Side = "both"
@@ -147,7 +146,6 @@ class RetrievalAdapter(Model):
         self
         """
         with fitting(self, documents):
-            deadline = current_deadline()
             queries, documents = check_both_sides(queries, documents)
             self._check_parameters(queries.shape[1])
             sizes = len(queries), len(documents)
@@ -162,17 +160,12 @@ class RetrievalAdapter(Model):
             task = Task(queries, documents, judgements, split.order, *options, base="cosine")
             task = task.on(judgements, split.order)
             task.require_room(self._backend)
-
-            def solve_roughly(problem: Problem, start: Metric | None) -> Result | None:
-                share = deadline.time_to_half
-                return None if share == 0 else self._solve(problem, start, max_time=share, **_ROUGH)
-
-            choice = choose(task, split, self.n_components, solve_roughly)
-            task = replace(task, base=choice.base if choice.helps else choice.frozen.base)
-            problem = result = None
-            if choice.helps and choice.weight is not None:
-                problem, left = task.problem(choice.weight), deadline.time_left
-                result = self._solve(problem, choice.start, max_time=left, tol=self.tol)
+            choice = choose(task, split, self.n_components, self._backend, self.verbose)
+            chosen = choice.adapted if choice.helps else choice.frozen
+            task, problem, result = replace(task, base=chosen.base), None, None
+            if chosen.weight is not None:
+                problem = task.problem(chosen.weight)
+                result = self._solve(problem, choice.start)
                 result = replace(result, message=f"{result.message} {task.scope}")
             self._store(task, problem, result, choice, split)
             self.verdict_ = _describe(choice, split, self.n_components, self.metric_)
@@ -216,14 +209,15 @@ class RetrievalAdapter(Model):
         if self.side == "query" and self.n_components is not None:
             raise ValueError("n_components needs side='both': shorter queries fit no old index.")
 
-    def _solve(self, problem: Problem, start: Metric | None, **limits: Any) -> Result:
+    def _solve(self, problem: Problem, start: Metric | None) -> Result:
         result, _ = solve_silently(
             problem,
             "factored",
             device=self._backend,
             warm_start=start,
             progress=bool(self.verbose),
-            **limits,
+            tol=self.tol,
+            max_time=current_deadline().time_left,
         )
         return result
 
@@ -233,7 +227,7 @@ class RetrievalAdapter(Model):
         problem: Problem | None,
         result: Result | None,
         choice: Choice,
-        split: Split,
+        split: QuerySplit,
     ) -> None:
         self.problem_, self.result_ = problem, result
         self._mapping = task.mapping(result.metric if result else None, self.n_components)
@@ -243,19 +237,19 @@ class RetrievalAdapter(Model):
             np.eye(len(self.scale_)) if is_identity else task.matrix(self._mapping)
         )
         self.unit_rows_ = task.is_unit and not is_identity
-        self.metric_: Search = task.search
+        self.metric_: Similarity = task.search
         if self.normalize and self.side == "both":
             self.metric_ = "inner"
-        elif is_identity and len(choice.frozen.means) > 1:
+        elif is_identity and len(choice.all_columns) > 1:
             self.metric_ = task.base
-        self.weight_ = choice.weight if result else None
+        self.weight_ = choice.adapted.weight if result else None
         self.held_out_ = {
-            "frozen": float(choice.frozen.scores.mean()),
+            "frozen": choice.frozen_ndcg,
             "frozen_metric": choice.frozen.base,
-            "all_columns": choice.frozen.all_columns,
-            "adapted": float(choice.adapted.mean()),
-            "standard_error": choice.standard_error,
-            "n_queries": len(choice.adapted),
+            "all_columns": max(choice.all_columns.values()),
+            "adapted": choice.frozen_ndcg + choice.gain.mean,
+            "standard_error": choice.gain.standard_error,
+            "n_queries": choice.gain.n_items,
             "kind": split.kind,
         }
 
@@ -301,20 +295,22 @@ def _check_validation(validation: Judgements, judgements: Judgements) -> None:
         )
 
 
-def _describe(choice: Choice, split: Split, n_components: int | None, search: Search) -> str:
-    frozen = choice.frozen
+def _describe(
+    choice: Choice, split: QuerySplit, n_components: int | None, search: Similarity
+) -> str:
+    frozen, gain = choice.frozen_ndcg, choice.gain
     kept = "the frozen embeddings are kept" + (
         ", on their leading components" if n_components else ""
     )
-    has_rivals = len(frozen.means) > 1
+    has_rivals = len(choice.all_columns) > 1
     advice = f" Search by {SEARCH_NAMES[search]}." if has_rivals else ""
-    if choice.weight is None:
+    if choice.adapted.is_plain:
         return f"The time ran out before a weight was tried, so {kept}. Raise max_time.{advice}"
-    best = f", at best (by {SEARCH_NAMES[frozen.base]})," if has_rivals else ""
+    best = f", at best (by {SEARCH_NAMES[choice.frozen.base]})," if has_rivals else ""
     scores = (
-        f"nDCG@{DEPTH} of {len(choice.adapted):,} {_HELD_OUT[split.kind]} is "
-        f"{frozen.scores.mean():.3f} frozen{best} and {choice.adapted.mean():.3f} adapted "
-        f"(standard error of the difference {choice.standard_error:.3f})"
+        f"nDCG@{DEPTH} of {gain.n_items:,} {_HELD_OUT[split.kind]} is "
+        f"{frozen:.3f} frozen{best} and {frozen + gain.mean:.3f} adapted "
+        f"(standard error of the difference {gain.standard_error:.3f})"
     )
     sentence = (
         f"Adapting helps: {scores}." if choice.helps else f"No clear gain, so {kept}: {scores}."
@@ -324,6 +320,6 @@ def _describe(choice: Choice, split: Split, n_components: int | None, search: Se
     if n_components:
         sentence += (
             f" The frozen embeddings are cut to {n_components} principal component(s) too. With "
-            f"all columns they score {frozen.all_columns:.3f}."
+            f"all columns they score {max(choice.all_columns.values()):.3f}."
         )
     return sentence + advice

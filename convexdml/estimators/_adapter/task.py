@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 
 from convexdml._base.backend import Backend, Floats, Indices, blocks
 from convexdml._base.memory import require_memory
-from convexdml._kernels.gallery import Metric as Search
+from convexdml._kernels.gallery import Metric as Similarity
 from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._supervision.judgements import Judgements
@@ -65,7 +65,7 @@ class Task:
     side: Side
     max_candidates: int | None
     normalize: bool
-    base: Search
+    base: Similarity
 
     def on(self, judgements: Judgements, order: Indices) -> Self:
         """Return the task of these queries, without the documents that the corpus lacks."""
@@ -82,7 +82,7 @@ class Task:
         return "distance" if self.side == "both" and self.base != "inner" else "similarity"
 
     @property
-    def search(self) -> Search:
+    def search(self) -> Similarity:
         """How the mapped rows are compared."""
         if self.side == "query":
             return self.base

@@ -1,174 +1,154 @@
-"""The walk along the weights, and the choice among what it found."""
+"""The choice of a scaling and a weight, on held-out pairs or triplets."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from numbers import Integral
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from convexdml._base.backend import Data, Floats, Indices, is_sparse
+from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.deadline import current_deadline
-from convexdml._base.validation import check_number
+from convexdml._base.validation import check_count, check_number
 from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
-from convexdml._problem.result import Result
+from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import ConvexEstimator
 from convexdml.estimators._mapping import Mapping
-from convexdml.estimators._scaling import feature_scales, scaled_rows, standardizes
-from convexdml.estimators._search.candidates import euclidean_mapping
-from convexdml.estimators._tuple_search.folds import Fold
-from convexdml.estimators._tuple_search.scores import Score
-from convexdml.estimators._tuple_search.tasks import Task
-from convexdml.solvers._solve import solve_silently
+from convexdml.estimators._pairwise import PairEstimator
+from convexdml.estimators._scaling import (
+    feature_scales,
+    keep_euclidean,
+    scaled_rows,
+    scalings_to_try,
+    standardizes,
+)
+from convexdml.estimators._tuple_search.tasks import PairTask, Task, typical_distance
+from convexdml.regularizers import Regularizer
+from convexdml.selection._search import CLEAR, Path, Score, Search
+from convexdml.selection._tuple_folds import N_FOLDS, TupleFold, tuple_folds
 
-REPORTED = ("best_params_", "best_score_", "euclidean_score_", "gain_")
-
+_REPORTED = ("best_params_", "best_score_", "euclidean_score_", "gain_")
 # The loss's slope in one direction falls with their number, so these are divided by that.
-_WEIGHTS = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
-_PATIENCE = 2
-_ROUGH_TOL, _ROUGH_MAX_ITER = 3e-2, 50
+_WEIGHTS, _USUAL_PLACE = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001), 3
+_ROUGH: dict[str, Any] = {"tol": 3e-2, "max_iter": 50}
 
 
-class Trial(NamedTuple):
-    """A candidate, which with no weight is a Euclidean metric, and how it did when held out."""
+class Candidate(NamedTuple):
+    """A scaling and a weight. With no weight, it is the Euclidean metric of the scaled rows."""
 
     scale: str | None
-    weight: float | None
-    measures: Floats
-    score: Score | None
+    weight: float | None = None
 
     @property
-    def mean(self) -> float:
-        return math.nan if self.score is None else self.score.mean
-
-    def beats(self, other: "Trial") -> bool:
-        return self.score is not None and other.score is not None and self.score.beats(other.score)
+    def is_plain(self) -> bool:
+        return self.weight is None
 
 
-@dataclass(frozen=True, eq=False)
-class TupleSearch:
-    """Keeps the simplest candidate that no other clearly beats on held-out tuples."""
+@dataclass
+class _Fold:
+    """Learns from some tuples, and scores the held-out ones. `rows` are those of each scaling."""
 
-    estimator: ConvexEstimator
-    X: Data
     task: Task
-    folds: list[Fold]
+    split: TupleFold
+    rows: dict[str | None, Data]
+    paths: dict[str | None, Path]
+    n_components: int | None
 
-    @property
-    def held_out(self) -> Indices:
-        """The positions of the tuples that a trial's measures are of."""
-        return np.concatenate([fold.held_out for fold in self.folds])
-
-    def choose(self) -> Trial:
-        """Return the best trial, and report on it in the estimator's attributes."""
-        check_number(self.estimator.tol, "tol", minimum=0)
-        scalings = self._scalings()
-        plain = best = Trial(scalings[0], None, np.zeros(0), None)
-        if self.folds:
-            plain = best = self._euclidean(scalings[0])
-            standardized = [self._euclidean(scale) for scale in scalings[1:]]
-            learned = [trial for scale in scalings for trial in self._path(scale)]
-            for trials in (standardized, learned):
-                challenger = max(trials, key=lambda trial: trial.mean, default=best)
-                best = challenger if challenger.beats(best) else best
-        scale = None if best.weight is None and best.scale == "global" else best.scale
-        report = {"scale": scale, "weight": best.weight}, best.mean, plain.mean
-        for name, value in zip(REPORTED, (*report, best.mean - plain.mean), strict=True):
-            setattr(self.estimator, name, value)
-        return best
-
-    def problem(self, best: Trial) -> tuple[Problem, Floats]:
-        """Return a learned candidate's problem on all tuples, and each feature's factor."""
-        assert best.weight is not None
-        rows, scales = self._scaled(best.scale)
-        return self.task.problem(rows, self.task.tuples, self.task.signs, best.weight), scales
-
-    def _scaled(self, scale: str | None) -> tuple[Data, Floats]:
-        rest_value = self.task.regularizer.rest_value
-        rows, scales = scaled_rows(self.X, scale, self.task.far_pairs, rest_value)
-        return rows, scales
-
-    def keep_euclidean(self, scale: str | None) -> None:
-        """Give the estimator the Euclidean metric, or that of the principal components."""
-        estimator, scales = self.estimator, feature_scales(self.X, scale)
-        estimator._mapping = euclidean_mapping(self.X, scales, estimator.n_components)
-        is_whole = estimator.n_components in (None, len(scales))
-        estimator.problem_ = estimator.result_ = None
-        estimator.scale_, estimator.n_iter_ = scales, 0
-        estimator.truncation_cost_ = 0.0 if is_whole else math.nan
-
-    def _scalings(self) -> list[str | None]:
-        if self.estimator.scale not in ("auto", "global"):
-            return [self.estimator.scale]
-        if not self.folds and standardizes(self.X, self.estimator.scale):
-            return ["features"]
-        scales = feature_scales(self.X, "features")
-        # Standardising changes little where the features are alike, and favours rare words in text.
-        is_idle = scales.max() < 2 * scales.min() or (is_sparse(self.X) and len(scales) > 1000)
-        return ["global"] if is_idle else ["global", "features"]
-
-    def _euclidean(self, scale: str | None) -> Trial:
-        rows, _ = self._scaled(scale)
-        return self._trial(rows, scale, None, [self._identity()] * len(self.folds))
-
-    def _path(self, scale: str | None) -> Iterator[Trial]:
-        """Yield a trial for each weight, until they stop gaining or half of the time is spent."""
-        rows, _ = self._scaled(scale)
-        n_directions = min(*rows.shape)
-        starts: list[Result | None] = [None] * len(self.folds)
-        highest, n_worse = -math.inf, 0
-        for weight in (float(f"{weight / n_directions:.2g}") for weight in _WEIGHTS):
-            results = []
-            for fold, start in zip(self.folds, starts, strict=True):
-                if (seconds := current_deadline().time_to_half) == 0:
-                    return
-                results.append(self._solve(rows, fold.training, weight, start, seconds))
-            trial = self._trial(rows, scale, weight, [result.metric for result in results])
-            yield trial
-            n_worse = n_worse + 1 if trial.mean < highest else 0
-            starts, highest = [*results], max(highest, trial.mean)
-            if n_worse == _PATIENCE:
-                return
-
-    def _solve(
-        self, rows: Data, some: Indices, weight: float, start: Result | None, seconds: float | None
-    ) -> Result:
-        used, tuples = np.unique(self.task.tuples[some], return_inverse=True)
-        tuples = tuples.reshape(len(some), -1)
-        return solve_silently(
-            self.task.problem(rows[used], tuples, self.task.signs[some], weight),
-            tol=_ROUGH_TOL,
-            max_iter=_ROUGH_MAX_ITER,
-            max_time=seconds,
-            device=self.estimator._backend,
-            warm_start=start,
-            progress=bool(self.estimator.verbose),
-        ).result
-
-    def _trial(
-        self, rows: Data, scale: str | None, weight: float | None, metrics: list[Metric]
-    ) -> Trial:
-        measures = np.concatenate(
-            [
-                self.task.measure(rows, self._cut(rows, metric), self.task.tuples[fold.held_out])
-                for fold, metric in zip(self.folds, metrics, strict=True)
-            ]
-        )
-        return Trial(scale, weight, measures, self.task.score(measures, self.held_out))
-
-    def _identity(self) -> Metric:
-        return Metric(np.zeros((self.X.shape[1], 0)), [], 1.0)
-
-    def _cut(self, rows: Data, metric: Metric) -> Metric:
-        if self.estimator.n_components is None:
-            return metric
-        mapping = Mapping.of(np.ones(metric.n_features), metric)
-        return mapping.truncate(rows, self.estimator.n_components, center=True).metric
+    def score(self, candidate: Candidate) -> Score:
+        task, rows, (training, held_out) = self.task, self.rows[candidate.scale], self.split
+        metric = Metric(np.zeros((rows.shape[1], 0)), [], 1.0)
+        if candidate.weight is not None:
+            used, tuples = np.unique(task.tuples[training], return_inverse=True)
+            tuples = tuples.reshape(len(training), -1)
+            problem = task.problem(rows[used], tuples, task.signs[training], candidate.weight)
+            metric = self.paths[candidate.scale].solve(problem, candidate.weight, **_ROUGH)
+        if self.n_components is not None:
+            mapping = Mapping.of(np.ones(metric.n_features), metric)
+            metric = mapping.truncate(rows, self.n_components, center=True).metric
+        return task.score(task.measure(rows, metric, task.tuples[held_out]), held_out)
 
 
-def report_on(model: object, search: object) -> None:
+class Chosen(NamedTuple):
+    """The problem on all tuples, each feature's factor, and the held-out tuples' measures."""
+
+    problem: Problem
+    scales: Floats
+    measures: Floats
+    signs: Indices
+
+
+def choose(
+    estimator: ConvexEstimator, X: Data, task: Task, n_folds: int, rng: np.random.Generator
+) -> Chosen | None:
+    """Search, and report in the estimator. Unless the gain is clear, give it a plain metric."""
+    check_number(estimator.tol, "tol", minimum=0)
+    splits = tuple_folds(task.tuples, task.signs, n_folds, rng)
+    scalings: tuple[str | None, ...] = (estimator.scale,)
+    if estimator.scale in ("auto", "global"):
+        is_guessed = not splits and standardizes(X, estimator.scale)
+        scalings = ("features",) if is_guessed else scalings_to_try(X)
+    scaled = {s: scaled_rows(X, s, task.far_pairs, task.regularizer.rest_value) for s in scalings}
+    rows = {scale: each for scale, (each, _) in scaled.items()}
+    folds = []
+    for split in splits:
+        paths = {scale: Path(estimator._backend, current_deadline()) for scale in scalings}
+        folds.append(_Fold(task, split, rows, paths, estimator.n_components))
+    with Search[Candidate](folds, verbose=estimator.verbose) as search:
+        weights = [float(f"{weight / min(X.shape):.2g}") for weight in _WEIGHTS]
+        plain = search.best([Candidate(scale) for scale in scalings], CLEAR)
+        first = search.best([Candidate(scale, weights[_USUAL_PLACE]) for scale in scalings])
+        best = search.best([plain, search.walk(first, "weight", weights)], CLEAR)
+    params = {"scale": None if best == Candidate("global") else best.scale, "weight": best.weight}
+    after, before = search.mean(best), search.mean(Candidate(scalings[0]))
+    for name, value in zip(_REPORTED, (params, after, before, after - before), strict=True):
+        setattr(estimator, name, value)
+    if best.weight is None:
+        keep_euclidean(estimator, X, feature_scales(X, best.scale))
+        return None
+    problem = task.problem(rows[best.scale], task.tuples, task.signs, best.weight)
+    held_out = np.concatenate([split.held_out for split in splits])
+    return Chosen(problem, scaled[best.scale][1], search.outcomes(best), task.signs[held_out])
+
+
+def copy_report(search: object, model: object) -> None:
     """Give the model what `search` reports of its choice, and drop what an earlier fit did."""
-    for name in REPORTED:
+    for name in _REPORTED:
         vars(model).pop(name, None)
-    vars(model).update({name: getattr(search, name) for name in REPORTED if hasattr(search, name)})
+    vars(model).update({name: getattr(search, name) for name in _REPORTED if hasattr(search, name)})
+
+
+@parameters
+class PairSearch(PairEstimator, ConvexEstimator):
+    """What ``PairClassifier(estimator=MetricLearnerCV())`` fits.
+
+    `calibration_` has the distances and the signs of the held-out pairs, to set a threshold by.
+    It is None if nothing was learned, since all pairs are then as good as held out.
+    """
+
+    cv: int = N_FOLDS
+
+    @classmethod
+    def like(cls, search: Any) -> Self:
+        """Take the options of a `MetricLearnerCV` that apply to pairs."""
+        if search.kernel != "linear":
+            raise ValueError(
+                f"From pairs, MetricLearnerCV learns only a linear metric, but kernel is "
+                f"{search.kernel!r}. Set kernel='linear'."
+            )
+        cv = check_count(search.cv, "cv", minimum=2) if isinstance(search.cv, Integral) else N_FOLDS
+        names = ("n_components", "tol", "max_time", "device", "random_state", "verbose")
+        return cls(cv=cv, **{name: getattr(search, name) for name in names})
+
+    def _make_regularizer(self) -> Regularizer:
+        return PairTask.regularizer
+
+    def _fit_pairs(
+        self, X: Data, similar: Indices, dissimilar: Indices, rng: np.random.Generator
+    ) -> None:
+        signs = np.repeat([1, -1], [len(similar), len(dissimilar)])
+        self.calibration_: tuple[Floats, Indices] | None = None
+        if best := choose(self, X, PairTask(np.vstack([similar, dissimilar]), signs), self.cv, rng):
+            self._solve(best.problem, best.scales, rng)
+            # The folds' metrics differ from the last one in size, which the measures leave out.
+            unit = typical_distance(best.problem.X, self._mapping.metric)
+            self.calibration_ = unit * best.measures, best.signs

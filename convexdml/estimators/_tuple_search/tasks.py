@@ -11,9 +11,10 @@ from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._terms.term import Term
 from convexdml.comparisons import Distances
-from convexdml.estimators._tuple_search.scores import Score, mean_by_anchor, ranks, roc_area
+from convexdml.estimators._metric_gallery import MetricGallery
 from convexdml.losses import Linear, Logistic
 from convexdml.regularizers import CVND, Regularizer
+from convexdml.selection._search import Score
 
 # These are for dissimilar pairs at a mean squared distance of 1, and were chosen on training rows.
 _SHARPNESS, _THRESHOLD, _PULL = 8.0, 0.5, 0.1
@@ -82,7 +83,14 @@ class PairTask:
         return _distances(rows, metric, tuples) / typical_distance(rows, metric)
 
     def score(self, measures: Floats, positions: Indices) -> Score:
-        return roc_area(measures, self.signs[positions])
+        """Return the ROC area, as the mean of each pair's influence on it (DeLong et al., 1988)."""
+        is_near = self.signs[positions] > 0
+        near, far = measures[is_near], measures[~is_near]
+        placements = np.where(
+            is_near, 1 - _share_below(measures, far), _share_below(measures, near)
+        )
+        area, shares = placements[is_near].mean(), np.where(is_near, len(near), len(far))
+        return Score(float(area), area + (placements - area) * len(measures) / shares, measures)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +135,10 @@ class TripletTask:
         return np.asarray((1 + np.sign(far - near)) / 2)
 
     def score(self, measures: Floats, positions: Indices) -> Score:
-        return mean_by_anchor(measures, self.tuples[positions, 0])
+        """Return the mean over anchors, since the triplets of one anchor are not independent."""
+        anchors = np.unique(self.tuples[positions, 0], return_inverse=True)[1]
+        means = np.bincount(anchors, weights=measures) / np.bincount(anchors)
+        return Score(float(means.mean()), means, measures)
 
 
 def typical_distance(rows: Data, metric: Metric) -> float:
@@ -139,3 +150,26 @@ def typical_distance(rows: Data, metric: Metric) -> float:
 def _distances(rows: Data, metric: Metric, pairs: Indices) -> Floats:
     parts = (pairs[block].T for block in blocks(len(pairs), 1024))
     return np.concatenate([metric.distance(rows[first], rows[second]) for first, second in parts])
+
+
+def ranks(rows: Data, metric: Metric, pairs: Indices, pool: Indices) -> Floats:
+    """Return how many other rows of `pool` are nearer to a pair's first row than its second is.
+
+    A tie counts half.
+    """
+    pairs, repeats = np.unique(pairs, axis=0, return_inverse=True)
+    counts, candidates = np.empty(len(pairs)), MetricGallery(metric, rows[pool])
+    for block in blocks(len(pairs), 256):
+        first, second = pairs[block].T
+        apart = rows[first] - rows[second]
+        own = metric.similarity(apart, apart)
+        nearer = (1 + np.sign(own[:, None] - candidates.distances(rows[first]))) / 2
+        is_other = (pool != first[:, None]) & (pool != second[:, None])
+        counts[block] = np.sum(nearer * is_other, axis=1)
+    return counts[repeats.ravel()]
+
+
+def _share_below(values: Floats, others: Floats) -> Floats:
+    others = np.sort(others)
+    below = np.searchsorted(others, values, "left") + np.searchsorted(others, values, "right")
+    return below / (2 * len(others))

@@ -14,15 +14,11 @@ from convexdml import objectives
 from convexdml._base.backend import Data, Floats, Indices, is_sparse, to_dense
 from convexdml._base.linalg import eigh
 from convexdml._base.span import find_span
-from convexdml._base.stored import parts_of
-from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import Reach, draw_near_triplets, draw_triplets
-from convexdml.estimators._mapping import Mapping, scale_features
-from convexdml.estimators._scaling import feature_scales, mean_square, unit_factor
+from convexdml.estimators._scaling import mean_square, unit_factor
 from convexdml.regularizers import CVND
-from convexdml.tables._encoder import TableEncoder
 
 
 class Objective(NamedTuple):
@@ -66,29 +62,6 @@ def declare_triplets(
     return objectives.triplet_hinge(
         rows, triplets, pull_weight=pull_weight, weights=weights
     ), factor
-
-
-def useful_scalings(X: Data, encoder: TableEncoder | None) -> tuple[str, ...]:
-    """Return the scalings that are worth a path."""
-    if encoder is not None and len(encoder.medians_) < X.shape[1]:
-        # Beside indicators, even the numbers' common unit matters.
-        return ("global", "features") if len(encoder.medians_) else ("global",)
-    scales = feature_scales(X, "features")
-    # Standardising changes little where no feature is far larger than most, nor most than others.
-    largest, middle, small = np.quantile(1 / scales, [1, 0.5, 0.02])
-    is_standardized = largest < 1.6 * middle and middle < 1.6 * small
-    # In counts of terms, standardising would let the rarest ones dominate.
-    most_nonzero = 0.05 * X.shape[0] * X.shape[1]
-    is_like_text = X.shape[1] > 1000 and sum((p != 0).sum() for p in parts_of(X)) < most_nonzero
-    return ("global",) if is_standardized or is_like_text else ("global", "features")
-
-
-def euclidean_mapping(X: Data, scales: Floats, n_components: int | None) -> Mapping:
-    """Return the Euclidean metric of the scaled rows, or that of their principal components."""
-    identity = Mapping.of(scales, Metric(np.zeros((X.shape[1], 0)), [], 1.0))
-    if n_components is None:
-        return identity
-    return identity.truncate(scale_features(X, scales), n_components, center=True)
 
 
 def _draw(

@@ -1,4 +1,4 @@
-"""Folds that can be learned from and scored, whatever the labels."""
+"""Folds of labelled rows that can be learned from and scored, whatever the labels."""
 
 from collections.abc import Iterator
 from numbers import Integral
@@ -10,8 +10,9 @@ from sklearn.model_selection import check_cv
 from convexdml._base.backend import Data, Indices
 from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_count
+from convexdml._supervision.copies import distinct_rows
 from convexdml._supervision.relation import Relation
-from convexdml.estimators._targets import distinct_rows
+from convexdml.selection._splits import grouped_folds, shuffled_by_class, stratified_folds
 
 Split = tuple[Indices, Indices]
 
@@ -22,7 +23,7 @@ _MOST_WORK = 5e8
 _CLASSMATES_KEPT_TOGETHER = 4
 
 
-class Fold(NamedTuple):
+class RowFold(NamedTuple):
     """Rows to learn from, and held-out ones.
 
     The queries search the training rows, or each other if their classes are all unseen.
@@ -70,7 +71,7 @@ def dealt_folds(
     n_folds: int,
     balanced: bool,
     rng: np.random.Generator,
-) -> list[Fold]:
+) -> list[RowFold]:
     """Return the usable folds of a deal of `rows`."""
     splits = deal(rows, relation, groups, n_folds, rng)
     folds = list(usable_folds(X, relation, splits, balanced, rng))
@@ -86,22 +87,15 @@ def deal(
 ) -> list[Split]:
     """Deal the rows out class by class, or whole groups if there are any. No class is too small."""
     if groups is None:
-        rows = _shuffled_by_class(rows, relation, rng)
-        folds = np.arange(len(rows)) % n_folds
+        folds = stratified_folds(relation.groups[rows], n_folds, rng)
     else:
-        codes = np.unique(groups[rows], return_inverse=True)[1]
-        sizes = np.bincount(codes)
-        fold_of_group, loads = np.empty_like(sizes), np.zeros(min(n_folds, len(sizes)))
-        for group in np.lexsort([rng.random(len(sizes)), -sizes]):
-            fold_of_group[group] = loads.argmin()
-            loads[fold_of_group[group]] += sizes[group]
-        folds = fold_of_group[codes]
+        folds = grouped_folds(groups[rows], n_folds, rng)
     return [(rows[folds != fold], rows[folds == fold]) for fold in np.unique(folds)]
 
 
 def usable_folds(
     X: Data, relation: Relation, splits: list[Split], balanced: bool, rng: np.random.Generator
-) -> Iterator[Fold]:
+) -> Iterator[RowFold]:
     """Yield the splits without copied rows and thinned to a budget, unless nothing is left."""
     most = max(_MOST_WORK / X.shape[1] ** 2, _MOST_WORK ** (1 / 3))
     most = int(min(most, _MOST_TRAINING_ROWS))
@@ -117,11 +111,11 @@ def usable_folds(
             continue
         findable = test[_has_relative(relation, test, train)]
         if len(findable):
-            yield Fold(train, thin(findable, relation, _MOST_QUERIES, balanced, rng), False)
+            yield RowFold(train, thin(findable, relation, _MOST_QUERIES, balanced, rng), False)
             continue
         test = thin(test, relation, most, balanced, rng)
         if subset(relation, test).is_anchor.any():
-            yield Fold(train, test, True)
+            yield RowFold(train, test, True)
 
 
 def _has_relative(relation: Relation, rows: Indices, among: Indices) -> Any:
@@ -129,13 +123,6 @@ def _has_relative(relation: Relation, rows: Indices, among: Indices) -> Any:
     if relation.label_sets is None:
         return np.isin(relation.groups[rows], present)
     return (relation.label_sets @ relation.label_sets[present].any(axis=0))[relation.groups[rows]]
-
-
-def _shuffled_by_class(rows: Indices, relation: Relation, rng: np.random.Generator) -> Indices:
-    rows = rng.permutation(rows)
-    # Ordering classes by their first row makes the folds independent of the classes' names.
-    _, firsts, classes = np.unique(relation.groups[rows], return_index=True, return_inverse=True)
-    return rows[np.argsort(firsts[classes], kind="stable")]
 
 
 def thin(
@@ -149,7 +136,7 @@ def in_bundles(
     rows: Indices, relation: Relation, balanced: bool, rng: np.random.Generator
 ) -> Indices:
     """Shuffle the rows, a few classmates together. With `balanced`, small classes come sooner."""
-    rows = _shuffled_by_class(rows, relation, rng)
+    rows = rows[shuffled_by_class(relation.groups[rows], rng)]
     bundles = np.arange(len(rows)) // _CLASSMATES_KEPT_TOGETHER
     keys = rng.exponential(size=bundles[-1] + 1)[bundles]
     if balanced:

@@ -13,14 +13,14 @@ from convexdml._base.linalg import qr
 from convexdml._base.span import Basis
 from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
-from convexdml._problem.result import Result
 from convexdml.estimators._kernel import Kernel, KernelMapping
+from convexdml.estimators._learner_cv.held_out import HeldOut, Labels
+from convexdml.estimators._learner_cv.softmax import elastic_net, ridge_metric, softmax_terms
+from convexdml.estimators._learner_cv.triplets import declare_triplets
 from convexdml.estimators._mapping import Mapping
-from convexdml.estimators._scaling import total_variance
-from convexdml.estimators._search.candidates import declare_triplets
-from convexdml.estimators._search.scoring import Labels, Part
-from convexdml.estimators._search.softmax import elastic_net, ridge_metric, softmax_terms
+from convexdml.estimators._scaling import euclidean_mapping, total_variance
 from convexdml.regularizers import CVND
+from convexdml.selection._search import Path, Score
 from convexdml.solvers._solve import solve_silently
 
 _ROUGH_TOL = 3e-2
@@ -41,6 +41,10 @@ class Candidate(NamedTuple):
     scale: str | None
     weight: float | None
     gamma: float | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.objective == "euclidean"
 
 
 @dataclass(frozen=True)
@@ -118,14 +122,14 @@ class _Space(NamedTuple):
 
 
 @dataclass
-class Path:
+class _Family:
     """What the weights of one candidate share on one fold. `family` has no weight."""
 
-    part: Part
+    part: HeldOut
     family: Candidate
     declarer: Declarer
     n_components: int | None
-    answers: dict[float, Result] = field(default_factory=dict)
+    path: Path
     _mappings: dict[float, Mapping] = field(default_factory=dict)
 
     def mapped_by_ridge(self) -> tuple[Data, Data]:
@@ -135,21 +139,18 @@ class Path:
     def mapped(self, weight: float) -> tuple[Data, Data]:
         """Solve from the answer of the nearest weight, and map the training rows and queries."""
         (problem, factor), is_softmax = self._problem, self.family.objective in SOFTMAX_OBJECTIVES
-        start: Result | Metric | None = None if self.family.gamma is None else self._ridge
-        if self.answers:
-            start = self.answers[min(self.answers, key=lambda known: abs(np.log(known / weight)))]
-        n_softmax_steps = _ROUGH_SOFTMAX_STEPS * (2 if start is None else 1)
-        self.answers[weight], _ = solve_silently(
+        start = None if self.family.gamma is None else self._ridge
+        n_softmax_steps = _ROUGH_SOFTMAX_STEPS * (1 if start or self.path.answers else 2)
+        metric = self.path.solve(
             with_weight(problem, self.family._replace(weight=weight)),
+            weight,
+            start,
             # With no tolerance, a softmax does not pause to refit its model before the last steps.
             tol=0.0 if is_softmax else _ROUGH_TOL,
             max_iter=n_softmax_steps if is_softmax else _ROUGH_MAX_ITER,
-            max_time=self.declarer.deadline.time_to_half,
-            device=self.declarer.device,
-            warm_start=start,
             certify=not is_softmax,
         )
-        self._mappings[weight] = self._cut(self.answers[weight].metric, problem.X, factor)
+        self._mappings[weight] = self._cut(metric, problem.X, factor)
         return self._mapped(self._mappings[weight])
 
     def mapping(self, weight: float) -> Mapping:
@@ -187,3 +188,45 @@ class Path:
 
     def _mapped(self, mapping: Mapping) -> tuple[Data, Data]:
         return mapping.transform(self._space.train), mapping.transform(self._space.queries)
+
+
+@dataclass
+class Fold:
+    """Learns each candidate from one fold's training rows, and scores it on the held-out ones."""
+
+    part: HeldOut
+    scoring: str
+    declarer: Declarer
+    n_components: int | None
+    families: dict[Candidate, _Family] = field(default_factory=dict)
+
+    def score(self, candidate: Candidate) -> Score:
+        family, is_collapsed = self._family(candidate), False
+        if candidate.is_plain:
+            rows = self.part.scaled(candidate.scale)
+            if self.n_components is not None:
+                mapping = self.mapping(candidate)
+                rows = mapping.transform(self.part.train), mapping.transform(self.part.queries)
+        elif candidate.weight is None:
+            rows = family.mapped_by_ridge()
+        else:
+            rows = family.mapped(candidate.weight)
+            is_collapsed = family.path.answers[candidate.weight].metric.rank == 0
+        score = self.part.score(*rows, self.scoring, self.declarer.balanced)
+        return score._replace(is_collapsed=is_collapsed)
+
+    def mapping(self, candidate: Candidate) -> Mapping:
+        """Return a scored candidate's metric, as a map of the fold's own columns."""
+        if candidate.weight is not None:
+            return self._family(candidate).mapping(candidate.weight)
+        scales = self.part.scales(candidate.scale)
+        return euclidean_mapping(self.part.train, scales, self.n_components)
+
+    def _family(self, candidate: Candidate) -> _Family:
+        key, path = (
+            candidate._replace(weight=None),
+            Path(self.declarer.device, self.declarer.deadline),
+        )
+        return self.families.setdefault(
+            key, _Family(self.part, key, self.declarer, self.n_components, path)
+        )

@@ -11,9 +11,9 @@ from convexdml._base.span import Basis
 from convexdml._kernels.gallery import Gallery
 from convexdml._metric import Metric
 from convexdml._terms.softmax import SoftmaxTerm
-from convexdml.estimators._search.folds import in_bundles
-from convexdml.estimators._search.scoring import Labels
+from convexdml.estimators._learner_cv.held_out import Labels
 from convexdml.regularizers import Frobenius, Regularizer, Trace
+from convexdml.selection._row_folds import in_bundles
 
 _ROWS_OF_A_BATCH = 1500
 # A target falls to 1/e at this squared difference of standardised numbers.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from convexdml.evaluation._verdict import Trial, judge
+from convexdml.selection._verdict import Trial, judge
 
 LABELS = np.array(["no"] * 80 + ["yes"] * 20)
 

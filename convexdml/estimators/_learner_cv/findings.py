@@ -6,19 +6,21 @@ import numpy as np
 
 from convexdml._base.backend import Floats
 from convexdml.estimators._importance import Sample, column_importances
-from convexdml.estimators._search.paths import Candidate
-from convexdml.estimators._search.search import EUCLIDEAN, Search
+from convexdml.estimators._learner_cv.paths import Candidate
+from convexdml.estimators._learner_cv.plans import EUCLIDEAN
 from convexdml.evaluation._outcomes import SCORE_OF, unit_of
-from convexdml.evaluation._verdict import TITLES, Trial, judge
+from convexdml.selection._search import Search
+from convexdml.selection._verdict import TITLES, Trial, judge
 
 NO_VERDICT = "Nothing was learned, since no rows could be held out to check it."
 _SHUFFLED_ROWS = 24_000
 
 
-def candidate_table(search: Search, *, with_gamma: bool) -> dict[str, Any]:
+def candidate_table(search: Search[Candidate], *, with_gamma: bool) -> dict[str, Any]:
     """Return `cv_results_`."""
-    scores = search.scores or {EUCLIDEAN: []}
-    table = np.full((len(scores), len(search.parts)), np.nan)
+    # A kernel with no weight stands for its ridge fit, which is not reported.
+    scores = {c: s for c, s in search.scores.items() if c.is_plain or c.weight} or {EUCLIDEAN: []}
+    table = np.full((len(scores), len(search.folds)), np.nan)
     rows = dict(zip(scores, table, strict=True))
     for candidate, found in scores.items():
         rows[candidate][: len(found)] = [score.value for score in found]
@@ -45,21 +47,21 @@ def _summary(row: Floats, better: Floats) -> tuple[float, float]:
     return filled.mean(), filled.std()
 
 
-def held_out_findings(search: Search, best: Candidate, classes: Any) -> dict[str, Any]:
+def held_out_findings(search: Search[Candidate], best: Candidate, classes: Any) -> dict[str, Any]:
     """Return `held_out_`. `classes` has the label of each class code, unless a row has several."""
-    parts, scoring = search.parts, search.scoring
-    if not parts:
+    if not search.folds:
         return {"verdict": NO_VERDICT, "helped": False, "n_queries": 0, "scores": {}, "errors": {}}
-    standardized = EUCLIDEAN._replace(scale="features")
+    parts, first = [fold.part for fold in search.folds], search.folds[0]
+    scoring, standardized = first.scoring, EUCLIDEAN._replace(scale="features")
     rivals = {"euclidean": EUCLIDEAN, "standardized": standardized, "learned": best}
     outcomes = {
-        name: np.concatenate([score.outcomes for score in search.scores[candidate]])
+        name: search.outcomes(candidate)
         for name, candidate in rivals.items()
         if candidate in search.scores
     }
     outcomes["guess"] = np.concatenate([part.guessed(scoring) for part in parts])
     # Folds count alike, as in `best_score_`.
-    weights = [part.weights(search.declarer.balanced) for part in parts]
+    weights = [part.weights(first.declarer.balanced) for part in parts]
     shares = np.concatenate([each / each.sum() for each in weights])
     wanted = [part.query_targets[part.scored] for part in parts]
     labels: Any = np.concatenate(wanted)
@@ -70,33 +72,35 @@ def held_out_findings(search: Search, best: Candidate, classes: Any) -> dict[str
         labels = None if classes is None else classes[labels]
     trial = Trial({SCORE_OF[scoring]: outcomes}, labels, shares, units)
     findings = judge(trial, SCORE_OF[scoring], is_learned=best.weight is not None)
-    if search.n_components is not None:
+    if first.n_components is not None:
         findings["all_columns"] = _best_uncut_score(search)
         findings["verdict"] += (
-            f" The plain metrics are cut to {search.n_components} principal component(s) too. With "
+            f" The plain metrics are cut to {first.n_components} principal component(s) too. With "
             f"all columns, the best has a {TITLES[SCORE_OF[scoring]]} of "
             f"{findings['all_columns']:z.3f}."
         )
     return findings
 
 
-def _best_uncut_score(search: Search) -> float:
-    options = search.scoring, search.declarer.balanced
+def _best_uncut_score(search: Search[Candidate]) -> float:
+    parts, first = [fold.part for fold in search.folds], search.folds[0]
+    options = first.scoring, first.declarer.balanced
     return max(
-        float(np.mean([part.score(*part.scaled(c.scale), *options).value for part in search.parts]))
+        float(np.mean([part.score(*part.scaled(c.scale), *options).value for part in parts]))
         for c in search.scores
         if c.objective == "euclidean"
     )
 
 
-def held_out_importances(search: Search, best: Candidate, n_features: int) -> Floats:
+def held_out_importances(search: Search[Candidate], best: Candidate, n_features: int) -> Floats:
     """Return `feature_importances_`, from each fold's own metric and its held-out rows."""
-    total, parts = np.zeros(n_features), search.parts[:5]
-    for part, mapping in zip(parts, search.mappings(best), strict=False):
+    total, folds = np.zeros(n_features), search.folds[:5]
+    for fold in folds:
+        part, mapping = fold.part, fold.mapping(best)
         queries = Sample(part.queries, part.query_targets)
         gallery = None if part.has_unseen_classes else Sample(part.train, part.train_targets)
         owners = np.arange(n_features) if part.encoder is None else part.encoder.owners
-        falls = column_importances(mapping, queries, gallery, owners, _SHUFFLED_ROWS // len(parts))
-        total[: len(falls)] += falls / len(parts)
+        falls = column_importances(mapping, queries, gallery, owners, _SHUFFLED_ROWS // len(folds))
+        total[: len(falls)] += falls / len(folds)
     # SelectFromModel takes absolute values, so a harmful column must not be negative.
     return np.maximum(total, 0)

@@ -8,6 +8,7 @@ import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 
 from convexdml._base.backend import Indices
+from convexdml.selection._splits import stratified_folds
 
 N_FOLDS = 3
 _MOST_TRAINING, _MOST_HELD_OUT = 20_000, 3000
@@ -17,7 +18,7 @@ _LEAST_HELD_OUT = 50
 _LEAST_GROUPS = 50
 
 
-class Fold(NamedTuple):
+class TupleFold(NamedTuple):
     """Positions of tuples."""
 
     training: Indices
@@ -26,13 +27,15 @@ class Fold(NamedTuple):
 
 def tuple_folds(
     tuples: Indices, signs: Indices, n_folds: int, rng: np.random.Generator
-) -> list[Fold]:
+) -> list[TupleFold]:
     """Return folds, or none if there are too few tuples. Every triplet has the sign +1."""
     for folds, least in _ways_to_split(tuples, signs, n_folds, rng):
-        usable: list[Fold] = []
+        usable: list[TupleFold] = []
         for training, held_out in folds:
-            fold = Fold(_some(training, _MOST_TRAINING, rng), _some(held_out, _MOST_HELD_OUT, rng))
-            if len(fold.held_out) and np.isin(signs, signs[fold.training]).all():
+            fold = TupleFold(
+                _some(training, _MOST_TRAINING, rng), _some(held_out, _MOST_HELD_OUT, rng)
+            )
+            if all(np.isin(signs, signs[side]).all() for side in fold):
                 usable.append(fold)
             held = signs[np.concatenate([np.zeros(0, int), *(fold.held_out for fold in usable)])]
             fewest = min(np.sum(held == sign) for sign in np.unique(signs))
@@ -45,7 +48,7 @@ def tuple_folds(
 
 def _ways_to_split(
     tuples: Indices, signs: Indices, n_folds: int, rng: np.random.Generator
-) -> Iterator[tuple[Iterator[Fold], int]]:
+) -> Iterator[tuple[Iterator[TupleFold], int]]:
     """Yield sets of folds, the strictest first, each with the held-out tuples that it needs."""
     n_rows = int(tuples.max()) + 1
     linked = _components(tuples, n_rows)[tuples[:, 0]]
@@ -73,16 +76,14 @@ def _components(tuples: Indices, n_rows: int) -> Indices:
 def _deal(groups: Indices, signs: Indices, n_folds: int, rng: np.random.Generator) -> Indices:
     """Return each tuple's fold. Groups are dealt in turn, which evens out the signs."""
     groups = np.unique(groups, return_inverse=True)[1]
-    balances = np.bincount(groups, weights=signs)
-    turns = np.argsort(np.lexsort((rng.random(len(balances)), balances)))
-    return np.asarray(turns[groups] % n_folds)
+    return stratified_folds(np.bincount(groups, weights=signs), n_folds, rng)[groups]
 
 
-def _folds(places: Indices, n_folds: int) -> Iterator[Fold]:
+def _folds(places: Indices, n_folds: int) -> Iterator[TupleFold]:
     """Yield folds, given the fold of each of a tuple's rows."""
     for fold in range(min(n_folds, int(places.max()) + 1)):
         inside = places == fold
-        yield Fold(np.flatnonzero(~inside.any(axis=1)), np.flatnonzero(inside.all(axis=1)))
+        yield TupleFold(np.flatnonzero(~inside.any(axis=1)), np.flatnonzero(inside.all(axis=1)))
 
 
 def _some(positions: Indices, most: int, rng: np.random.Generator) -> Indices:

@@ -1,6 +1,5 @@
 """Whether learning helped, judged against the best plain metric and against a constant guess."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from convexdml._base.backend import Floats, Indices
+from convexdml.selection._search import CLEAR, Gain
 
 TITLES = {
     "knn_accuracy": "k-NN accuracy",
@@ -15,12 +15,25 @@ TITLES = {
     "recall_at_1": "Recall@1",
     "mean_average_precision": "mean average precision",
     "r2": "k-NN R2",
+    "pair_auc": "pair AUC",
+    "triplet_accuracy": "triplets in the right order",
+    "ndcg_at_10": "nDCG@10",
+    "mrr": "MRR",
+    "recall_at_10": "Recall@10",
 }
 _GUESSES = {"r2": "always guessing the mean", "mean_average_precision": "no ranking at all"}
+_COLUMNS = {
+    "guess": "guessing",
+    "euclidean": "Euclidean",
+    "standardized": "standardised",
+    "learned": "learned",
+    "frozen": "frozen",
+    "adapted": "adapted",
+    "gain": "gain",
+    "standard_error": "std. error",
+}
 _PLAIN = {"euclidean": "raw", "standardized": "standardised"}
 
-# In standard errors. The learned metric may be the best of several on these same rows.
-_CLEAR_GAIN = 2.0
 _UNEVEN = 2.0
 _MOST_CLASSES_LISTED, _N_RANGES = 20, 5
 
@@ -65,14 +78,12 @@ def judge(trial: Trial, main: str, *, is_learned: bool) -> dict[str, Any]:
 def _compare(outcomes: dict[str, Floats], weights: Floats) -> dict[str, Any]:
     means = {name: round(float(np.mean(weights * each)), 12) for name, each in outcomes.items()}
     plain = max((name for name in _PLAIN if name in means), key=means.__getitem__)
-    gains = [weights * (outcomes["learned"] - outcomes[name]) for name in (plain, "guess")]
-    errors = [float(gain.std()) / math.sqrt(max(len(gain) - 1, 1)) for gain in gains]
-    are_clear = (g.mean() > _CLEAR_GAIN * e + 1e-12 for g, e in zip(gains, errors, strict=True))
+    gains = [Gain.of(weights * (outcomes["learned"] - outcomes[name])) for name in (plain, "guess")]
     return means | {
         "best_plain": plain,
         "gain": means["learned"] - means[plain],
-        "standard_error": errors[0],
-        "is_clear": all(are_clear),
+        "standard_error": gains[0].standard_error,
+        "is_clear": all(gain.exceeds(CLEAR) for gain in gains),
     }
 
 
@@ -90,7 +101,7 @@ def _sentence(scores: dict[str, Any], main: str, won: list[str], is_learned: boo
         f"{title} is {score['learned']:z.3f}, against {plain} for Euclidean distance on "
         f"{_PLAIN[score['best_plain']]} columns and {guess}"
     )
-    if not won and score["gain"] < -_CLEAR_GAIN * score["standard_error"]:
+    if not won and score["gain"] < -CLEAR * score["standard_error"]:
         return f"Learning did not help, and did harm: {figures}."
     if not won:
         return f"Learning did not help beyond the noise: {figures}."
@@ -138,15 +149,9 @@ def is_standardizing_best(held_out: dict[str, Any]) -> bool:
 def score_table(held_out: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     """Return the header and the rows of the scores, for a person."""
     scores = held_out["scores"]
-    titles = {"guess": "guessing", "euclidean": "Euclidean", "standardized": "standardised"}
-    rivals = [name for name in (*titles, "learned") if name in next(iter(scores.values()))]
+    keys = [key for key in _COLUMNS if key in next(iter(scores.values()))]
     rows = [
-        [
-            TITLES[name],
-            *(f"{score[rival]:z.3f}" for rival in rivals),
-            f"{score['gain']:+z.3f}",
-            f"{score['standard_error']:z.3f}",
-        ]
+        [TITLES[name], *(format(score[key], "+z.3f" if key == "gain" else "z.3f") for key in keys)]
         for name, score in scores.items()
     ]
-    return ["score", *(titles.get(name, name) for name in rivals), "gain", "std. error"], rows
+    return ["score", *(_COLUMNS[key] for key in keys)], rows

@@ -7,9 +7,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from joblib import Parallel
 from sklearn.exceptions import ConvergenceWarning
-from tqdm.auto import tqdm
 
 from convexdml._base.backend import Backend, Data, Floats, Indices, fetch, is_on_host, to_host
 from convexdml._base.deadline import current_deadline
@@ -23,27 +21,33 @@ from convexdml.estimators._base import MetricEstimator, fitting, parameters
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._inputs import check_n_components, encoder_of, read_training_rows
 from convexdml.estimators._kernel import Kernel, KernelMapping
-from convexdml.estimators._mapping import scale_features
-from convexdml.estimators._room import require_room
-from convexdml.estimators._scaling import column_scales
-from convexdml.estimators._search.candidates import euclidean_mapping, useful_scalings
-from convexdml.estimators._search.findings import (
+from convexdml.estimators._learner_cv.findings import (
     candidate_table,
     held_out_findings,
     held_out_importances,
 )
-from convexdml.estimators._search.folds import (
+from convexdml.estimators._learner_cv.held_out import HeldOut, Labels
+from convexdml.estimators._learner_cv.paths import (
+    SOFTMAX_OBJECTIVES,
+    Candidate,
+    Declarer,
+    Fold,
+    with_weight,
+)
+from convexdml.estimators._learner_cv.plans import PLANS, choose
+from convexdml.estimators._mapping import scale_features
+from convexdml.estimators._room import require_room
+from convexdml.estimators._scaling import column_scales, keep_euclidean, scalings_to_try
+from convexdml.estimators._targets import is_balanced, labeled_rows, measures, numbered_rows
+from convexdml.regularizers import CVND
+from convexdml.selection._row_folds import (
     dealt_folds,
     given_splits,
     thin,
     usable_folds,
     without_copies,
 )
-from convexdml.estimators._search.paths import SOFTMAX_OBJECTIVES, Candidate, Declarer, with_weight
-from convexdml.estimators._search.scoring import Labels, Part
-from convexdml.estimators._search.search import EUCLIDEAN, PLANS, Search
-from convexdml.estimators._targets import is_balanced, labeled_rows, measures, numbered_rows
-from convexdml.regularizers import CVND
+from convexdml.selection._search import Search
 from convexdml.solvers._solve import solve_silently
 
 _LANDMARKS = 1000
@@ -209,8 +213,8 @@ class MetricLearnerCV(MetricEstimator):
                 folds = list(usable_folds(X, relation, splits, balanced, rng))
             if not folds and (splits is not None or groups is not None):
                 warnings.warn(_NO_FOLD, UserWarning, stacklevel=2)
-            parts = [Part.of(table, labels, fold) for fold in folds]
-            best = self._choose(useful_scalings(X, table.encoder), parts, classes, declarer)
+            parts = [HeldOut.of(table, labels, fold) for fold in folds]
+            best = self._choose(scalings_to_try(X, table.encoder), parts, classes, declarer)
             most = min(
                 sample_size(X),
                 _MOST_SOFTMAX_ROWS if best.objective in SOFTMAX_OBJECTIVES else len(relation),
@@ -259,21 +263,20 @@ class MetricLearnerCV(MetricEstimator):
         return labeled, Labels(Relation(np.unique(ranges, return_inverse=True)[1]), numbers), None
 
     def _choose(
-        self, scalings: Sequence[str], parts: list[Part], classes: Any, declarer: Declarer
+        self, scalings: Sequence[str], parts: list[HeldOut], classes: Any, declarer: Declarer
     ) -> Candidate:
         """Search the folds, record what was found, and return the winner."""
         # The folds' searches for neighbours are short, and the search itself heeds the time.
         declarer.deadline.end_set_up()
-        with (
-            Parallel(self.n_jobs, prefer="threads") as parallel,
-            tqdm(desc="Choosing", unit=" candidates", disable=not self.verbose) as progress,
-        ):
-            search = Search(self.scoring_, parts, declarer, self.n_components, parallel, progress)
-            best = search.run(scalings, self.kernel) if parts else EUCLIDEAN
+        folds = [Fold(part, self.scoring_, declarer, self.n_components) for part in parts]
+        with Search[Candidate](folds, self.n_jobs, self.verbose) as search:
+            best = choose(search, self.scoring_, scalings, self.kernel)
         if search.was_cut_short:
             warnings.warn(_CUT_SHORT, ConvergenceWarning, stacklevel=3)
         self.cv_results_ = candidate_table(search, with_gamma=self.kernel != "linear")
-        self.n_splits_, self.best_index_ = len(parts), [*search.scores, best].index(best)
+        self.n_splits_ = len(parts)
+        tried = [Candidate(**params) for params in self.cv_results_["params"]]
+        self.best_index_ = tried.index(best)
         self.best_params_ = dict(self.cv_results_["params"][self.best_index_])
         means = self.cv_results_["mean_test_score"]
         self.best_score_, self.euclidean_score_ = float(means[self.best_index_]), float(means[0])
@@ -286,10 +289,7 @@ class MetricLearnerCV(MetricEstimator):
     def _refit(self, X: Data, labels: Labels, best: Candidate, declarer: Declarer) -> None:
         scales = column_scales(X, best.scale, encoder_of(self))
         if best.weight is None:
-            self._mapping = euclidean_mapping(X, scales, self.n_components)
-            self.problem_ = self.result_ = None
-            self.scale_, self.n_iter_ = scales, 0
-            self.truncation_cost_ = 0.0 if self.n_components in (None, X.shape[1]) else np.nan
+            keep_euclidean(self, X, scales)
             return
         rows = scale_features(X, scales)
         if best.gamma is None:

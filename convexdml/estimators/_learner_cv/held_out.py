@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
@@ -12,7 +12,6 @@ from convexdml._base.span import Basis, find_span
 from convexdml._supervision.relation import Relation
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._scaling import column_scales
-from convexdml.estimators._search.folds import Fold, subset
 from convexdml.evaluation._neighbors import knn_hits
 from convexdml.evaluation._outcomes import (
     NEIGHBORS_OF_A_CLASS,
@@ -21,24 +20,16 @@ from convexdml.evaluation._outcomes import (
     class_outcomes,
     explained,
     guessed_outcomes,
+    neighbor_means,
+    vote_quality,
 )
 from convexdml.evaluation._retrieval import Retrieval
-from convexdml.evaluation._votes import neighbor_means, vote_quality
+from convexdml.selection._row_folds import RowFold, subset
+from convexdml.selection._search import Score
 from convexdml.tables._encoded import Encoded
 from convexdml.tables._encoder import TableEncoder
 
 _WIDEST_VOTE = 10
-
-
-class Score(NamedTuple):
-    """A fold's score, each query's outcome, and each query's evidence for the choice.
-
-    For k-NN that evidence is `vote_quality`, in which no tie decides.
-    """
-
-    value: float
-    outcomes: Floats
-    evidence: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +52,7 @@ class Labels:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class HeldOut:
     """The training rows and the queries of one fold."""
 
     train: Data
@@ -74,7 +65,7 @@ class Part:
     has_unseen_classes: bool
 
     @classmethod
-    def of(cls, table: Encoded, labels: Labels, fold: Fold) -> Self:
+    def of(cls, table: Encoded, labels: Labels, fold: RowFold) -> Self:
         train, queries, has_unseen_classes = fold
         return cls(
             *table.split(train, queries),
@@ -130,7 +121,7 @@ class Part:
         else:
             outcomes, evidence = self._votes(self._task(train, queries))
         weights = self.weights(balanced)
-        return Score(float(np.mean(weights * outcomes)), outcomes, weights * evidence)
+        return Score(float(np.mean(weights * outcomes)), weights * evidence, outcomes)
 
     def guessed(self, scoring: str) -> Floats:
         """Return the outcomes of an answer that ignores the query."""
