@@ -1,9 +1,8 @@
 """The inner loops: in plain array code, compiled for the CPU, and fused for the GPU."""
 
 from convexdml._base.backend import Backend, Indices
-from convexdml._kernels.compiled_graph import CompiledPairGraph
+from convexdml._kernels.compiled_graph import CompiledPairGraph, gather_vectors
 from convexdml._kernels.cuda_graph import CudaPairGraph
-from convexdml._kernels.gather import gather_vectors
 from convexdml._kernels.graph import PairGraph
 
 __all__ = ["PairGraph", "gather_vectors", "pair_graph"]

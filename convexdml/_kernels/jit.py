@@ -1,7 +1,7 @@
 """Compiling a loop with Numba. Import this, and the modules that use it, only for a large job.
 
 Numba's own thread pools are unsafe under users' threads or after a fork. So a kernel is a serial
-loop over a range that releases the interpreter's lock, and `_threads` shares the ranges out.
+loop over a range that releases the interpreter's lock, and `run_blocks` shares the ranges out.
 """
 
 from collections.abc import Callable

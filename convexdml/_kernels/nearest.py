@@ -33,7 +33,7 @@ _TILE_NUMBERS, _SHORTEST_TILE, _LONGEST_TILE = 2**20, 2048, 16384
 _COMPILED_QUERIES, _COMPILED_ROWS = 512, 512
 # Few queries are still shared among the threads.
 _LEAST_CHUNKS, _SHORTEST_CHUNK = 8, 128
-# So many pairs count as one number of `Backend.least_compiled`.
+# In array code, this many pairs cost as much as one number of `Backend.least_compiled`.
 _PAIRS_A_NUMBER = 16
 # The kernels sort by insertion, which suits few neighbours.
 _MOST_INSERTED = 256
@@ -95,7 +95,7 @@ def nearest(
         elif backend.is_host and n_pairs >= _PAIRS_A_NUMBER * backend.least_compiled:
             kind = _CompiledSearch
     if labels is None and kind is not _Search:
-        # For a kernel, every row is then of the query's class.
+        # With no filter, a kernel is told that every row is of the query's class.
         codes = [backend.zeros(n, 1, dtype="int64") for n in (n_queries, len(gallery))]
         labels = LabelFilter(codes[0], codes[1], are_sets=False, similar=True)
     found = Neighbors(np.zeros((n_queries, count), np.int64), np.full((n_queries, count), np.inf))

@@ -72,7 +72,7 @@ class Judgements:
                 f"Half or more of the relevant documents in {name} are {UNKNOWN}, which is not a "
                 f"row of the {n_documents:,} documents. Check how the ids were looked up."
             )
-        # Each unknown document is another one.
+        # Unknown documents share one number, but each counts as a document of its own.
         keys = np.c_[pairs, np.cumsum(is_unknown) * is_unknown]
         best_first = np.argsort(-grades, kind="stable")
         kept = best_first[np.unique(keys[best_first], axis=0, return_index=True)[1]]

@@ -40,7 +40,7 @@ class NeighborSearch:
             for part in self._whole_classes() if similar else [np.arange(n_rows)]:
                 gallery = self._gallery
                 if len(part) < n_rows:
-                    # A part uses the compiled loop whenever all rows would.
+                    # A subset of the rows uses the compiled loop whenever the full set would.
                     least = backend.least_compiled * (len(part) / n_rows) ** 2
                     gallery = Gallery(
                         self._take(part), backend=replace(backend, least_compiled=least)

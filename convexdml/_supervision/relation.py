@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from convexdml._base.backend import Backend, Floats, Indices, blocks, to_host
-from convexdml._base.bits import Bits, count_bits, pack
 from convexdml._base.fingerprint import StoredForm, stored_form
+from convexdml._supervision.bits import Bits, count_bits, pack
 from convexdml._supervision.labels import check_indicator, encode_labels, is_multilabel
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from convexdml._base.backend import Data, Floats, Indices
-from convexdml._base.bits import select_bits
+from convexdml._supervision.bits import select_bits
 from convexdml._supervision.neighbors import NeighborSearch
 from convexdml._supervision.pair_sets import RowGroups
 from convexdml._supervision.relation import Relation

@@ -69,10 +69,13 @@ def _are_principal_components(rows: Floats, deviations: Floats) -> bool:
 def _are_amounts(rows: Floats, deviations: Floats) -> bool:
     """Pixels and counts start from one floor, and no column stands far above the next."""
     share_on_floor = np.mean(rows.min(axis=0) == rows.min())
-    grain = np.diff(np.unique(rows)).min()
-    is_countable = len(deviations) >= _WIDE / 2 or np.median(deviations) < _MOST_GRAINS * grain
     larger = np.sort(deviations)[(len(deviations) - 1) // 2 :]
-    return bool(share_on_floor >= 0.8 and is_countable and (larger[1:] < _STEP * larger[:-1]).all())
+    if share_on_floor < 0.8 or (larger[1:] >= _STEP * larger[:-1]).any():
+        return False
+    if len(deviations) >= _WIDE / 2:
+        return True
+    grain = np.diff(np.unique(rows)).min()
+    return bool(np.median(deviations) < _MOST_GRAINS * grain)
 
 
 def _are_embedded(rows: Floats, deviations: Floats) -> bool:

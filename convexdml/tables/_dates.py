@@ -1,4 +1,4 @@
-"""Dates as numbers: the days since 1970."""
+"""Dates as numbers: the days since 1970. A time of day alone is a fraction of a day."""
 
 import re
 
@@ -18,8 +18,10 @@ _DAY = r"[0-9]{1,2}(?:st|nd|rd|th|\.)?"
 _IN_FIGURES = r"(?!\d\.\d+\.\d\d$)(?P<one>\d\d?)[-/.] ?(?P<two>\d\d?)[-/.] ?"
 _IN_WORDS = rf"(?:[a-z]+,? )??(?P<words>(?:{_DAY}[- /]?)?{_MONTH}[- /]?(?:{_DAY},?[- /])?)"
 _YEAR_FIRST = rf"(?P<iso>[12]\d\d\d(?:[-/.]\d\d?[-/.]\d\d?|-[01]\d|[01]\d[0-3]\d|-{_MONTH}-\d\d))"
+_OF_MONTH = r"(?P<month>0?[1-9]|1[0-2])[-/](?=(?:19|20)\d\d$)"
+_CLOCK = r"(?P<clock>\d\d?:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?: ?[ap]m)?)"
 _DATE = re.compile(
-    rf"(?:{_YEAR_FIRST}|(?:{_IN_FIGURES}|{_IN_WORDS})(?P<year>\d{{4}}|\d\d))"
+    rf"{_CLOCK}|(?:{_YEAR_FIRST}|(?:{_IN_FIGURES}|{_IN_WORDS}|{_OF_MONTH})(?P<year>\d{{4}}|\d\d))"
     r"(?P<time>(?<=\d{8})\d{6}|,?[ T]\d\d?:?\d\d[\d:.]*(?: ?[ap]m)?(?: ?[-+]\d\d(?::?\d\d)?|Z)?)?"
     r"(?: (?-i:[A-Z]{3,4}))?",
     re.IGNORECASE,
@@ -92,6 +94,10 @@ def _days(matches: list[re.Match[str] | None], order: str) -> Floats:
 
 def _year_first(match: re.Match[str], order: str) -> str:
     time, year = match["time"] or "", match["year"]
+    if match["clock"]:
+        return f"1970-01-01 {match['clock']}"
+    if match["month"]:
+        return f"{year}-{match['month']:0>2}-01"
     if match["iso"]:
         return match["iso"] + "T" * time.isdecimal() + time
     year = year if len(year) == 4 else f"{19 + (year < '69')}{year}"

@@ -141,9 +141,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         Far is more than half of the fit's range beyond it. The text of other rows is empty.
         """
         cells, (low, high) = self._cells(X), self._ranges
-        is_far = (cells.numbers < low - (high - low) / 2) | (
-            cells.numbers > high + (high - low) / 2
-        )
+        is_far = np.abs(cells.numbers - (low + high) / 2) > high - low
         found = dict(zip(self._places(NUMBER, DATE), is_far.T, strict=True))
         for place, words, levels, rare in zip(
             self._places(CATEGORY), cells.words, self.levels_, self._rare, strict=True

@@ -33,6 +33,9 @@ _LETTERS = r"(?:sq\.? )?(?:kilo|centi|milli)?[A-Za-zµμ][A-Za-z/²³]{0,7}(?:(?
 # With no space, a lone capital is part of a name, as in seat 12A, and "th" is no unit.
 _UNIT = rf" ?(?:%|{_CURRENCY}|°[CF]?)| {_LETTERS}|(?!st|nd|rd|th|[A-Ze]$){_LETTERS}"
 _AMOUNT = re.compile(rf"([-+]?)(?:({_CURRENCY}) ?)?([-+]?[0-9.,][-+0-9.,eE '\u2019]*?)({_UNIT})?")
+# After a currency, a capital is a multiple, as in $407K. 1,200K has two readings, and is left out.
+_MULTIPLE = re.compile(rf"([-+]?{_CURRENCY} ?[0-9]+(?:\.[0-9]+|,[0-9]{{1,2}})?)([KMB])")
+_POWERS = {"K": "e3", "M": "e6", "B": "e9"}
 _TO_ASCII = {0xFEE0 + ord(character): character for character in "0123456789.,+-"}
 _TO_ASCII |= dict.fromkeys((0x2212, 0x2013), "-") | dict.fromkeys((0xA0, 0x202F, 0x2009), " ")
 _TWO_READINGS = (
@@ -194,6 +197,8 @@ def _amount(cell: str) -> tuple[str, str] | None:
     cell = cell.translate(_TO_ASCII)
     if cell.endswith((")", "-")):
         cell = re.sub(r"^\((.*)\)$|^([^-].*[0-9])-$", r"-\1\2", cell)
+    if multiple := _MULTIPLE.fullmatch(cell):
+        cell = multiple[1] + _POWERS[multiple[2]]
     if not (match := _AMOUNT.fullmatch(cell)):
         return None
     sign, currency, digits, unit = match.groups("")

@@ -22,7 +22,9 @@ CONSTANT = "constant"
 _KEY = "(id|uid|uuid|guid|no|nr|num|number|code|key|ref|name)"
 _PEOPLE = (
     "(customer|cust|client|patient|subject|participant|speaker|user|person|member|student"
-    "|employee|visitor|respondent|account|subj|donor|mrn|pid|email)"
+    "|employee|visitor|respondent|account|subj|donor|mrn|pid|email|driver|rider|player|athlete"
+    "|pupil|learner|borrower|applicant|shopper|caller|cardholder|policyholder|volunteer|signer"
+    "|writer|individual)"
 )
 _THINGS = (
     "(row|order|invoice|ticket|serial|case|session|household|family|record|sample|visit|policy"
@@ -31,11 +33,15 @@ _THINGS = (
 _PERSON = re.compile(rf"{_PEOPLE}( ?{_KEY})?")
 # Any word may stand before a separate "id", but "acid" and "paid" are no ids.
 _JOINED = "(item|product|movie|store|shop|device|loan|policy|transaction)id"
-_ID = re.compile(rf"(.* )?(id|uid|uuid|guid)|id .*|{_JOINED}|{_THINGS} ?{_KEY}|{_PERSON.pattern}")
+_ID_OF = "id (?!(.* )?(ratio|rate|score|count|length|size|mm)$).*"
+_ID = re.compile(
+    rf"(.* )?(id|uid|uuid|guid)|{_ID_OF}|{_JOINED}|{_THINGS} ?{_KEY}|{_PERSON.pattern}"
+)
 _CODE = re.compile(r"(.* )?(zip|zipcode|postcode|postal|fips|(?<!\bof )code)|(zip|postal) .*")
 # These also name measurements, as in "atomic number", so the values must also look like ids.
 _COUNTER = re.compile(r"(.* )?(index|idx|no|nr|num|number|key|row|rownames|unnamed)|#")
 _MEASURE = re.compile(r"(?!(row|line|level|orig|original|old) ).+ (index|number)")
+_YEAR = re.compile(r"(.* )?(year|yr)( .*)?")
 _TELLING = re.compile("|".join(pattern.pattern for pattern in (_ID, _CODE, _COUNTER)))
 # With no more values than this, a column such as `store_id` is a category.
 _FEW_IDS, _FEW_PEOPLE = 20, 5
@@ -53,6 +59,8 @@ def roles_of(frame: pd.DataFrame, numbers: Numbers, forced: set[int]) -> list[st
     is_whole = is_integer & ~(low < 0)
     is_id = np.zeros(len(names), bool)
     is_id[is_whole] = _count_rows(values[:, is_whole])
+    # A year with one row each counts the rows too, but is a date.
+    is_id &= ~((low >= 1000) & (high <= 2200) & [bool(_YEAR.fullmatch(name)) for name in names])
     is_long = low >= 10_000
     # Without names, a lone column of long numbers at the start is the id.
     is_unnamed = all(str(name).isdecimal() and int(str(name)) <= len(names) + 2 for name in frame)
@@ -154,13 +162,9 @@ def _role_by_name(
         is_sorted, has_one_length = (np.diff(known) >= 0).all(), len({*map(len, spellings)}) == 1
         is_code = is_sorted or (has_one_length and known.min() >= 10_000)
         may_be_id = is_code or not _MEASURE.fullmatch(name)
-        return (
-            ID
-            if may_be_id and n_distinct >= 0.9 * n_filled
-            else ROW_NUMBER
-            if is_rising
-            else NUMBER
-        )
+        if may_be_id and n_distinct >= 0.9 * n_filled:
+            return ID
+        return ROW_NUMBER if is_rising else NUMBER
     return NUMBER
 
 

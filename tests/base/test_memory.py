@@ -6,7 +6,7 @@ import numpy as np
 import psutil
 import pytest
 
-from convexdml._base import cgroups, memory
+from convexdml._base import memory
 
 MB = 10**6
 VERSIONS = {
@@ -25,8 +25,8 @@ VERSIONS = {
 def confine(request, tmp_path, monkeypatch):
     """Put the process in `group`, given each level's limit, held and cached megabytes."""
     membership, controller, limit_file, no_limit, stat = VERSIONS[request.param]
-    monkeypatch.setattr(cgroups, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(cgroups, "_MOUNT", tmp_path)
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(memory, "_MOUNT", tmp_path)
 
     def write(group, levels):
         (tmp_path / "membership").write_text(membership.format(group))

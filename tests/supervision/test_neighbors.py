@@ -5,9 +5,9 @@ from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import NearestNeighbors
 
 from convexdml._base.backend import Backend
-from convexdml._base.bits import count_bits, pack, select_bits
 from convexdml._base.stored import StoredRows
 from convexdml._kernels import nearest
+from convexdml._supervision.bits import count_bits, pack, select_bits
 from convexdml._supervision.neighbors import NeighborSearch
 from convexdml._supervision.relation import Relation
 from tests.objectives.plain import label_sets, same_class

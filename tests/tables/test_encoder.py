@@ -45,6 +45,15 @@ def encoded(values, later=None, **options):
         ("customer_id", pd.Categorical(ROWS // 4), "id"),
         ("patient", pd.Categorical([f"P{row % 12}" for row in ROWS]), "id"),
         *((name, 7 * (ROWS // 4), "id") for name in ("MRN", "subj", "donor_no", "movieid")),
+        ("driver", ROWS // 4, "id"),
+        ("player", [f"A{row % 30}" for row in ROWS], "id"),
+        ("driver", ["yes", "no"] * 60, "category"),
+        ("id_cliente", 7 * (ROWS // 4), "id"),
+        ("ID_ratio", 7 * (ROWS // 4), "number"),
+        ("year", 1900 + ROWS, "number"),
+        ("year", ROWS, "id"),
+        ("score", [f"{row % 3}:{row % 4}" for row in ROWS], "category"),
+        ("shutter", ["1/500", "1/1000", "1/2000"] * 40, "category"),
         ("customer", pd.Categorical(["new", "known"] * 60), "category"),
         ("customer", pd.Categorical([0.5, 1.5] * 60), "category"),
         ("product_id", pd.Categorical(ROWS // 4), "category"),
@@ -112,6 +121,18 @@ def test_typed_dates(dates):
     assert_array_equal(encoded(dates), SINCE_1970)
 
 
+@pytest.mark.parametrize("spell", ["%m/%Y", "%m-%Y", "%Y-%m", "%b %Y"])
+def test_a_month_is_its_first_day(spell):
+    assert_array_equal(encoded(DAYS.strftime(spell)), SINCE_1970 - DAYS.day + 1)
+
+
+@pytest.mark.parametrize("spell", ["%H:%M", "%H:%M:%S", "%I:%M %p", None])
+def test_a_time_of_day_is_a_fraction_of_a_day(spell):
+    times = pd.date_range("2020-01-01", periods=N, freq="11min")
+    assert_allclose(encoded(times.strftime(spell) if spell else times.time), 11 * ROWS / 1440)
+    assert_allclose(encoded(times.strftime("%H:%M"), later=["6:00", "9:00 pm"]), [0.25, 0.875])
+
+
 def test_the_order_of_day_and_month_is_the_columns_the_fits_or_is_asked():
     either = ["01/02/1970", "03/01/1970"]
     with pytest.raises(ValueError, match=r"column 'x': '01/02/1970'.*--day-first"):
@@ -141,6 +162,14 @@ def test_two_units_are_an_error_that_names_both():
     with pytest.raises(ValueError, match=r"'x' is in '\$' and in '¥'"):
         encoded([f"{'$¥'[row % 2]}{row}.50" for row in ROWS])
     assert encoded(kilos, later=["3 Kgs", "4"]).tolist() == [3, 4]
+
+
+def test_a_sum_of_money_may_be_in_thousands_or_millions():
+    sums = ["$407K", "$1.2M", "$950", "-$2.5B", "($3K)"]
+    assert encoded(sums).tolist() == [407e3, 1.2e6, 950, -2.5e9, -3e3]
+    assert encoded(["€1,25M", "€30K"]).tolist() == [1.25e6, 30e3]
+    with pytest.raises(ValueError, match=r"'\$1,200K' is not a finite number"):
+        encoded([*sums, "$1,200K"])
 
 
 def test_thousands_are_not_mixed_with_ones():
@@ -241,6 +270,11 @@ def test_read_gives_a_files_cells(tmp_path):
     frame = tables.read(tmp_path / "t")
     assert frame.loc[4].to_dict() == {"id": "007", "mass": "1,5"}
     assert TableEncoder().fit_transform(frame).ravel().tolist() == [1.5, 2.5, 3]
+
+
+def test_text_that_begins_as_parquet_does_is_text(tmp_path):
+    (tmp_path / "t").write_text("PAR1,PAR2\n1,2\n3,4\n")
+    assert tables.read(tmp_path / "t").to_dict("list") == {"PAR1": ["1", "3"], "PAR2": ["2", "4"]}
 
 
 @pytest.mark.parametrize("name", ["price_index", "reynolds_number"])

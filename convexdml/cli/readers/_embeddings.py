@@ -158,11 +158,4 @@ def _read_ids(path: Path, table: Table) -> Column:
         cells = pd.DataFrame({"id": read_lines(path, None)[0]})
     else:
         cells = read_table(path, ReadOptions(header=0)).cells
-    ids, n_rows = id_text(cells.iloc[:, 0]), len(table.cells)
-    has_name = len(ids) == n_rows + 1 and is_id_name(ids.iloc[0])
-    if cells.shape != (n_rows + has_name, 1):
-        raise InputError(
-            f"{path} must hold one id for each of the {n_rows:,} rows of {table.path}, but has "
-            f"{len(cells):,} rows of {cells.shape[1]} column(s)."
-        )
-    return ids.iloc[-n_rows:]
+    return table.column_from(path, cells.apply(id_text), "id", is_id_name)

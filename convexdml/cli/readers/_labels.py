@@ -23,14 +23,9 @@ def find_labels(table: Table, label: str | None, option: str) -> "Column | None"
     if table.named(label) is not None or not Path(label).is_file():
         return table.cells[table.find(label, option)]
     cells = read_table(Path(label), ReadOptions(separator="\t", header=0)).cells
-    n_rows = len(table.cells)
-    has_name = len(cells) == n_rows + 1 and (cells.iloc[:, 0] == cells.iloc[0, 0]).sum() == 1
-    if cells.shape != (n_rows + has_name, 1):
-        raise InputError(
-            f"{label} must hold one label for each of the {n_rows:,} rows of {table.path}, but "
-            f"has {len(cells):,} rows of {cells.shape[1]} column(s)."
-        )
-    return cells.iloc[-n_rows:, 0].rename(label)
+    # A name occurs once, and a class more often.
+    labels = table.column_from(Path(label), cells, "label", lambda c: cells.eq(c).sum().sum() == 1)
+    return labels.rename(label)
 
 
 def is_number(labels: Column, is_target: bool | None, notes: list[str]) -> bool:

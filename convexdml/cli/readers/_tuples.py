@@ -1,6 +1,6 @@
 """Pairs and triplets from a second file, whose cells refer to the rows of the first."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ class Tuples:
     def take(self, chosen: NDArray[np.intp]) -> "Tuples":
         """Return the tuples at these positions."""
         signs = None if self.signs is None else self.signs[chosen]
-        return Tuples(self.path, self.indices[chosen], signs, self.key)
+        return replace(self, indices=self.indices[chosen], signs=signs)
 
 
 def read_tuples(path: Path, size: int, dataset: Dataset, key: str | None) -> Tuples:

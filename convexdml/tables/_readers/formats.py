@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,8 +14,6 @@ from convexdml.tables._readers.table import LESS_MEMORY, InputError, ReadOptions
 from convexdml.tables._readers.text import read_text
 from convexdml.tables._readers.workbook import read_workbook
 
-# Parquet, NumPy, MATLAB, and new and old workbooks.
-_BINARY = re.compile(rb"PAR1\x15|\x93NUMPY|MATLAB \d\.\d MAT|PK\x03\x04|\xd0\xcf\x11\xe0")
 _ARFF = re.compile(r"^\s*@relation\s", re.IGNORECASE | re.MULTILINE)
 _SVMLIGHT = re.compile(r"[-+.,\deE]+(\s+qid:\d+)?(\s+\d+:[-+.\w]+)*\s*(#.*)?")
 _FORMATS = "Save the table as CSV, xlsx, Parquet, ARFF, svmlight, .mat, .npy or .npz."
@@ -36,7 +34,7 @@ def read_table(path: Path, options: ReadOptions) -> Table:
 def is_text(path: Path) -> bool:
     """Tell whether a file starts as none of the binary formats that are read."""
     with _reading(path), path.open("rb") as file:
-        return not _BINARY.match(file.read(16))
+        return _binary_reader(file.read(16)) is None
 
 
 def read_lines(path: Path, encoding: str | None) -> tuple[list[str], str]:
@@ -72,20 +70,21 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
+def _binary_reader(start: bytes) -> Callable[[Path, ReadOptions], Table] | None:
+    readers: dict[bytes, Callable[[Path, ReadOptions], Table]] = {
+        rb"PAR1\x15": lambda path, _: read_parquet(path),
+        rb"\x93NUMPY": lambda path, _: read_npy(path),
+        rb"MATLAB \d\.\d MAT": lambda path, _: read_mat(path),
+        rb"PK\x03\x04": _read_archive,
+        rb"\xd0\xcf\x11\xe0": read_workbook,
+    }
+    return next((read for signature, read in readers.items() if re.match(signature, start)), None)
+
+
 def _read_by_content(path: Path, options: ReadOptions) -> Table:
     with path.open("rb") as file:
-        start = file.read(16)
-    if start.startswith(b"PAR1"):
-        return read_parquet(path)
-    if start.startswith(b"\x93NUMPY"):
-        return read_npy(path)
-    if re.match(rb"MATLAB \d\.\d MAT", start):
-        return read_mat(path)
-    if start.startswith(b"PK\x03\x04"):
-        return _read_archive(path, options)
-    check_size(path, path.stat().st_size, is_text=True)
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        return read_workbook(path, options)
+        if read := _binary_reader(file.read(16)):
+            return read(path, options)
     text, encoding = read_text(path, options.encoding)
     if not text or text.isspace():
         raise InputError(f"{path} is empty.")

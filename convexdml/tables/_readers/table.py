@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -92,6 +92,19 @@ class Table:
             f"It has no header, so give a number from 1 to {len(self.names)}, 'first' or 'last'. "
             f"If row {self.cells.index[0]} holds the names, add --header {self.cells.index[0]}."
         )
+
+    def column_from(
+        self, path: Path, cells: pd.DataFrame, kind: str, is_name: Callable[[Any], bool]
+    ) -> Column:
+        """Return a second file's one column, which may begin with its name, for these rows."""
+        n_rows = len(self.cells)
+        has_name = len(cells) == n_rows + 1 and is_name(cells.iloc[0, 0])
+        if cells.shape != (n_rows + has_name, 1):
+            raise InputError(
+                f"{path} must hold one {kind} for each of the {n_rows:,} rows of {self.path}, but "
+                f"has {len(cells):,} rows of {cells.shape[1]} column(s)."
+            )
+        return cells.iloc[-n_rows:, 0]
 
     @cached_property
     def _name_by_key(self) -> "pd.Series[str]":

@@ -19,6 +19,7 @@ _NOT_TEXT = (
 
 def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     """Return the text, and the name of its encoding."""
+    check_size(path, path.stat().st_size, is_text=True)
     require_room(path, 3 * path.stat().st_size)
     # Given no file name, xopen tells the compression from the content.
     with xopen(io.BytesIO(path.read_bytes()), "rb", threads=0) as file:

@@ -7,11 +7,19 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, Shee
 from convexdml.tables._numbers import looks_numeric
 from convexdml.tables._readers.layout import build_table
 from convexdml.tables._readers.records import Record
-from convexdml.tables._readers.table import InputError, ReadOptions, Table, listing, name_key
+from convexdml.tables._readers.table import (
+    InputError,
+    ReadOptions,
+    Table,
+    check_size,
+    listing,
+    name_key,
+)
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Table:
     """Read the sheet that is asked for, or else the only one that holds a table."""
+    check_size(path, path.stat().st_size, is_text=True)
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
         name = _choose_sheet(path, workbook, options.sheet)
         rows = _sheet(workbook, name).to_python(skip_empty_area=False)
