@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from convexdml import load
 from convexdml.cli.readers import InputError
-from tests.cli.test_text_files import csv, read
+from tests.cli.readers.test_text_files import csv, read
 
 FEATURES = ["length", "width", "mass"]
 ARFF_HEAD = "@relation r\n@attribute a real\n@attribute b real\n@attribute c {x,y}\n@data\n"
