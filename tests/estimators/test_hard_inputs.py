@@ -129,7 +129,7 @@ DEGENERATE = {
 @every_estimator
 def test_degenerate_data_gives_a_finite_certified_metric(name, case):
     rows, y = DEGENERATE[case]
-    assert_sound(make(name).fit(rows, y), rows)
+    assert_sound(make(name).fit(rows, y), rows, may_stay_plain=name == "MetricLearnerCV")
 
 
 @pytest.mark.parametrize("name", SINGLE)

@@ -185,7 +185,9 @@ def test_pair_auc_needs_both_kinds_of_pair():
 
 @pytest.mark.parametrize("score", SCORES)
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
-def test_rows_on_one_axis_tie_under_the_cosine(score, kind):
+def test_rows_on_one_axis_tie_under_the_cosine(score, kind, monkeypatch):
+    # Each batch of pairs takes another sweep over the distances, and three are enough.
+    monkeypatch.setattr(_pairs, "_BATCH_PAIRS", 5000)
     rng = np.random.default_rng(0)
     axes, y = np.eye(3)[rng.integers(3, size=200)], rng.integers(3, size=200)
     rows = axes * rng.uniform(0.1, 100, size=(200, 1))

@@ -74,11 +74,11 @@ def test_the_reference_takes_rows_from_a_device(strict):
     assert_matches_numpy(strict, mdml("L21", Y), X, "cvxpy")
 
 
-def test_zero_matrix_warns(device):
+def test_zero_matrix_warns(backend):
     with pytest.warns(UserWarning, match="largest useful weight"):
-        assert solve(objectives.lrsml(device.upload(X), Y, alpha=1e4), "factored").metric.rank == 0
+        assert solve(objectives.lrsml(backend.upload(X), Y, alpha=1e4), "factored").metric.rank == 0
 
 
-def test_nan_is_located(device):
+def test_nan_is_located(backend):
     with pytest.raises(ValueError, match="NaN at row 1, column 0"):
-        objectives.mdml(device.upload([[0.0], [np.nan]]), [[0, 1]], [[0, 1]])
+        objectives.mdml(backend.upload([[0.0], [np.nan]]), [[0, 1]], [[0, 1]])

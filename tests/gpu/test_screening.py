@@ -18,9 +18,8 @@ DECLARE = {
 
 
 @pytest.mark.parametrize("name", DECLARE)
-@pytest.mark.parametrize("where", ["strict", "simulated_cuda", "gpu"])
-def test_a_screened_run_matches_numpy(request, monkeypatch, where, name):
-    device, expected = request.getfixturevalue(where), solve(DECLARE[name](X), tol=1e-8)
+def test_a_screened_run_matches_numpy(backend, monkeypatch, name):
+    expected = solve(DECLARE[name](X), tol=1e-8)
     shares, build = [], screening.Screen.of
 
     def record(*arguments):
@@ -30,7 +29,7 @@ def test_a_screened_run_matches_numpy(request, monkeypatch, where, name):
 
     monkeypatch.setattr(screening.Screen, "of", record)
     monkeypatch.setattr(screening, "_MOST_FIXED_COST", 2.0)
-    result = solve(DECLARE[name](device.upload(X)), "factored", tol=1e-8)
+    result = solve(DECLARE[name](backend.upload(X)), "factored", tol=1e-8)
     assert result.status == "optimal"
     assert min(shares) < 0.4
     np.testing.assert_allclose(result.objective, expected.objective, rtol=1e-7)

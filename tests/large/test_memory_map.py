@@ -102,6 +102,8 @@ def test_awkward_rows(tiny_blocks, mapped, change, regularizer):
 @pytest.mark.parametrize("name", ALL)
 def test_every_estimator_learns_the_same_metric(tiny_blocks, mapped, tmp_path, name):
     X, y = blobs(90, 5)
+    # Noise that all columns share makes the search learn, and not keep a plain metric.
+    X += 2 * np.random.default_rng(1).normal(size=(90, 1))
     X, y = X * [1, 10, 1, 0.1, 1], np.where(np.arange(90) % 7, y, -1)
     options = {"unlabeled": -1, "n_components": 3, "tol": 1e-7, "scale": "features"}
     options = {key: options[key] for key in options if key in make(name).get_params()}

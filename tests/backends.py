@@ -1,4 +1,8 @@
-"""Each test that takes `device` runs on a simulated device, and on a GPU if there is one."""
+"""A test that takes `backend` runs on each back end. `backend.upload` puts an array there.
+
+`device` and `cuda` are the same fixture for a test that needs only some of them. pyproject.toml
+loads this as a plugin, so that the check of a card has it without `tests/conftest.py`.
+"""
 
 from contextlib import nullcontext
 from functools import partial
@@ -11,10 +15,26 @@ from convexdml._base import cuda as _cuda
 from tests.gpu import host_kernels
 
 
+def _on_each(name, *backends):
+    return pytest.fixture(name=name, params=backends)(
+        lambda request: request.getfixturevalue(request.param)
+    )
+
+
+backend = _on_each("backend", "host", "strict", "simulated_cuda", "gpu")
+device = _on_each("device", "strict", "gpu")
+cuda = _on_each("cuda", "simulated_cuda", "gpu")
+
+
 def pytest_itemcollected(item):
     # The check of a card leaves out the simulated device by this word.
     if "strict" in item.fixturenames:
         item.extra_keyword_matches.add("simulated")
+
+
+@pytest.fixture
+def host():
+    return SimpleNamespace(xp=np, where="cpu", upload=np.asarray)
 
 
 @pytest.fixture
@@ -36,11 +56,6 @@ def gpu():
     return SimpleNamespace(xp=xp, where=where, upload=cupy.asarray)
 
 
-@pytest.fixture(params=["strict", "gpu"])
-def device(request):
-    return request.getfixturevalue(request.param)
-
-
 @pytest.fixture(scope="session")
 def host_libraries(tmp_path_factory):
     if host_kernels.COMPILER is None:
@@ -55,12 +70,12 @@ def simulated_cuda(strict, host_libraries, monkeypatch):
 
     The kernels are the real source, compiled for the host.
     """
-    xp, host = strict.xp, strict.xp.Device("CPU_DEVICE")
+    xp, on_host = strict.xp, strict.xp.Device("CPU_DEVICE")
     array_type = type(strict.upload(0))
     strict.free_bytes, strict.downloads, strict.launches = 2**30, [], []
 
     def fetch(array):
-        return np.asarray(array.to_device(host))
+        return np.asarray(array.to_device(on_host))
 
     def download(array):
         strict.downloads.append(array.shape)
@@ -95,8 +110,3 @@ def simulated_cuda(strict, host_libraries, monkeypatch):
         real = getattr(_cuda, name)
         monkeypatch.setattr(_cuda, name, lambda array, real=real: real(memory_of(array)))
     return strict
-
-
-@pytest.fixture(params=["simulated_cuda", "gpu"])
-def cuda(request):
-    return request.getfixturevalue(request.param)
