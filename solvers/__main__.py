@@ -40,6 +40,8 @@ class _Benchmarks(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
         except (OSError, ValueError, MemoryError, PeerError) as error:
             raise click.ClickException(str(error)) from error
 

@@ -116,18 +116,6 @@ def fashion(folder: Path, seed: int = 0) -> Split:
     return Split(*_read_images(folder, "train"), *_read_images(folder, "t10k"))
 
 
-WORKLOADS: dict[str, Callable[[Path, int], Split]] = {
-    "small": small,
-    "reuters-1000": reuters_1000,
-    "har": har,
-    "reuters-28": reuters_28,
-    "news-1500": news_1500,
-    "news-full": news_full,
-    "fashion": fashion,
-    "letter": letter,
-}
-
-
 def _standard_split(path: Path) -> Split:
     arrays = read_npz(path, "X", "y", "is_test")
     rows, labels = arrays["X"].astype(np.float64), arrays["y"]

@@ -201,6 +201,16 @@ class LowerBounds:
         return 2 * self._slack * np.sqrt(squares * longest), 1.0
 
 
+def squared_distances(X: Data, pairs: Indices) -> Floats:
+    """Return the squared Euclidean distance of each listed pair of rows, on the host."""
+    width = max(X.nnz // X.shape[0], 1) if is_sparse(X) else X.shape[1]
+    distances = np.empty(len(pairs))
+    for block in blocks(len(pairs), Backend().memory_block // (8 * width)):
+        differences = cast(X[pairs[block, 0]], "float64") - X[pairs[block, 1]]
+        distances[block] = (differences * differences).sum(axis=1)
+    return distances
+
+
 def at_rank(values: Array, rank: int) -> Array:
     """Return the entry of each row that has this rank, where 0 is the smallest."""
     xp = namespace(values)

@@ -9,8 +9,8 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 from convexdml._base.backend import Indices
-from convexdml._base.pair_distances import squared_distances
 from convexdml._base.stored import loaded, select_rows
+from convexdml._kernels.gallery import squared_distances
 from convexdml.cli._methods import fit_on
 from convexdml.cli._terminal import Printer
 from convexdml.cli.readers import Dataset, InputError, Tuples, sample_in_memory

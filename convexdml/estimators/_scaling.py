@@ -8,9 +8,9 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from convexdml._base.backend import Data, Floats, Indices, is_sparse
 from convexdml._base.moments import Moments
-from convexdml._base.pair_distances import squared_distances
 from convexdml._base.stored import parts_of
 from convexdml._base.validation import check_choice
+from convexdml._kernels.gallery import squared_distances
 from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._terms.impostors import Impostors

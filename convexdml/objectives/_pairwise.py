@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convexdml._base.backend import Data, Indices, to_host
-from convexdml._base.pair_distances import squared_distances
 from convexdml._base.validation import check_number
+from convexdml._kernels.gallery import squared_distances
 from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._program.placement import regularizer_of

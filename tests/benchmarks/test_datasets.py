@@ -8,6 +8,11 @@ from scipy.spatial.distance import cdist, pdist
 from sklearn.decomposition import PCA
 
 from solvers import datasets
+from solvers.workloads import WORKLOADS
+
+LOADERS = {name: workload.load for name, workload in WORKLOADS.items()} | {
+    "letter": datasets.letter
+}
 
 
 def write_counts(path, labels, **extra):
@@ -34,7 +39,7 @@ def test_small_has_unit_mean_squared_distance(tmp_path):
 def test_standard_splits(tmp_path, name):
     X = np.array([[1], [2], [3]], dtype=np.uint8)
     np.savez(tmp_path / f"{name}.npz", X=X, y=[7, 8, 9], is_test=[False, True, False])
-    split = datasets.WORKLOADS[name](tmp_path)
+    split = LOADERS[name](tmp_path, 0)
     assert split.train.dtype == split.test.dtype == np.float64
     assert (split.train.tolist(), split.train_labels.tolist()) == ([[1], [3]], [7, 9])
     assert (split.test.tolist(), split.test_labels.tolist()) == ([[2]], [8])
@@ -97,10 +102,10 @@ def test_fashion_reads_idx_files(tmp_path):
         datasets.fashion(tmp_path)
 
 
-@pytest.mark.parametrize("name", sorted(set(datasets.WORKLOADS) - {"small"}))
+@pytest.mark.parametrize("name", sorted(set(LOADERS) - {"small"}))
 def test_a_missing_file_is_named_with_its_layout(tmp_path, name):
     with pytest.raises(ValueError, match=r"\.(npz: expected .* y|gz: expected .* idx)"):
-        datasets.WORKLOADS[name](tmp_path)
+        LOADERS[name](tmp_path, 0)
 
 
 def test_a_damaged_archive_is_named(tmp_path):
@@ -108,4 +113,4 @@ def test_a_damaged_archive_is_named(tmp_path):
     (tmp_path / "letter.npz").write_text("not an archive")
     for name in ("har", "letter"):
         with pytest.raises(ValueError, match=rf"{name}\.npz.*X, y, is_test"):
-            datasets.WORKLOADS[name](tmp_path)
+            LOADERS[name](tmp_path, 0)
