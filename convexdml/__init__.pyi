@@ -2,6 +2,7 @@
 
 from . import closed_forms as closed_forms
 from . import comparisons as comparisons
+from . import constraints as constraints
 from . import evaluation as evaluation
 from . import export as export
 from . import losses as losses

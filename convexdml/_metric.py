@@ -5,9 +5,20 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import ArrayLike
 
-from convexdml._base.backend import Array, Backend, Data, Floats, blocks, cast, to_dense, to_host
+from convexdml._base.backend import (
+    Array,
+    Backend,
+    Data,
+    Floats,
+    blocks,
+    cast,
+    is_sparse,
+    to_dense,
+    to_host,
+)
 from convexdml._base.linalg import eigh, inner, symmetrize
 from convexdml._base.memory import require_memory
 from convexdml._base.span import Basis
@@ -57,7 +68,10 @@ class Metric:
         if self.rest_value == 0:
             order = order[: np.count_nonzero(values)]
         self.eigenvalues: Floats = values[order]
-        self._basis = Basis(np.ascontiguousarray(basis.coefficients[:, order]), basis.rows)
+        columns = basis.coefficients[:, order]
+        self._basis = Basis(
+            columns if is_sparse(columns) else np.ascontiguousarray(columns), basis.rows
+        )
 
     @classmethod
     def from_dense(cls, matrix: ArrayLike) -> "Metric":
@@ -78,6 +92,11 @@ class Metric:
             )
         return cls(Basis(vectors), np.maximum(values, 0))
 
+    @classmethod
+    def from_diagonal(cls, weights: ArrayLike) -> "Metric":
+        """Return the metric ``diag(weights)``, which holds no (d, d) array, given (d,) weights."""
+        return cls(Basis(scipy.sparse.eye_array(np.size(weights), format="csr")), weights)
+
     @property
     def n_features(self) -> int:
         """The order d of M."""
@@ -92,7 +111,7 @@ class Metric:
     @property
     def basis(self) -> Floats:
         """The columns V, of shape (d, k). After a solve on sparse data they are built on demand."""
-        if self._basis.rows is not None:
+        if self._basis.rows is not None or is_diagonal(self):
             require_memory(math.prod(self._basis.shape), "The basis", "transform() needs none.")
         vectors: Floats = self._basis.features()
         return vectors
@@ -100,6 +119,15 @@ class Metric:
     def to_dense(self) -> Floats:
         """Return M, of shape (d, d)."""
         return matrix_power(self, 1.0)
+
+    def diagonal(self) -> Floats:
+        """Return the diagonal of M, of shape (d,). For a diagonal M it weights the features."""
+        if is_diagonal(self):
+            return np.asarray(self._basis.coefficients @ self.eigenvalues)
+        excess = self.eigenvalues - self.rest_value
+        ranges = blocks(self.n_features, Backend().memory_block // max(len(excess), 1))
+        parts = [self._basis.features(features) ** 2 @ excess for features in ranges]
+        return np.asarray(np.concatenate(parts) + self.rest_value)
 
     def transform(self, X: Any) -> Any:
         """Map rows to a space in which Euclidean distances and inner products are those of M.
@@ -135,6 +163,8 @@ class Metric:
     def similarity(self, A: Any, B: Any) -> Floats:
         """Return ``a' M b``, of shape (m,), for the matching rows of two (m, d) matrices."""
         A, B = self._check_pairs(A, B)
+        if is_diagonal(self):
+            return np.asarray((B * A if is_sparse(B) else A * B) @ self.diagonal())
         left = self._basis.project(A)
         right = left if B is A else self._basis.project(B)
         products: Floats = (left * right) @ (self.eigenvalues - self.rest_value)
@@ -156,7 +186,7 @@ class Metric:
 
     def __getstate__(self) -> dict[str, Any]:
         # An implicit basis holds the training rows, which a stored metric must not.
-        return self.__dict__ | {"_basis": Basis(self.basis)}
+        return self.__dict__ | ({} if is_diagonal(self) else {"_basis": Basis(self.basis)})
 
     def _feature_blocks(self, X: Data) -> Iterator[slice]:
         longest = max(X.shape[0], len(self.eigenvalues))
@@ -200,6 +230,27 @@ def basis_of(metric: Metric) -> Basis:
     return metric._basis
 
 
+def is_diagonal(metric: Metric) -> bool:
+    """Return whether the metric is held as a weight for each feature."""
+    return is_sparse(metric._basis.coefficients)
+
+
+def all_eigenvalues(metric: Metric) -> Floats:
+    """Return the d eigenvalues of M."""
+    outside = np.full(metric.n_features - len(metric.eigenvalues), metric.rest_value)
+    return np.concatenate([metric.eigenvalues, outside])
+
+
+def inner_product(metric: Metric, matrix: Data) -> float:
+    """Return ``<matrix, M>``, for a dense or sparse matrix on the host."""
+    if is_diagonal(metric):
+        return float(matrix.diagonal() @ metric.diagonal())
+    vectors, excess = metric.basis, metric.eigenvalues - metric.rest_value
+    return float(
+        np.sum((vectors * (matrix @ vectors)) @ excess) + metric.rest_value * matrix.trace()
+    )
+
+
 def factor_of(metric: Metric) -> Floats:
     """Return an F with ``F F' = M``."""
     return (
@@ -235,7 +286,7 @@ def embedding_blocks(metric: Metric, X: Data) -> Iterator[Array]:
     width = max(2 * backend.memory_block // X.shape[0], 128)
     if not metric.rest_value and basis.rows is None and len(metric.eigenvalues) > width:
         for columns in blocks(len(metric.eigenvalues), width):
-            yield X @ (basis.coefficients[:, columns] * roots[columns])
+            yield to_dense(X @ (basis.coefficients[:, columns] * roots[columns]))
         return
     coordinates = basis.project(X)
     inside = coordinates * roots

@@ -2,16 +2,19 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from convexdml import Problem, SoftmaxTerm, losses, objectives, regularizers
+from verification.constraints import draw_constraints
 from verification.datasets import DATASETS, Labels
 from verification.stresses import STRESSES
 
 _REGULARIZERS = ("CSFN", "CVND", "CLDD", "Trace", "Frobenius", "LogDet", "L1", "L21", "none")
+_SECOND_REGULARIZERS = ("CVND", "LogDet", "Trace", "Frobenius", "L1", "L21", "OffDiagonalL1")
 
 
 def _regularizer(name: str, weight: float) -> regularizers.Regularizer | None:
@@ -104,13 +107,22 @@ class Instance(NamedTuple):
     problem: Problem
     gentle: Problem
     labels: Labels
+    is_feasible: bool = True
+
+    @property
+    def variant(self) -> str:
+        if not self.problem.constraints:
+            return "unconstrained"
+        return "constrained" if self.is_feasible else "infeasible"
 
 
 def make_instance(seed: int, number: int) -> Instance:
     """Return an instance that depends on nothing but its seed and its number.
 
     Consecutive numbers go through the objectives, and each round shifts the data sets and the
-    stresses by one, so every objective meets every data set under every stress.
+    stresses by one, so every objective meets every data set under every stress. Of ten instances,
+    four have constraints that can be met and one has some that cannot. One in four has a second
+    regulariser added.
     """
     rng = np.random.default_rng([seed, number])
     n_rounds, position = divmod(number, len(OBJECTIVES))
@@ -125,5 +137,18 @@ def make_instance(seed: int, number: int) -> Instance:
 
         return STRESSES[stress](declare, X, y, factor, np.random.default_rng([seed, number, 1]))
 
-    problem = stressed(10 ** rng.uniform(4, 12))
-    return Instance(objective, dataset, stress, problem, stressed(1e3), y)
+    problem, gentle = stressed(10 ** rng.uniform(4, 12)), stressed(1e3)
+    draw, constraints = rng.random(), []
+    if draw < 0.5:
+        constraints = draw_constraints(problem.X, rng, is_feasible=draw >= 0.1)
+    second = None
+    if rng.random() < 0.25 and problem.regularizer is not None:
+        names = _SECOND_REGULARIZERS[: None if problem.prior is None else 4]
+        second = getattr(regularizers, rng.choice(names))(10 ** rng.uniform(-1, 0))
+
+    def extended(plain: Problem) -> Problem:
+        first = plain.regularizer
+        regularizer = first + first.weight * second if first and second else first
+        return replace(plain, regularizer=regularizer, constraints=constraints)
+
+    return Instance(objective, dataset, stress, extended(problem), extended(gentle), y, draw >= 0.1)

@@ -84,6 +84,10 @@ def _array_pieces(array: Any) -> Iterator[bytes | Floats]:
     combinations, squares = np.zeros((2, array.shape[1]))
     for rows in ranges:
         block = np.asarray(array[rows], dtype=np.float64)
+        if not np.isfinite(block).all():
+            # A missing bound is infinite.
+            yield np.isinf(block).tobytes()
+            block = np.nan_to_num(block, posinf=0, neginf=0)
         combinations += (stream.random_raw(len(block)) / 2.0**63 - 1) @ block
         squares += np.einsum("ij,ij->j", block, block)
     yield np.column_stack([combinations, np.sqrt(squares)])

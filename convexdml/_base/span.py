@@ -39,7 +39,10 @@ _TALLEST_BLOCK = 2**15
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """Orthonormal columns: `coefficients` itself, or ``rows.T @ coefficients`` for sparse rows."""
+    """Orthonormal columns: `coefficients` itself, or ``rows.T @ coefficients`` for sparse rows.
+
+    The coefficients of a diagonal matrix are sparse, with a single one in each column.
+    """
 
     coefficients: Array
     rows: Data | None = None
@@ -52,7 +55,7 @@ class Basis:
     def project(self, X: Data) -> Array:
         """Return the coordinates of the rows of X."""
         if self.rows is None:
-            return X @ self.coefficients
+            return to_dense(X @ self.coefficients)
         rows_at_a_time = Backend.of(X).memory_block // self.rows.shape[0]
         return namespace(self.coefficients).concat(
             [
@@ -64,7 +67,7 @@ class Basis:
     def features(self, block: slice = slice(None)) -> Array:
         """Return the rows of the basis for a range of features."""
         if self.rows is None:
-            return self.coefficients[block, :]
+            return to_dense(self.coefficients[block, :])
         return self.rows[:, block].T @ self.coefficients
 
     def combine(self, vectors: Array) -> "Basis":

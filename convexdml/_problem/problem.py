@@ -17,20 +17,22 @@ from convexdml._metric import (
     check_metric,
 )
 from convexdml._program.dual import Dual
-from convexdml._program.placement import Placement, ShardedPlacement, regularizer_of
+from convexdml._program.placement import Placement, ShardedPlacement, floor_of, regularizer_of
 from convexdml._program.prior import check_prior
+from convexdml._program.reduction import row_bounds
 from convexdml._program.shard import Shard
 from convexdml._program.tiled.placement import TiledPlacement, is_worth_tiles
 from convexdml._program.unlisted import UnlistedPlacement
 from convexdml._terms.impostors import Impostors
 from convexdml._terms.term import Term, describe, renumbered
 from convexdml.comparisons._base import Listed
+from convexdml.constraints import ComparisonBounds, Constraint, Structure, check_constraints
 from convexdml.regularizers import Regularizer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
-    """Minimise ``sum of the terms + regularizer(M)`` over positive semidefinite M.
+    """Minimise ``sum of the terms + regularizer(M)`` over semidefinite M, under constraints.
 
     Parameters
     ----------
@@ -38,12 +40,14 @@ class Problem:
         The rows that the terms compare. A float array is referred to, not copied. A large memory
         map is read in blocks, and the attribute is then a view that `numpy.asarray` loads.
     terms : sequence of Term
-        The losses.
+        The losses. There may be none if there are constraints.
     regularizer : Regularizer, optional
         None is no regulariser.
     prior : array-like of shape (d, d), optional
         A positive definite matrix P to take the place of the identity: the regulariser, which
         must be a spectral one, is applied to ``P^(-1/2) M P^(-1/2)``.
+    constraints : sequence of Constraint, optional
+        Objects from `convexdml.constraints`. They are on M itself, with or without a prior.
 
     See Also
     --------
@@ -55,16 +59,18 @@ class Problem:
     _: KW_ONLY
     regularizer: Regularizer | None = None
     prior: Any = None
+    constraints: Sequence[Constraint] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "X", check_rows(self.X))
         terms = (self.terms,) if isinstance(self.terms, Term) else tuple(self.terms)
         object.__setattr__(self, "terms", terms)
-        if not terms or not all(isinstance(term, Term) for term in terms):
+        object.__setattr__(self, "constraints", check_constraints(self.constraints, self.X.shape))
+        if not (terms or self.constraints) or not all(isinstance(term, Term) for term in terms):
             raise ValueError("terms must be one or more Term objects.")
         for term in terms:
             term.comparisons.check_n_rows(self.X.shape[0])
-        if isinstance(terms[-1].comparisons, Impostors) and any(t.loss.is_smooth for t in terms):
+        if self._has_impostors and any(t.loss.is_smooth for t in terms):
             raise ValueError(
                 "A SoftmaxTerm or a SmoothLoss cannot join all of LMNN's impostors. "
                 "Set n_impostors."
@@ -81,8 +87,11 @@ class Problem:
 
     @cached_property
     def floor(self) -> float:
-        """The least value of the regulariser alone, which is a lower bound on the objective."""
-        return regularizer_of(self).least_value(self.X.shape[1])
+        """The least value of the regulariser alone, which is a lower bound on the objective.
+
+        Without a prior, it is taken within the bounds on the trace and the eigenvalues.
+        """
+        return floor_of(self)
 
     def value(self, M: Any) -> float:
         """Return the objective, in float64.
@@ -95,7 +104,8 @@ class Problem:
         Returns
         -------
         float
-            Infinite if M is not symmetric and positive semidefinite.
+            Infinite if M is not symmetric and positive semidefinite, or misses a constraint by
+            more than `constraints.TOLERANCE`.
         """
         try:
             metric = check_metric(M, self.X.shape[1])
@@ -139,15 +149,22 @@ class Problem:
         return place(self, Backend(), in_parts=False).to_cvxpy()
 
     def __repr__(self) -> str:
-        terms = ", ".join(map(describe, self.terms))
-        return f"Problem(X of shape {tuple(self.X.shape)}, {terms}, {self.regularizer})"
+        parts = ", ".join(
+            [*map(describe, self.terms), *map(str, [self.regularizer, *self.constraints])]
+        )
+        return f"Problem(X of shape {tuple(self.X.shape)}, {parts})"
+
+    @property
+    def _has_impostors(self) -> bool:
+        return any(isinstance(term.comparisons, Impostors) for term in self.terms[-1:])
 
     def _place(self, backend: Backend, in_parts: bool) -> Placement:
-        if in_parts and _is_worth_shards(self):
+        if in_parts and not self.constraints and _is_worth_shards(self):
             return ShardedPlacement(self, backend, Shard(self.X, self.terms, backend))
-        if isinstance(self.terms[-1].comparisons, Impostors):
+        if self._has_impostors:
             return UnlistedPlacement(self, backend)
-        if in_parts and is_worth_tiles(self.terms):
+        is_whole = not any(isinstance(each, Structure) for each in self.constraints)
+        if in_parts and is_whole and self.terms and is_worth_tiles(self.terms):
             return TiledPlacement(self, backend)
         return Placement(on_named_rows(self), backend)
 
@@ -157,7 +174,9 @@ class Problem:
         return held if rows is held.X else replace(held, X=np.array(rows))
 
     def _fingerprint(self) -> Fingerprint:
-        return Fingerprint.of(self.X, self.terms, regularizer_of(self), self.prior)
+        return Fingerprint.of(
+            self.X, self.terms, regularizer_of(self), self.prior, *self.constraints
+        )
 
 
 def place(problem: Problem, backend: Backend | None = None, *, in_parts: bool = True) -> Placement:
@@ -186,8 +205,16 @@ def on_named_rows(problem: Problem) -> Problem:
     is_named = np.zeros(len(problem.X), dtype=bool)
     for named in indices:
         is_named[named] = True
-    terms = [renumbered(term, np.cumsum(is_named) - 1) for term in problem.terms]
-    return replace(problem, X=select_rows(problem.X, np.flatnonzero(is_named)), terms=terms)
+    numbers = np.cumsum(is_named) - 1
+    return replace(
+        problem,
+        X=select_rows(problem.X, np.flatnonzero(is_named)),
+        terms=[renumbered(term, numbers) for term in problem.terms],
+        constraints=[
+            renumbered(each, numbers) if isinstance(each, ComparisonBounds) else each
+            for each in problem.constraints
+        ],
+    )
 
 
 def _is_worth_shards(problem: Problem) -> bool:
@@ -200,6 +227,8 @@ def _is_worth_shards(problem: Problem) -> bool:
 
 def _indices_into_stored_rows(problem: Problem) -> list[Indices]:
     """Return each term's row indices, if the rows are stored and all terms list theirs."""
-    listed = [term.comparisons for term in problem.terms if isinstance(term.comparisons, Listed)]
-    is_complete = isinstance(problem.X, StoredRows) and len(listed) == len(problem.terms)
+    compared = [term.comparisons for term in problem.terms]
+    compared += [each.comparisons for each in row_bounds(problem.constraints)]
+    listed = [comparisons for comparisons in compared if isinstance(comparisons, Listed)]
+    is_complete = isinstance(problem.X, StoredRows) and len(listed) == len(compared)
     return [comparisons.row_indices for comparisons in listed] if is_complete else []

@@ -50,7 +50,14 @@ class AdmmRun:
 
 
 Status = Literal[
-    "optimal", "max_iter", "max_time", "stalled", "diverged", "interrupted", "closed_form"
+    "optimal",
+    "infeasible",
+    "max_iter",
+    "max_time",
+    "stalled",
+    "diverged",
+    "interrupted",
+    "closed_form",
 ]
 
 
@@ -75,14 +82,17 @@ class Result:
     metric : Metric
         The learned matrix.
     objective : float
-        The declared objective at `metric`, in float64.
+        The declared objective at `metric`, in float64. It is infinite if the run ended before it
+        met the constraints.
     lower_bound : float
         The value of `dual`, in float64.
     gap : float
         The relative distance between the two. See `Problem.gap`.
     status : str
-        "optimal" if and only if the gap is within the tolerance. Otherwise the reason for
-        stopping: "max_iter", "max_time", "stalled", "diverged" or "interrupted".
+        "optimal" if and only if the gap is within the tolerance. "infeasible" if `dual`
+        proves that no matrix meets the constraints; the objective and the bound are then infinite.
+        Otherwise the reason for stopping: "max_iter", "max_time", "stalled", "diverged" or
+        "interrupted".
     message : str
         The status in a sentence, with advice.
     dual : Dual

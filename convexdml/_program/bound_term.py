@@ -1,9 +1,10 @@
 """A term on a device."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +12,14 @@ from convexdml._base.backend import (
     Array,
     Backend,
     Floats,
+    blocks,
     cast,
     fetch,
     is_sparse,
     namespace,
     to_host,
 )
+from convexdml._base.layout import Layout
 from convexdml._base.linalg import clip, inner
 from convexdml._base.validation import check_coefficients, check_data
 from convexdml._terms.term import Term
@@ -85,6 +88,27 @@ class BoundTerm:
         coefficients = {name: getattr(self, name) for name in ("weight", "scale", "offset")}
         arrays = {name: c for name, c in coefficients.items() if not isinstance(c, float)}
         return replace(self, **{name: convert(array) for name, array in arrays.items()})
+
+
+class ActiveComparisons(NamedTuple):
+    """The vectors of some comparisons, one a row, and the second derivatives in them."""
+
+    left: Array
+    right: Array
+    weights: Array
+
+    def jacobian(self, layout: Layout, factor: Array, frame: Array) -> Iterator[Array]:
+        """Yield stacks of their gradients in the frame, each times the root of its weight."""
+        backend = Backend.of(factor)
+        xp, size = backend.xp, math.prod(factor.shape)
+        left = self.left * xp.sqrt(self.weights)[:, None]
+        for part in blocks(
+            left.shape[0], max(backend.cache_block // size, min(256, 2**22 // size))
+        ):
+            sides = left[part, :], self.right[part, :]
+            framed = xp.stack([layout.embed(side, frame) for side in sides], axis=2)
+            mapped = xp.stack([layout.embed(side, factor) for side in reversed(sides)], axis=1)
+            yield layout.outer(framed, mapped)
 
 
 def multipliers_of(term: Term, slopes: Array | None) -> Floats:

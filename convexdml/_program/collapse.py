@@ -3,7 +3,7 @@
 import math
 
 from convexdml._base.backend import Array
-from convexdml._base.linalg import Spectrum, eigvalsh
+from convexdml._base.linalg import Spectrum
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program
 
@@ -16,8 +16,10 @@ class CollapseWarning(UserWarning):
 
 def gradient_at_zero(program: Program) -> Array:
     """Return the gradient at M = 0 of the terms that are not linear."""
-    zero = Spectrum(program.backend.zeros(1), program.backend.eye(program.order)[:, :1])
-    gradient = program.adjoint(program.each(subgradients, program.arguments(zero.factor())))
+    rank = 1 if program.layout.is_whole else program.order
+    zero = Spectrum(program.backend.zeros(rank), program.identity[:, : min(rank, program.width)])
+    arguments = program.arguments(program.layout.factor(zero))
+    gradient = program.adjoint(program.each(subgradients, arguments))
     if program.smooth:
         gradient += program.smooth.tangent(zero).gradient
     return gradient
@@ -38,7 +40,7 @@ def largest_useful_weight(program: Program, gradient: Array | None = None) -> fl
     """
     slope = program.regularizer.slope_at_zero
     gradient = gradient_at_zero(program) if gradient is None else gradient
-    steepest = -float(eigvalsh(program.linear + gradient)[0])
+    steepest = -float(program.layout.eigvalsh(program.linear + gradient)[0])
     if slope > 0:
         return max(steepest / slope, 0.0)
     return 0.0 if steepest <= 0 else math.inf

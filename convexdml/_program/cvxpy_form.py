@@ -1,15 +1,18 @@
 """The declared objective as a CVXPY problem."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from convexdml._base.backend import Data
+from convexdml._base.backend import Data, Floats
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.prior import Prior
 from convexdml._terms.term import Term, has_slopes, smooth_to_cvxpy
+from convexdml.constraints import Bounds, Constraint
 from convexdml.regularizers import Regularizer
+from convexdml.regularizers._sums import norms_of
 
 
 class CvxpyForm(NamedTuple):
@@ -18,16 +21,24 @@ class CvxpyForm(NamedTuple):
     problem: Any
     matrix: Any
     term_links: list[Any]
-    norm_link: Any | None
+    matrix_link: Any | None
+    bound_links: list[Any]
 
 
 def cvxpy_form(
-    X: Data, terms: Sequence[Term], regularizer: Regularizer, prior: Prior | None = None
+    X: Data,
+    terms: Sequence[Term],
+    regularizer: Regularizer,
+    declared: Sequence[Constraint] = (),
+    *,
+    prior: Prior | None = None,
+    image_root: Floats | None = None,
 ) -> CvxpyForm:
     """State the objective on float64 rows on the host.
 
     Each loss, and a norm of entries, is applied to a variable of its own. The equation that
-    ties this variable to M is what gives CVXPY a multiplier to report.
+    ties this variable to M is what gives CVXPY a multiplier to report. With an `image_root`,
+    the constraints other than linear bounds are on ``image_root @ M @ image_root``.
     """
     import cvxpy as cp
 
@@ -50,13 +61,20 @@ def cvxpy_form(
         loss, definitions = smooth_to_cvxpy(term, X, matrix)
         objective += loss
         constraints += definitions
-    norm_link, penalized = None, matrix
-    if regularizer.is_entrywise:
-        penalized = cp.Variable((order, order))
-        norm_link = matrix - penalized == 0
-        constraints.append(norm_link)
+    matrix_link, constrained, penalized = None, matrix, matrix
+    if norms := norms_of(regularizer):
+        entries = cp.Variable((order, order))
+        matrix_link = matrix - entries == 0
+        objective += sum(norm.to_cvxpy(entries) for norm in norms)
+    elif image_root is not None:
+        constrained = cp.Variable((order, order), symmetric=True)
+        matrix_link = image_root @ matrix @ image_root - constrained == 0
     if prior is not None:
         penalized = cp.Variable((order, order), symmetric=True)
         constraints.append(matrix == prior.root @ penalized @ prior.root)
-    objective += regularizer.to_cvxpy(penalized)
-    return CvxpyForm(cp.Problem(cp.Minimize(objective), constraints), matrix, term_links, norm_link)
+    objective += sum(part.to_cvxpy(penalized) for part in regularizer.summands if part not in norms)
+    bounds = [each.to_cvxpy(X, matrix) for each in declared if isinstance(each, Bounds)]
+    others = [each.to_cvxpy(X, constrained) for each in declared if not isinstance(each, Bounds)]
+    constraints += chain(*bounds, *others, [] if matrix_link is None else [matrix_link])
+    problem = cp.Problem(cp.Minimize(objective), constraints)
+    return CvxpyForm(problem, matrix, term_links, matrix_link, [links[0] for links in bounds])

@@ -21,8 +21,8 @@ from convexdml._base.backend import (
 )
 from convexdml._base.linalg import inner, sign, true_positions
 from convexdml._kernels.sandwich import STRIP, has_cheap_slices
-from convexdml._program.bound_term import BoundTerm, multipliers_of, slopes_of
-from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
+from convexdml._program.bound_term import ActiveComparisons, BoundTerm, multipliers_of, slopes_of
+from convexdml._program.program import Program, Slopes, Smoothed, TermStats
 from convexdml._program.softmax import bind_smooth
 from convexdml._terms.term import Term, has_slopes, part_of
 from convexdml.comparisons._base import Listed
@@ -140,7 +140,7 @@ class InMemoryProgram(Program):
             return Smoothed(totals, self.pull_back(slopes, factor, embedding), arguments, slopes)
         # One product serves both parts, since <C, M> = <C + A, M> - <A, M> for the adjoint A.
         gradient = self.linear + self.adjoint(slopes)
-        half_gradient = gradient @ factor
+        half_gradient = self.layout.times(gradient, factor)
         totals += [inner(factor, half_gradient), *self.each(_less_adjoint, arguments, slopes)]
         return Smoothed(totals, half_gradient, arguments, slopes, gradient)
 
@@ -202,7 +202,7 @@ class InMemoryProgram(Program):
             term.operator.adjoint(term.gain * term_slopes, self.X)
             for term, term_slopes in zip(self.terms, slopes, strict=True)
         )
-        return self._added(parts, (self.order, self.order), getattr(self.backend.xp, self.dtype))
+        return self._added(parts, (self.order, self.width), getattr(self.backend.xp, self.dtype))
 
     def pull_back(self, slopes: Slopes, factor: Array, embedding: Array | None = None) -> Array:
         if self._is_worth_adjoint(factor):
@@ -224,7 +224,7 @@ class InMemoryProgram(Program):
         return xp.astype(total, dtype, copy=False)
 
     def spread(self, shares: Slopes) -> Array:
-        scatter = self.backend.zeros(self.order, self.order, dtype=self.dtype)
+        scatter = self.backend.zeros(self.order, self.width, dtype=self.dtype)
         for term, term_shares in zip(self.terms, shares, strict=True):
             scatter += term.operator.scatter(abs(term.gain) * term_shares, self.X)
         return scatter

@@ -8,23 +8,46 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from convexdml._base.backend import Array, Backend, Data, is_sparse, to_host
+from convexdml._base.backend import Array, Backend, Data, Indices, is_sparse, to_host
 from convexdml._base.memory import require_memory
 from convexdml._base.stored import loaded
-from convexdml._metric import Metric, check_metric, embedding_blocks, factor_of
+from convexdml._metric import (
+    Metric,
+    all_eigenvalues,
+    check_metric,
+    embedding_blocks,
+    factor_of,
+    inner_product,
+    is_diagonal,
+)
 from convexdml._program.bound_term import BoundTerm, slopes_of
 from convexdml._program.cvxpy_form import cvxpy_form
 from convexdml._program.dual import Dual, from_dual
 from convexdml._program.duality import dual_function
+from convexdml._program.feasible_set import group_codes
+from convexdml._program.in_blocks import diagonal_table
+from convexdml._program.linear_bounds import comparison_norms, violation_of
 from convexdml._program.prior import Prior
-from convexdml._program.reduction import Reduction, center
+from convexdml._program.reduction import Reduction, center, keeps_span, row_bounds
 from convexdml._program.shard import Shards
 from convexdml._program.sharded import ShardedProgram, declared_loss
 from convexdml._program.smooth import Tangent
 from convexdml._program.softmax import bind_smooth
+from convexdml._program.spectral_set import SpectralSet
 from convexdml._terms.resolution import ROUNDING, loss_resolution
 from convexdml._terms.term import Term, loss_at_zero, n_scores
+from convexdml.constraints import (
+    TOLERANCE,
+    ComparisonBounds,
+    Constraint,
+    EigenvalueBounds,
+    LinearBound,
+    Structure,
+    TraceBound,
+)
+from convexdml.losses import Hinge
 from convexdml.regularizers import Regularizer, Trace
+from convexdml.regularizers._sums import norms_of, on_diagonals
 
 if TYPE_CHECKING:
     from convexdml._problem.problem import Problem
@@ -34,6 +57,16 @@ def regularizer_of(problem: "Problem") -> Regularizer:
     """Return the regulariser, with all ways of saying "none" made the same."""
     declared = problem.regularizer
     return Trace(0.0) if declared is None or declared.weight == 0 else declared
+
+
+def floor_of(problem: "Problem") -> float:
+    """Return the least value of the regulariser, within the bounds on the spectrum."""
+    regularizer, order = regularizer_of(problem), problem.X.shape[1]
+    spectral = SpectralSet.of(problem.constraints if problem.prior is None else ())
+    if spectral.is_free:
+        return regularizer.least_value(order)
+    diagonal = on_diagonals(regularizer)
+    return int(order) * diagonal.total_penalty(np.full(1, spectral.rest_value(diagonal, order)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +87,8 @@ class Placement:
     def rows(self) -> Data:
         """The float64 rows, without any large offset that the terms do not see."""
         X = self.problem.X
-        return center(to_host(X) if is_sparse(X) else self.backend.upload(loaded(X)), self.terms)
+        rows = to_host(X) if is_sparse(X) else self.backend.upload(loaded(X))
+        return center(rows, [*self.terms, *row_bounds(self.problem.constraints)])
 
     @property
     def terms(self) -> Sequence[Term]:
@@ -79,8 +113,22 @@ class Placement:
     @property
     def order(self) -> int:
         """An upper bound on the order of the matrix that is left after the reduction."""
-        is_reduced = self.regularizer.is_spectral and self.n_rows < self.n_features
-        return self.n_rows if is_reduced else self.n_features
+        constraints, has_prior = self.problem.constraints, self.problem.prior is not None
+        is_reduced = keeps_span(self.regularizer, constraints, has_prior)
+        return min(self.n_rows, self.n_features) if is_reduced else self.n_features
+
+    @cached_property
+    def codes(self) -> Indices | None:
+        """The block of each feature, or None if there is only one."""
+        return group_codes(self.problem.constraints, self.n_features)
+
+    @property
+    def width(self) -> int:
+        """An upper bound on the order of the largest matrix that a solver works on."""
+        if self.codes is None or self.prior or any(term.loss.is_smooth for term in self.terms):
+            return self.order
+        largest = int(np.bincount(self.codes).max())
+        return largest if largest == 1 or self.regularizer.is_spectral else self.order
 
     @property
     def n_nonlinear(self) -> int:
@@ -95,7 +143,8 @@ class Placement:
     @property
     def n_listed(self) -> int:
         """The number of comparisons that CVXPY lists, with each candidate of a softmax."""
-        return self.n_nonlinear + self.n_scores
+        n_bounded = sum(each.n_multipliers for each in row_bounds(self.problem.constraints))
+        return self.n_nonlinear + self.n_scores + n_bounded
 
     @property
     def n_scores(self) -> int:
@@ -134,10 +183,40 @@ class Placement:
         return difference / (objective - floor) if objective > floor else math.inf
 
     def value(self, metric: Metric) -> float:
+        if any(self.violation(each, metric) > TOLERANCE for each in self.problem.constraints):
+            return math.inf
+        return self.loss(metric) + self.penalty(metric)
+
+    def penalty(self, metric: Metric) -> float:
+        """Return the regulariser."""
         relative = metric if self.prior is None else self.prior.to_relative(metric)
-        outside = np.full(self.n_features - len(relative.eigenvalues), relative.rest_value)
-        eigenvalues = np.concatenate([relative.eigenvalues, outside])
-        return self.loss(metric) + self.regularizer.at_matrix(eigenvalues, relative.to_dense)
+        is_weights = is_diagonal(relative) and norms_of(self.regularizer)
+        regularizer = on_diagonals(self.regularizer) if is_weights else self.regularizer
+        return regularizer.at_matrix(all_eigenvalues(relative), relative.to_dense)
+
+    def violation(self, constraint: Constraint, metric: Metric) -> float:
+        """Return the largest share of a bound by which M misses it."""
+        eigenvalues = all_eigenvalues(metric)
+        largest = float(eigenvalues.max())
+        if isinstance(constraint, TraceBound):
+            return max(float(eigenvalues.sum()) / constraint.upper - 1, 0.0)
+        if isinstance(constraint, EigenvalueBounds):
+            shortfall = constraint.lower and 1 - float(eigenvalues.min()) / constraint.lower
+            return max(shortfall, largest / constraint.upper - 1, 0.0)
+        if isinstance(constraint, Structure):
+            if is_diagonal(metric) or not largest:
+                return 0.0
+            codes = constraint.codes(self.n_features)
+            return float(np.abs(metric.to_dense() * (codes[:, None] != codes)).max()) / largest
+        if isinstance(constraint, LinearBound):
+            norm = math.sqrt((constraint.A * constraint.A).sum())
+            values, norms = np.full(1, inner_product(metric, constraint.A)), np.full(1, norm)
+        else:
+            assert isinstance(constraint, ComparisonBounds)
+            term = BoundTerm.bind(Term(constraint.comparisons, Hinge()), self.backend, self.n_rows)
+            values = to_host(self._measure(metric, [term], self._embeddings(metric))[0])
+            norms = comparison_norms(term, self._device_rows)
+        return violation_of(constraint, values, largest * norms).share
 
     def loss(self, metric: Metric) -> float:
         """Return the sum of the terms."""
@@ -145,9 +224,9 @@ class Placement:
 
     def dual_value(self, dual: Dual) -> float:
         reduction = self.reduction()
-        slopes, matrix = from_dual(reduction.program, dual)
+        slopes, matrix, multipliers = from_dual(reduction.program, dual)
         tangent = self._tangent(reduction, dual)
-        bound = dual_function(reduction.program).bound(slopes, matrix, tangent=tangent)
+        bound = dual_function(reduction.program).bound(slopes, matrix, 1.0, tangent, multipliers)
         return max(bound.value + reduction.constant, self.problem.floor)
 
     def reduction(self, *, reduce: bool = True) -> Reduction:
@@ -157,7 +236,8 @@ class Placement:
     def to_cvxpy(self) -> tuple[Any, Any]:
         n_coefficients = (self.n_listed + 1) * self.n_features**2
         require_memory(4 * n_coefficients, "The CVXPY form", "solve() needs far less.")
-        form = cvxpy_form(to_host(self.rows), self.terms, self.regularizer, self.prior)
+        rows, constraints = to_host(self.rows), self.problem.constraints
+        form = cvxpy_form(rows, self.terms, self.regularizer, constraints, prior=self.prior)
         return form.problem, form.matrix
 
     def require_memory(self, solver_floats: float) -> None:
@@ -165,9 +245,10 @@ class Placement:
         is_reduced = self.order < self.n_features
         is_kept_sparse = is_sparse(self.problem.X) and self.problem.prior is None
         is_kept_sparse = is_kept_sparse and (self.backend.is_host or is_reduced)
+        is_kept_sparse = is_kept_sparse and (self.codes is None or self.width == 1)
         copies = 0 if is_kept_sparse else 2 * self.n_rows * self.n_features
         coordinates = self.n_rows * self.order if is_reduced else 0
-        certificate = 8 * self.order**2 + 4 * self.n_held
+        certificate = 8 * self.order * self.width + 4 * self.n_held
         # A softmax holds three arrays of rows in both precisions, and as many during a pass.
         copies += 6 * self.n_rows * self.order if self.n_scores else 0
         self._require(copies + coordinates + certificate + solver_floats, self.backend)
@@ -196,9 +277,24 @@ class Placement:
         require_memory(n_floats, job, advice, backend)
 
     def _reduction_of(self, terms: Sequence[Term], reduce: bool) -> Reduction:
-        return Reduction.build(
-            self.rows, terms, self.regularizer, self.prior, reduce=reduce, backend=self.backend
-        )
+        parts = self.rows, terms, self.regularizer, self.prior, self.problem.constraints
+        return Reduction.build(*parts, reduce=reduce, backend=self.backend)
+
+    @property
+    def _device_rows(self) -> Data:
+        return self.backend.upload(self.rows)
+
+    def _measure(
+        self, metric: Metric, terms: Sequence[BoundTerm], embeddings: Iterable[Array]
+    ) -> list[Array]:
+        """Return the values of each term's comparisons."""
+        if is_diagonal(metric) and is_sparse(self.rows) and self.backend.is_host:
+            return [diagonal_table(term, self.rows) @ metric.diagonal() for term in terms]
+        totals = [self.backend.zeros(term.size) for term in terms]
+        for embedding in embeddings:
+            for term, total in zip(terms, totals, strict=True):
+                total += term.operator.measure(embedding)
+        return totals
 
     def _embeddings(self, metric: Metric) -> Iterator[Array]:
         """Yield blocks of columns of an E with ``E E' = X M X'``."""
@@ -207,7 +303,6 @@ class Placement:
     def _loss_of(self, metric: Metric, terms: Sequence[Term]) -> float:
         others = [term for term in terms if not term.loss.is_smooth]
         bound = [BoundTerm.bind(term, self.backend, self.n_rows) for term in others]
-        totals = [self.backend.zeros(term.size) for term in bound]
         embeddings: Iterable[Array] = self._embeddings(metric)
         smooth = 0.0
         if len(others) < len(terms):
@@ -215,9 +310,7 @@ class Placement:
             # The terms are bound one at a time, so that only one holds its copies of the rows.
             functions = (bind_smooth(whole, [term]) for term in terms)
             smooth = sum(f.value(self.backend.eye(whole.shape[1])) for f in functions if f)
-        for embedding in embeddings:
-            for term, total in zip(bound, totals, strict=True):
-                total += term.operator.measure(embedding)
+        totals = self._measure(metric, bound, embeddings)
         return smooth + sum(
             term.total_loss(term.offset + term.scale * total)
             for term, total in zip(bound, totals, strict=True)

@@ -5,16 +5,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeAlias, cast
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from convexdml._base.backend import Array, Backend, Indices
-from convexdml._base.linalg import Spectrum, inner
-from convexdml._program.bound_term import BoundTerm
+from convexdml._base.layout import WHOLE, Layout
+from convexdml._base.linalg import Spectrum, inner, read_eigh, symmetrize
+from convexdml._program.bound_term import ActiveComparisons, BoundTerm
+from convexdml._program.feasible_set import UNCONSTRAINED, FeasibleSet
 from convexdml._program.smooth import Smooth, Tangent
 from convexdml._terms.term import Term
 from convexdml.regularizers import Regularizer, SpectralRegularizer
+from convexdml.regularizers._sums import norms_of, on_diagonals, spectral_part
 
 Slopes: TypeAlias = Any
 """One number for each comparison that is not linear, most often its multiplier over its weight.
@@ -52,21 +55,14 @@ class Smoothed(NamedTuple):
     gradient: Array | None = None
 
 
-class ActiveComparisons(NamedTuple):
-    """The vectors of some comparisons, one a row, and the second derivatives in them."""
-
-    left: Array
-    right: Array
-    weights: Array
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Program(ABC):
     """``<C, M> + sum over the other terms of their losses + R(M)``.
 
     The declared linear terms are folded into the matrix C, which is `linear`, and the smooth
     terms into one function. Neither has slopes. Every abstract method is a sum over the
-    other comparisons or gives one number for each, so those can be shared out.
+    other comparisons or gives one number for each, so those can be shared out. M lies in the
+    `feasible` set, and all matrices are held as the `layout` says.
     A program that stands in for a `whole` one, with fewer comparisons, keeps that one's scales.
     """
 
@@ -75,6 +71,8 @@ class Program(ABC):
     dtype: str = "float64"
     whole: "Program | None" = None
     smooth: Smooth | None = None
+    layout: Layout = WHOLE
+    feasible: FeasibleSet = UNCONSTRAINED
 
     @property
     @abstractmethod
@@ -178,10 +176,43 @@ class Program(ABC):
     def to_slopes(self, multipliers: Sequence[Any]) -> Slopes:
         """Return the slopes that go with the multipliers of each declared term."""
 
-    @property
+    @cached_property
     def spectral_regularizer(self) -> SpectralRegularizer:
-        """The regulariser, for code that is given only those of the eigenvalues."""
-        return cast(SpectralRegularizer, self.regularizer)
+        """The regulariser without its norms of entries."""
+        return spectral_part(self.regularizer)
+
+    @property
+    def width(self) -> int:
+        """The order of M's largest block."""
+        return int(self.linear.shape[1])
+
+    @property
+    def identity(self) -> Array:
+        return self.layout.identity(self.backend, self.order)
+
+    @cached_property
+    def rest_value(self) -> float:
+        """The p for which ``p I`` minimises the regulariser, within the bounds on the spectrum."""
+        return self.feasible.spectral.rest_value(on_diagonals(self.regularizer), self.order)
+
+    def at_rest(self, n_directions: int) -> float:
+        """Return what so many eigenvalues add to the regulariser at the `rest_value`."""
+        values = np.full(1, self.rest_value)
+        return n_directions and n_directions * on_diagonals(self.regularizer).total_penalty(values)
+
+    def prox(self, matrix: Array, step: float) -> Spectrum:
+        """Return the proximal step of a spectral regulariser within the bounds on the spectrum.
+
+        The eigenvalues are on the host.
+        """
+        regularizer, spectral = self.spectral_regularizer, self.feasible.spectral
+        values, vectors = read_eigh(symmetrize(matrix))
+        t = step * regularizer.weight
+
+        def shrunk(shift: float) -> Array:
+            return regularizer.shrink(values - step * shift, t) if t > 0 else values - step * shift
+
+        return Spectrum(spectral.shifted(regularizer, shrunk, abs(values[-1]) / step)[1], vectors)
 
     @property
     def has_linear_part(self) -> bool:
@@ -198,7 +229,7 @@ class Program(ABC):
 
     @cached_property
     def floor(self) -> float:
-        return self.regularizer.least_value(self.order)
+        return self.at_rest(self.order)
 
     @cached_property
     def total_weight(self) -> float:
@@ -221,12 +252,24 @@ class Program(ABC):
 
     def value(self, spectrum: Spectrum, tangent: Tangent | None = None) -> float:
         """Return the objective. The smooth terms' `tangent` there spares a pass over them."""
-        factor = spectrum.factor()
-        total = self.regularizer.at_spectrum(spectrum)
+        layout, spectral = self.layout, self.feasible.spectral
+        factor = layout.factor(spectrum)
+        total = self.spectral_regularizer.at_spectrum(spectrum)
+        if norms := norms_of(self.regularizer):
+            matrix = layout.unpack(layout.compose(spectrum))
+            total += sum(norm.value(matrix) for norm in norms)
+        if spectral.n_outside and spectral.trace < math.inf:
+            # The directions outside the span are not at rest, but take what the trace leaves.
+            used = float(self.backend.xp.sum(spectrum.values))
+            outside = spectral.outside_value(self.spectral_regularizer, used, spectral.n_outside)
+            total += spectral.n_outside * self.spectral_regularizer.total_penalty(
+                np.full(1, outside)
+            )
+            total -= self.at_rest(spectral.n_outside)
         if self.smooth:
             total += tangent.value if tangent else self.smooth.value(factor)
         if self.has_linear_part:
-            total += float(inner(factor, self.linear @ factor))
+            total += float(inner(factor, layout.times(self.linear, factor)))
         total += self.loss(factor)
         return total if not math.isnan(total) else math.inf
 

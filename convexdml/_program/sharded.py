@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from convexdml._base.backend import Array, Backend, Floats, cast
+from convexdml._program.bound_term import ActiveComparisons
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
+from convexdml._program.program import Program, Slopes, Smoothed, TermStats
 from convexdml._program.shard import ComparisonBlock, Kind, Pass, Shards
 from convexdml.regularizers import Regularizer, Trace
 

@@ -70,11 +70,11 @@ class UnlistedPlacement(Placement):
     def listed_dual(self, dual: Dual, positions: Indices) -> Dual:
         """Return the multipliers of the problem that lists `positions`."""
         listed = scipy.sparse.csr_array(dual.multipliers[-1])[np.divmod(positions, self.n_rows)]
-        return Dual((*dual.multipliers[:-1], listed), dual.matrix)
+        return replace(dual, multipliers=(*dual.multipliers[:-1], listed))
 
     def full_dual(self, dual: Dual, positions: Indices) -> Dual:
         """Return the multipliers of all triplets, given those at `positions`."""
         entries = dual.multipliers[-1], np.divmod(positions, self.n_rows)
         multipliers = scipy.sparse.csr_array(entries, shape=self.impostors.shape)
         multipliers.eliminate_zeros()
-        return Dual((*dual.multipliers[:-1], multipliers), dual.matrix)
+        return replace(dual, multipliers=(*dual.multipliers[:-1], multipliers))

@@ -17,6 +17,8 @@ def loss_resolution(terms: Sequence[Term]) -> float:
 
     The least weight and the narrowest term count, so that no heavy or wide one raises the result.
     """
+    if not terms:
+        return 0.0
     coefficients = [coefficient_values(term) for term in terms]
     margins = []
     for term, (_, scale, offset) in zip(terms, coefficients, strict=True):

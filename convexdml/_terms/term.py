@@ -1,7 +1,7 @@
 """One sum of losses in an objective."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,7 +9,10 @@ from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.validation import check_coefficients
 from convexdml.comparisons import Comparisons
 from convexdml.comparisons._base import Listed
+from convexdml.constraints import ComparisonBounds
 from convexdml.losses import Loss
+
+_Comparing = TypeVar("_Comparing", bound="Term | ComparisonBounds")
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +93,7 @@ class Term:
         return np.broadcast_arrays(np.atleast_1d(self.weight), self.scale, self.offset)
 
 
-def renumbered(term: Term, numbers: Indices) -> "Term":
+def renumbered(term: _Comparing, numbers: Indices) -> _Comparing:
     """Return the same listed comparisons, where row i has become row ``numbers[i]``."""
     listed = term.comparisons
     assert isinstance(listed, Listed)

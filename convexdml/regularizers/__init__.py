@@ -2,7 +2,7 @@
 
 from convexdml.regularizers._base import Regularizer
 from convexdml.regularizers._classic import ElasticNet, Frobenius, LogDet, Trace
-from convexdml.regularizers._norms import L1, L21
+from convexdml.regularizers._norms import L1, L21, OffDiagonalL1
 from convexdml.regularizers._orthogonality import CLDD, CSFN, CVND
 from convexdml.regularizers._spectral import SpectralRegularizer
 
@@ -15,6 +15,7 @@ __all__ = [
     "ElasticNet",
     "Frobenius",
     "LogDet",
+    "OffDiagonalL1",
     "Regularizer",
     "SpectralRegularizer",
     "Trace",

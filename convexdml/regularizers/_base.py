@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar, Self
 
 from convexdml._base.backend import Array
 from convexdml._base.linalg import Spectrum
@@ -13,6 +14,9 @@ from convexdml._base.validation import check_number
 @dataclass(frozen=True)
 class Regularizer(ABC):
     """A convex function R(M) of a d x d matrix. Every method includes the weight.
+
+    Regularisers can be added, and multiplied by a number that is not negative:
+    ``2 * CVND(0.01) + L1(0.001)``. The `weight` of a sum multiplies all of its parts.
 
     This class is closed, because a certificate needs more than these formulas. To add a
     regulariser, subclass `SpectralRegularizer`.
@@ -36,6 +40,27 @@ class Regularizer(ABC):
     def __post_init__(self) -> None:
         name = f"The weight of {type(self).__name__}"
         object.__setattr__(self, "weight", check_number(self.weight, name, minimum=0))
+
+    def __add__(self, other: "Regularizer") -> "Regularizer":
+        from convexdml.regularizers._sums import add
+
+        # Zero is where the built-in sum starts.
+        if isinstance(other, int) and other == 0:
+            return self
+        return add([self, other]) if isinstance(other, Regularizer) else NotImplemented
+
+    def __mul__(self, factor: float) -> Self:
+        if not isinstance(factor, Real):
+            return NotImplemented
+        factor = check_number(factor, "A regulariser's factor", minimum=0)
+        return replace(self, weight=factor * self.weight)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    @property
+    def summands(self) -> tuple["Regularizer", ...]:
+        """The regularisers of which this one is the sum, each with its whole weight."""
+        return (self,)
 
     @property
     def rest_value(self) -> float:

@@ -41,14 +41,6 @@ class Trace(SpectralRegularizer):
             return 0.0, namespace(factor).zeros_like(factor)
         return self.weight * inner(factor, factor), self.weight * factor
 
-    def __add__(self, other: "Frobenius") -> "Trace | ElasticNet":
-        if not isinstance(other, Frobenius):
-            return NotImplemented
-        total = self.weight + other.weight
-        return self if total == self.weight else ElasticNet(total, self.weight / total)
-
-    __radd__ = __add__
-
 
 class Frobenius(SpectralRegularizer):
     """``weight * ||M||_F^2``."""

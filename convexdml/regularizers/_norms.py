@@ -2,7 +2,10 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from convexdml._base.backend import Array, namespace
 from convexdml.regularizers._base import Regularizer
@@ -23,6 +26,11 @@ class GroupNorm(Regularizer):
     @abstractmethod
     def group_norms(self, matrix: Array) -> Array:
         """Return the norm of each group, in a shape that broadcasts against `matrix`."""
+
+    @property
+    def diagonal_weight(self) -> float:
+        """The c for which the norm is ``c tr M`` on diagonal matrices, and elsewhere no less."""
+        return self.weight * self.slope_at_zero
 
     def value(self, matrix: Array) -> float:
         return self.weight * float(namespace(matrix).sum(self.group_norms(matrix)))
@@ -55,6 +63,33 @@ class L1(GroupNorm):
         return self.weight * cp.sum(cp.abs(matrix))
 
 
+class OffDiagonalL1(L1):
+    """``weight * sum of |M_ij| over i != j``, which favours a diagonal M but not a small one."""
+
+    @property
+    def slope_at_zero(self) -> float:
+        return 0.0
+
+    def value(self, matrix: Array) -> float:
+        return super().value(_off_diagonal(matrix))
+
+    def subgradient(self, matrix: Array) -> Array:
+        return super().subgradient(_off_diagonal(matrix))
+
+    def conjugate(self, matrix: Array) -> float:
+        xp = namespace(matrix)
+        largest = float(xp.max(xp.abs(xp.linalg.diagonal(matrix))))
+        return super().conjugate(matrix) if largest <= 1e-12 * self.weight else math.inf
+
+    def project(self, matrix: Array, radius: float) -> Array:
+        return super().project(_off_diagonal(matrix), radius)
+
+    def to_cvxpy(self, matrix: Any) -> Any:
+        import cvxpy as cp
+
+        return super().to_cvxpy(cp.multiply(1 - np.eye(matrix.shape[0]), matrix))
+
+
 class L21(GroupNorm):
     """``weight * sum of the Euclidean norms of the rows of M``, which favours few features."""
 
@@ -65,3 +100,19 @@ class L21(GroupNorm):
         import cvxpy as cp
 
         return self.weight * cp.sum(cp.norm(matrix, 2, axis=1))
+
+
+def project_on_balls(norms: Sequence[GroupNorm], matrix: Array) -> Array:
+    """Return a sum of one matrix from each norm's dual ball, which is `matrix` if that is one.
+
+    The norms of single entries must come first.
+    """
+    total = norms[0].project(matrix, norms[0].weight)
+    for norm in norms[1:]:
+        total = total + norm.project(matrix - total, norm.weight)
+    return total
+
+
+def _off_diagonal(matrix: Array) -> Array:
+    xp = namespace(matrix)
+    return matrix * (1 - xp.eye(matrix.shape[0], dtype=matrix.dtype, device=matrix.device))

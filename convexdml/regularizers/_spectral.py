@@ -81,7 +81,10 @@ class SpectralRegularizer(Regularizer):
         return Spectrum(self.weight * self.slope(values), vectors).to_dense()
 
     def prox(self, matrix: Array, step: float) -> Array:
-        return self.prox_spectrum(matrix, step).to_dense()
+        values, vectors = read_eigh(symmetrize(matrix))
+        if (t := step * self.weight) > 0:
+            values = self.shrink(values, t)
+        return Spectrum(positive_part(values), vectors).to_dense()
 
     def conjugate(self, matrix: Array) -> float:
         return self.total_conjugate(eigvalsh(symmetrize(matrix)))
@@ -125,26 +128,19 @@ class SpectralRegularizer(Regularizer):
         # An overflow, or a slope on the edge of a barrier's domain, gives inf - inf.
         return total if math.isfinite(total) else math.inf
 
-    def prox_spectrum(self, matrix: Array, step: float) -> Spectrum:
-        """Return the eigenpairs of `prox`, with the values on the host."""
-        values, vectors = read_eigh(symmetrize(matrix))
-        if (t := step * self.weight) > 0:
-            values = self.shrink(values, t)
-        return Spectrum(positive_part(values), vectors)
-
     def at_factor(self, factor: Array) -> tuple[Array, Array]:
         """Return R at ``F F'``, less any finite R(0), and half its gradient, ``R'(F F') F``."""
         values, vectors = rough_eigh(factor.T @ factor)
         values = positive_part(values)
         slope = Spectrum(self.weight * self.slope(values), vectors).to_dense()
-        return float(self._total_above_zero(values)), factor @ slope
+        return float(self.total_above_zero(values)), factor @ slope
 
     def at_orthogonal_factor(self, factor: Array, values: Array) -> tuple[Array, Array]:
-        """Return `_factored`, for orthogonal columns whose squared norms are `values`."""
-        return self._total_above_zero(values), factor * (self.weight * self.slope(values))
+        """Return `at_factor`, for orthogonal columns whose squared norms are `values`."""
+        return self.total_above_zero(values), factor * (self.weight * self.slope(values))
 
-    def _total_above_zero(self, values: Array) -> Array:
-        # With f(0) taken off, a column of zeros changes nothing.
+    def total_above_zero(self, values: Array) -> Array:
+        """Return R less any finite R(0), so that an eigenvalue of zero changes nothing."""
         at_zero = self._at_zero[0] if math.isfinite(self._at_zero[0]) else 0.0
         return self.weight * namespace(values).sum(self.penalty(values) - at_zero)
 
@@ -152,8 +148,8 @@ class SpectralRegularizer(Regularizer):
         return self.total_penalty(eigenvalues)
 
     def at_spectrum(self, spectrum: Spectrum) -> float:
-        order, rank = spectrum.vectors.shape
-        return self.total_penalty(spectrum.values, order - rank)
+        n_zeros = spectrum.vectors.shape[0] - spectrum.values.shape[0]
+        return self.total_penalty(spectrum.values, n_zeros)
 
     def least_value(self, order: int) -> float:
         return order * self.total_penalty(np.full(1, self.rest_value))

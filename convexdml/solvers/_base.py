@@ -10,9 +10,10 @@ from convexdml._base.backend import Indices
 from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._program.dual import Dual
-from convexdml._program.placement import Placement
+from convexdml._program.placement import Placement, regularizer_of
 from convexdml._program.reduction import Reduction
 from convexdml._program.unlisted import UnlistedPlacement
+from convexdml.constraints import EigenvalueBounds, TraceBound
 from convexdml.solvers._driver.incumbent import Incumbent
 from convexdml.solvers._driver.scorer import Scorer
 from convexdml.solvers._driver.steps import Start, Steps
@@ -38,6 +39,8 @@ class Solver(ABC):
     default_max_iter: ClassVar[int] = 100_000
     runs_on_gpu: ClassVar[bool] = True
     needs_prox: ClassVar[bool] = True
+    # Without this, it takes a spectral regulariser and bounds on the spectrum, through one prox.
+    takes_all_constraints: ClassVar[bool] = False
 
     def refusal(self, problem: Problem) -> str | None:
         """Return why this solver cannot take `problem`, or None if it can."""
@@ -46,6 +49,15 @@ class Solver(ABC):
                 "it needs a proximal step of each loss, and a softmax or a SmoothLoss offers only "
                 "a gradient; use factored"
             )
+        if self.takes_all_constraints:
+            return None
+        is_spectral = regularizer_of(problem).is_spectral and problem.prior is None
+        for constraint in problem.constraints:
+            if not (is_spectral and isinstance(constraint, TraceBound | EigenvalueBounds)):
+                return (
+                    f"its proximal step cannot include {constraint}. It takes TraceBound and "
+                    "EigenvalueBounds, with a spectral regulariser and no prior; use factored"
+                )
         return None
 
     @abstractmethod

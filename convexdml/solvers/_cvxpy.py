@@ -1,5 +1,6 @@
 """The reference: the declared problem, handed to a conic solver through CVXPY."""
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from convexdml._base.backend import Indices, to_host
-from convexdml._base.linalg import nearest_psd
+from convexdml._base.layout import Blocks
+from convexdml._base.linalg import Spectrum, positive_part
 from convexdml._base.validation import check_choice
 from convexdml._metric import Metric
 from convexdml._problem.problem import Problem, place
@@ -16,7 +18,9 @@ from convexdml._program.cvxpy_form import cvxpy_form
 from convexdml._program.dual import Dual
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.placement import Placement
+from convexdml._program.spectral_set import SpectralSet
 from convexdml._program.unlisted import UnlistedPlacement
+from convexdml.constraints import BlockDiagonal, Constraint, Structure
 from convexdml.solvers._base import Solver
 from convexdml.solvers._driver.steps import Candidate, DivergenceError, Start, Step, Steps
 
@@ -52,13 +56,15 @@ class CVXPY(Solver):
     default_max_iter = 100
     runs_on_gpu = False
     needs_prox = False
+    takes_all_constraints = True
 
     def __post_init__(self) -> None:
         check_choice(self.engine, "engine", ("clarabel", "scs"))
 
     def refusal(self, problem: Problem) -> str | None:
         placement = place(problem)
-        excess = self._excess(placement, placement.order) if self.check_size else None
+        order = placement.order if self._may_reduce(placement) else placement.n_features
+        excess = self._excess(placement, order) if self.check_size else None
         return excess and (
             f"the problem is too large: {excess}. Use solver='auto', which is certified too, or "
             "lift the limit with solver=solvers.CVXPY(check_size=False)"
@@ -77,7 +83,12 @@ class CVXPY(Solver):
         return None
 
     def _reduces(self, placement: Placement) -> bool:
-        return self._excess(placement, placement.n_features) is not None
+        is_large = self._excess(placement, placement.n_features) is not None
+        return is_large and self._may_reduce(placement)
+
+    def _may_reduce(self, placement: Placement) -> bool:
+        # The directions outside the span would have to share in the trace.
+        return SpectralSet.of(placement.problem.constraints).trace == math.inf
 
     def _first_triplets(
         self, placement: UnlistedPlacement, metric: Metric | None, dual: Dual | None
@@ -94,23 +105,33 @@ class CVXPY(Solver):
         started = time.perf_counter()
         import cvxpy as cp
 
-        form = cvxpy_form(to_host(program.X), program.declared_terms, program.regularizer)
+        parts = to_host(program.X), program.declared_terms, program.regularizer
+        image = program.feasible.image
+        form = cvxpy_form(
+            *parts, _constraints_of(program), image_root=to_host(image.root) if image else None
+        )
         try:
             with np.errstate(all="ignore"):
                 self._run_engine(form.problem, start, started)
         except cp.SolverError as error:
             raise DivergenceError(f"{self.engine} failed") from error
+        upload, layout = program.backend.upload, program.layout
+        rays = [link.dual_value for link in form.bound_links]
+        multipliers = None if any(ray is None for ray in rays) else list(map(np.ravel, rays))
         if form.matrix.value is None:
+            if form.problem.status in cp.settings.INF_OR_UNB and multipliers:
+                zero = layout.eigh(0 * program.identity)
+                proof = Candidate(zero, program.zero_slopes(), None, multipliers)
+                yield Step(1, lambda: proof, due=True)
             raise DivergenceError(f"{self.engine} ended as {form.problem.status}")
-        upload = program.backend.upload
         slopes = []
         for term, link in zip(program.terms, form.term_links, strict=True):
             weight = term.declared.weight
             slopes.append(upload(np.ravel(link.dual_value) / np.where(weight > 0, weight, np.inf)))
-        matrix = (
-            None if form.norm_link is None else upload(np.atleast_2d(form.norm_link.dual_value))
-        )
-        candidate = Candidate(nearest_psd(upload(form.matrix.value)), slopes, matrix)
+        link = form.matrix_link
+        matrix = None if link is None else upload(np.atleast_2d(link.dual_value))
+        values, vectors = layout.eigh(layout.pack(upload(form.matrix.value)))
+        candidate = Candidate(Spectrum(positive_part(values), vectors), slopes, matrix, multipliers)
         yield Step(1, lambda: candidate, due=True)
 
     def _run_engine(self, problem: Any, start: Start, started: float) -> None:
@@ -146,3 +167,13 @@ class CVXPY(Solver):
             # SCS takes a limit of zero for none.
             settings[time_limit] = max(start.max_time - (time.perf_counter() - started), 1e-3)
         return settings | dict(self.options)
+
+
+def _constraints_of(program: InMemoryProgram) -> list[Constraint]:
+    """Return the constraints in the program's coordinates, the linear bounds first."""
+    feasible, layout = program.feasible, program.layout
+    others = [each for i, each in enumerate(feasible.declared) if i not in feasible.places]
+    if isinstance(layout, Blocks):
+        others = [each for each in others if not isinstance(each, Structure)]
+        others.append(BlockDiagonal(layout.codes))
+    return [*(bounds.constraint for bounds in feasible.bounds), *others]

@@ -1,14 +1,21 @@
 """A cold start in the data's own unit."""
 
+import numpy as np
+
 from convexdml._base.backend import Array
 from convexdml._base.linalg import Spectrum, inner
 from convexdml._program.in_memory import InMemoryProgram
+from convexdml._program.program import Program
 
 
-def natural_eigenvalue(program: InMemoryProgram) -> float:
-    """Return the p at which ``M = p I`` makes a typical comparison as large as the margin."""
-    trace = float(program.backend.xp.linalg.trace(program.scatter))
-    return program.argument_unit * program.total_weight / trace if trace > 0 else 1.0
+def natural_eigenvalue(program: Program) -> float:
+    """Return the p at which ``M = p I`` makes a typical comparison as large as its margin."""
+    trace = float(inner(program.scatter, program.identity))
+    if trace > 0:
+        return program.argument_unit * program.total_weight / trace
+    ratios = [b.sizes[b.norms > 0] / b.norms[b.norms > 0] for b in program.feasible.bounds]
+    positive = [ratio for part in ratios for ratio in part if ratio > 0]
+    return float(np.median(positive)) if positive else program.rest_value or 1.0
 
 
 def best_identity(program: InMemoryProgram) -> Array:

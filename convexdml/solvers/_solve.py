@@ -1,5 +1,6 @@
 """The entry point: checks the request, chooses a solver and starts the driver."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -169,10 +170,9 @@ def solve_silently(
             if certify
             else Unchecked(placement, method.peak_floats(placement))
         )
-        spectrum, slopes, matrix = (
-            (None,) * 3 if metric is None else scorer.warm_start(metric, dual)
-        )
-        start = Start(spectrum, slopes, tol, driver.time_left, rng, matrix)
+        start = Start(None, None, tol, driver.time_left, rng)
+        if metric is not None:
+            start = start._replace(**scorer.warm_start(metric, dual)._asdict())
         result = driver.run(scorer, scorer.steps(method.steps, start))
         is_stuck = result.status in ("stalled", "diverged") or (
             result.status == "max_iter" and max_iter is None
@@ -185,4 +185,5 @@ def solve_silently(
             result = driver.run(scorer, scorer.steps(second.steps, start))
         if driver.saw_ctrl_c and not catches_ctrl_c:
             raise KeyboardInterrupt
-        return Outcome(result, None if result.metric.rank else scorer.largest_useful_weight())
+        is_collapsed = result.metric.rank == 0 and result.objective < math.inf
+        return Outcome(result, scorer.largest_useful_weight() if is_collapsed else None)

@@ -27,6 +27,8 @@ def check_admm(problem: Problem, evidence: Evidence, run: AdmmRun | None) -> lis
     """Check the last iterate and the recorded path."""
     if run is None:
         return [skip(name, "not a run of linearized ADMM") for name in _NAMES]
+    if problem.constraints:
+        return [skip(name, "the paper has no constraints") for name in _NAMES]
     if not all(np.isfinite(part).all() for part in (run.W, run.Z, run.Lambda)):
         return [skip(name, "the run diverged") for name in _NAMES]
     if run.rows.shape[0] != problem.X.shape[0]:

@@ -12,8 +12,9 @@ from convexdml._problem.result import Result
 from convexdml._program.dual import Dual
 from convexdml._program.unlisted import UnlistedPlacement
 from convexdml._terms.term import loss_at_zero
-from convexdml.verification._objective import Evaluation, Objective, embed
+from convexdml.verification._objective import Evaluation, Objective
 from convexdml.verification._reference import quiet_solve
+from convexdml.verification._terms import embed
 
 
 class AllImpostorsObjective(Objective):

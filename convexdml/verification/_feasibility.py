@@ -1,4 +1,4 @@
-"""Whether an answer is a positive semidefinite matrix."""
+"""Whether an answer is a positive semidefinite matrix that meets the constraints."""
 
 import math
 from typing import Any
@@ -8,8 +8,9 @@ import numpy as np
 from convexdml._base.backend import Floats, is_sparse, to_dense, to_host
 from convexdml._base.linalg import symmetrize
 from convexdml._base.span import Basis
-from convexdml._metric import Metric, basis_of
-from convexdml.verification._objective import Objective, all_eigenvalues
+from convexdml._metric import Metric, all_eigenvalues, basis_of
+from convexdml.constraints import TOLERANCE
+from convexdml.verification._objective import Objective
 from convexdml.verification._report import Check, compare, skip
 
 SEMIDEFINITE = "semidefinite"
@@ -33,6 +34,10 @@ def read_answer(objective: Objective, answer: Any, tol: float) -> tuple[Metric |
             compare(SEMIDEFINITE, violation, max(tol, 1e-12), fault),
             skip(ORTHONORMAL, "a bare matrix has no basis"),
         ]
+    if metric is not None and not any(check.outcome == "failed" for check in checks):
+        checks += objective.constraints.checks(
+            metric, TOLERANCE if isinstance(answer, Metric) else max(tol / 10, TOLERANCE)
+        )
     return (None if any(check.outcome == "failed" for check in checks) else metric), checks
 
 

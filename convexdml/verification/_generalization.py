@@ -1,20 +1,19 @@
-"""The trace bounds and the generalisation bounds of Xie et al. (2018), at an answer."""
+"""The generalisation bounds of Xie et al. (2018), at an answer."""
 
 import math
 from typing import Any, Literal
 
 from convexdml import objectives
+from convexdml._metric import all_eigenvalues
 from convexdml.regularizers import CLDD, CSFN, CVND, SpectralRegularizer
 from convexdml.verification import bounds
 from convexdml.verification._objective import (
     Evaluation,
     Objective,
-    all_eigenvalues,
-    embed,
     spectral_sum,
 )
 from convexdml.verification._report import Check, compare, skip
-from convexdml.verification._terms import Terms
+from convexdml.verification._terms import Terms, embed
 
 _PENALTIES: dict[Literal["csfn", "cvnd", "cldd"], SpectralRegularizer] = {
     "csfn": CSFN(1.0),
@@ -36,20 +35,6 @@ def read_held_out(objective: Objective, held_out: Any) -> Terms | None:
     if (width := terms.rows.shape[1]) != objective.n_features:
         raise ValueError(f"held_out has {width} features, but X has {objective.n_features}.")
     return terms
-
-
-def check_traces(point: Evaluation) -> list[Check]:
-    """Check ``tr M`` against each penalty. These hold for every M, if the penalties are right."""
-    values = all_eigenvalues(point.metric)
-    return [
-        compare(
-            f"trace bound: {name.upper()}",
-            float(values.sum()),
-            bounds.trace_bound(name, spectral_sum(regularizer, values)) * (1 + 1e-12),
-            "the penalty is below what the lemma proves",
-        )
-        for name, regularizer in _PENALTIES.items()
-    ]
 
 
 def check_generalization(

@@ -8,10 +8,10 @@ import scipy.sparse
 from scipy.spatial.distance import pdist
 
 from convexdml._base.backend import Data, Floats, Indices, is_sparse, to_dense
-from convexdml._metric import Metric, basis_of
+from convexdml._metric import Metric, all_eigenvalues, basis_of
 from convexdml._supervision.labels import encode_labels
 from convexdml.verification import bounds
-from convexdml.verification._objective import Objective, all_eigenvalues
+from convexdml.verification._objective import Objective
 from convexdml.verification._report import Check, compare, skip
 
 _LDD, _VND, _IMBALANCE = "condition number: LDD", "condition number: VND", "imbalance"

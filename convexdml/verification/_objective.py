@@ -1,19 +1,20 @@
 """The declared objective, evaluated apart from the code that scores the solvers."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from convexdml._base.backend import Backend, Data, Floats, blocks, to_dense
+from convexdml._base.backend import Data, Floats
 from convexdml._base.linalg import EPSILON
 from convexdml._base.span import Span, find_span
-from convexdml._metric import Metric, basis_of
+from convexdml._metric import Metric, all_eigenvalues, is_diagonal
 from convexdml._problem.problem import Problem
 from convexdml._program.placement import regularizer_of
 from convexdml.regularizers import SpectralRegularizer
+from convexdml.regularizers._sums import norms_of, on_diagonals, spectral_part
+from convexdml.verification._constraints import Constraints
 from convexdml.verification._terms import PerTerm, Terms
 
 _LAST_DIGITS = 16 * EPSILON
@@ -46,22 +47,32 @@ class Objective:
         self.terms = Terms(problem, rows)
         self.n_features: int = self.terms.rows.shape[1]
         self.regularizer = regularizer_of(problem)
+        # The regulariser, if it is a function of the eigenvalues alone.
         self.spectral = (
             self.regularizer if isinstance(self.regularizer, SpectralRegularizer) else None
         )
+        self.constraints = limits = Constraints(problem, self.terms.rows)
+        # Under a prior, the regulariser is a function of other eigenvalues than the bounded ones.
+        self.box = (limits.lower, limits.upper) if problem.prior is None else (0.0, math.inf)
+        largest = min(
+            self.box[1], limits.trace / self.n_features if problem.prior is None else math.inf
+        )
+        self._rest_value = max(min(on_diagonals(self.regularizer).rest_value, largest), self.box[0])
         self.floor = self.resting_penalty(self.n_features)
         self.loss_at_zero = self.terms.loss_at_zero()
         self.term_shares: list[float] = list(self.terms.sizes)
-        self._whitened_rows, self._inverse_root = self.terms.rows, None
+        self._whitened_rows, self.root, self._inverse_root = self.terms.rows, None, None
         if rows is None and problem.prior is not None:
             values, vectors = np.linalg.eigh(problem.prior)
-            self._whitened_rows = self.terms.rows @ ((vectors * np.sqrt(values)) @ vectors.T)
+            self.root = (vectors * np.sqrt(values)) @ vectors.T
+            self._whitened_rows = self.terms.rows @ self.root
             self._inverse_root = (vectors / np.sqrt(values)) @ vectors.T
 
     @cached_property
     def span(self) -> Span | None:
         """The span of the rows, where the regulariser allows working inside a smaller one."""
-        return find_span(self._whitened_rows) if self.spectral else None
+        is_allowed = self.spectral and self.constraints.keeps_span
+        return find_span(self._whitened_rows) if is_allowed else None
 
     @cached_property
     def coordinates(self) -> Data:
@@ -71,24 +82,39 @@ class Objective:
         return self.terms.center(self.span.coordinates)
 
     def at(self, metric: Metric) -> Evaluation:
-        measured = self.terms.measure(embed(self.terms.rows, metric))
+        measured = self.terms.measure_metric(metric)
         regularized = metric
         if self._inverse_root is not None and metric.rank:
             factor = metric.transform(self._inverse_root)
             vectors, roots, _ = np.linalg.svd(factor, full_matrices=False)
             regularized = Metric(vectors, roots**2)
-        if self.spectral:
-            penalty = spectral_sum(self.spectral, all_eigenvalues(regularized))
-        else:
-            penalty = self.regularizer.value(metric.to_dense())
+        penalty = spectral_sum(spectral_part(self.regularizer), all_eigenvalues(regularized))
+        for norm in norms_of(self.regularizer):
+            trace = float(metric.eigenvalues.sum())
+            penalty += (
+                norm.diagonal_weight * trace
+                if is_diagonal(metric)
+                else norm.value(metric.to_dense())
+            )
         loss = self.terms.loss(self.terms.arguments(measured))
         return Evaluation(metric, regularized, measured, loss, penalty)
 
     def resting_penalty(self, n_directions: int) -> float:
         """Return the least that so many directions add to the regulariser."""
-        if self.spectral is None:
-            return 0.0
-        return n_directions * spectral_sum(self.spectral, np.full(1, self.spectral.rest_value))
+        at_rest = spectral_sum(on_diagonals(self.regularizer), np.full(1, self._rest_value))
+        return n_directions * at_rest
+
+    def masked(self, matrix: Floats, *, always: bool = False) -> Floats:
+        """Return the entries of a gradient that count. Under a prior, by default all of them."""
+        is_masked = matrix.ndim == 2 and (always or self.root is None)
+        return self.constraints.masked(matrix) if is_masked else matrix
+
+    def gradient(self, slopes: PerTerm) -> Floats:
+        """Return the terms' gradient in the `coordinates`, for a diagonal M as a vector."""
+        only_diagonal = self.constraints.is_diagonal
+        return self.masked(
+            self.terms.gradient(self.coordinates, slopes, only_diagonal=only_diagonal)
+        )
 
     def relative(self, difference: float, objective: float) -> float:
         """Return a difference of objectives as a share of how far `objective` is above the floor.
@@ -127,27 +153,9 @@ class Objective:
         return float(error / (np.linalg.norm(expected) or 1.0))
 
 
-def all_eigenvalues(metric: Metric) -> Floats:
-    """Return the d eigenvalues of M."""
-    outside = np.full(metric.n_features - len(metric.eigenvalues), metric.rest_value)
-    return np.concatenate([metric.eigenvalues, outside])
-
-
 def spectral_sum(regularizer: SpectralRegularizer, eigenvalues: Floats) -> float:
     """Return the regulariser at a matrix with these eigenvalues."""
     with np.errstate(divide="ignore"):
-        return regularizer.weight * float(np.sum(regularizer.penalty(eigenvalues)))
-
-
-def embed(rows: Data, metric: Metric) -> Iterator[Floats]:
-    """Yield blocks of columns of an E with ``E E' = X M X'``."""
-    inside = basis_of(metric).project(rows)
-    yield inside * np.sqrt(metric.eigenvalues)
-    if not metric.rest_value:
-        return
-    # Subtracting entries keeps digits that subtracting squared norms would lose.
-    rounding = (16 * EPSILON) ** 2 * np.vdot(inside, inside) / metric.n_features
-    for features in blocks(metric.n_features, Backend().memory_block // max(inside.shape)):
-        outside = to_dense(rows[:, features]) - inside @ basis_of(metric).features(features).T
-        if np.vdot(outside, outside) > rounding * outside.shape[1]:
-            yield math.sqrt(metric.rest_value) * outside
+        return regularizer.weight and regularizer.weight * float(
+            np.sum(regularizer.penalty(eigenvalues))
+        )

@@ -121,6 +121,8 @@ def structured_value(objective: Objective, point: Evaluation) -> float | None:
     regularizer, metric = objective.spectral, point.regularized
     if regularizer is None or not regularizer.weight or objective.span is None:
         return None
+    if objective.constraints.trace < math.inf:
+        return None
     span, basis = objective.span.basis, basis_of(metric)
     order = span.shape[1]
     if not len(metric.eigenvalues):
@@ -138,6 +140,9 @@ def structured_value(objective: Objective, point: Evaluation) -> float | None:
 def check_structure(evidence: Evidence, structured: float | None) -> Check:
     """Check that M gains nothing from being put to rest outside the span of the rows."""
     if structured is None:
+        constraints = evidence.objective.constraints
+        if not constraints.keeps_span or constraints.trace < math.inf:
+            return skip(STRUCTURE, "the constraints reach outside the span of the rows")
         if (regularizer := evidence.objective.spectral) and regularizer.weight:
             return skip(STRUCTURE, "no direction was found outside the span of the rows")
         return skip(STRUCTURE, "it follows only from a spectral regulariser")

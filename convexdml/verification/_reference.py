@@ -1,6 +1,7 @@
 """Other answers to the same problem, from the public `solve`. They are scored afresh too."""
 
 import math
+from dataclasses import replace
 from importlib.util import find_spec
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -46,6 +47,9 @@ def find_multipliers(
         left = None if max_time is None else max(max_time - (perf_counter() - started), 0.0)
         earlier = quiet_solve(problem, "auto", tol=share * tol, max_time=left, warm_start=earlier)
         best = min(best, value_of(objective, earlier.metric, tol))
+        if earlier.status == "infeasible":
+            # The point is feasible only within the tolerance, so a ray bounds nothing.
+            earlier = replace(earlier, dual=replace(earlier.dual, constraints=()))
         evidence = Evidence(objective, point, bound_of(objective, earlier.dual), best, tol)
         if evidence.is_certified or evidence.is_refuted or earlier.status != "optimal":
             break

@@ -78,7 +78,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        """Whether the answer is proved optimal within `tol`, and no check failed."""
+        """Whether the answer is proved optimal within `tol`, or the problem infeasible."""
         return self.verdict == "passed"
 
     def __bool__(self) -> bool:
@@ -116,6 +116,8 @@ class Report:
     def _summary(self) -> str:
         failures = ", ".join(check.name for check in self.checks if check.outcome == "failed")
         opening = f"Verdict: {self.verdict}" + (f" ({failures})." if failures else ".")
+        if self.lower_bound == math.inf:
+            return f"{opening} No matrix meets the constraints."
         if not math.isfinite(self.objective):
             return f"{opening} The objective is infinite."
         return (

@@ -15,8 +15,9 @@ from convexdml._program.reduction import center
 from convexdml._terms.term import Term, loss_at_zero
 from convexdml.losses import Hinge
 from convexdml.verification._linearized import Linearized
-from convexdml.verification._objective import Evaluation, Objective, embed
+from convexdml.verification._objective import Evaluation, Objective
 from convexdml.verification._reference import quiet_solve
+from convexdml.verification._terms import embed
 
 
 class SmoothObjective(Objective):

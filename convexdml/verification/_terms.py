@@ -7,10 +7,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from convexdml._base.backend import Backend, Data, Floats, blocks, to_dense, to_host
+from convexdml._base.linalg import EPSILON
+from convexdml._metric import Metric, basis_of, is_diagonal
 from convexdml._problem.problem import Problem
 from convexdml._program.bound_term import as_vector
 from convexdml._program.dual import Dual
-from convexdml._program.reduction import center
+from convexdml._program.reduction import center, row_bounds
 from convexdml._terms.term import Term, loss_at_zero
 from convexdml.comparisons import Distances
 from convexdml.losses import Hinge, Linear
@@ -39,7 +41,7 @@ class Terms:
     """
 
     def __init__(self, problem: Problem, rows: Data | None = None) -> None:
-        self._terms = tuple(problem.terms)
+        self._terms, self._bounds = tuple(problem.terms), row_bounds(problem.constraints)
         self.rows = self.center(to_host(problem.X if rows is None else rows))
         n_rows = self.rows.shape[0]
         plain = Backend(has_kernels=False)
@@ -48,7 +50,7 @@ class Terms:
         self.offsets = self._fill(term.offset for term in self._terms)
         self.weights = self._fill(term.weight for term in self._terms)
         self.anchors = self._fill(np.clip(0.0, *term.loss.slope_range) for term in self._terms)
-        self.argument_unit = max(float(np.abs(term.offset).max()) for term in self._terms) or 1.0
+        self.argument_unit = max([0.0, *(np.abs(term.offset).max() for term in self._terms)]) or 1.0
 
     def pulling_slopes(self) -> PerTerm:
         """Return dual feasible slopes that pull on every distance whose loss can pull."""
@@ -61,7 +63,7 @@ class Terms:
 
     def center(self, rows: Data) -> Data:
         """Return float64 rows with the same comparisons and no large common offset."""
-        return center(rows, self._terms)
+        return center(rows, [*self._terms, *self._bounds])
 
     def measure(self, embeddings: Iterable[Floats]) -> PerTerm:
         """Return ``scale * comparison``, given blocks of columns of E with ``E E' = X M X'``."""
@@ -70,6 +72,29 @@ class Terms:
             for operator, total in zip(self._operators, totals, strict=True):
                 total += operator.measure(embedding)
         return [term.scale * total for term, total in zip(self._terms, totals, strict=True)]
+
+    def measure_metric(self, metric: Metric) -> PerTerm:
+        """Return ``scale * comparison`` under a metric."""
+        if not (is_diagonal(metric) and self._are_listed):
+            return self.measure(embed(self.rows, metric))
+        weights = metric.diagonal()
+        return [
+            term.scale
+            * np.concatenate([(a * b) @ weights for _, a, b in self._sides(self.rows, i)])
+            for i, term in enumerate(self._terms)
+        ]
+
+    def norms(self) -> PerTerm:
+        """Return the product of the lengths of each comparison's two vectors."""
+        return [
+            np.concatenate(
+                [
+                    np.sqrt((a * a).sum(axis=1) * (b * b).sum(axis=1))
+                    for _, a, b in self._sides(self.rows, i)
+                ]
+            )
+            for i in range(len(self._terms))
+        ]
 
     def measure_matrix(self, matrix: Floats) -> PerTerm:
         """Return ``scale * comparison`` at a symmetric matrix, which may be indefinite."""
@@ -108,6 +133,8 @@ class Terms:
         Each is taken to miss by the least of the terms' median margins, among the comparisons
         that M = 0 misses, or by an argument of one if there are none.
         """
+        if not self._terms:
+            return 0.0
         scales = self._fill(abs(term.scale) for term in self._terms)
         at_zero = [term.loss.value(offset) for term, offset in self._each(self.offsets)]
         asked = [
@@ -155,20 +182,23 @@ class Terms:
             raise ValueError("dual belongs to another problem: its shapes do not match the terms.")
         return self._over_weights(multipliers)
 
-    def gradient(self, rows: Data, slopes: PerTerm) -> Floats:
+    def gradient(self, rows: Data, slopes: PerTerm, *, only_diagonal: bool = False) -> Floats:
         """Return the gradient in M that the terms would have with these slopes."""
-        return self.adjoint(rows, [term.weight * a for term, a in self._each(slopes)])
+        multipliers = [term.weight * a for term, a in self._each(slopes)]
+        return self.adjoint(rows, multipliers, only_diagonal=only_diagonal)
 
-    def adjoint(self, rows: Data, multipliers: PerTerm) -> Floats:
+    def adjoint(self, rows: Data, multipliers: PerTerm, *, only_diagonal: bool = False) -> Floats:
         """Apply the adjoint of `measure_matrix`."""
         gains = [term.scale * part for term, part in self._each(multipliers)]
-        return self._sandwich(rows, gains, "pull_back")
+        return (self._diagonal if only_diagonal else self._sandwich)(rows, gains, "pull_back")
 
-    def scatter(self, rows: Data) -> Floats:
-        """Return a semidefinite matrix whose null space no comparison sees."""
+    def scatter(
+        self, rows: Data, gains: PerTerm | None = None, *, only_diagonal: bool = False
+    ) -> Floats:
+        """Return a semidefinite matrix whose null space no comparison with a gain sees."""
         # The weights are ignored here, since whether a term sees a direction depends on its rows.
-        gains = self._fill(1.0 * (term.weight * term.scale != 0) for term in self._terms)
-        return self._sandwich(rows, gains, "spread")
+        gains = gains or self._fill(1.0 * (term.weight * term.scale != 0) for term in self._terms)
+        return (self._diagonal if only_diagonal else self._sandwich)(rows, gains, "spread")
 
     def operator_error(self) -> float:
         """Hold each operator against ``left' right`` and against its adjoint, on random rows."""
@@ -184,7 +214,7 @@ class Terms:
             coefficients = rng.random(size)
             pulled = np.vdot(embedding, operator.pull_back(coefficients, embedding))
             errors.append(abs(pulled - coefficients @ measured) / size)
-        return float(np.max(errors))
+        return float(np.max(errors, initial=0.0))
 
     def split(self, flat: Floats, linear: PerTerm) -> PerTerm:
         """Cut an ADMM vector into terms. It lacks the linear ones, which come from `linear`."""
@@ -216,14 +246,31 @@ class Terms:
 
     def pair_losses(self, measured: PerTerm) -> PairLosses:
         """Return the losses of MDML's pairs, without their weights."""
-        largest = 0.0
-        width = max(self.rows.size // self.rows.shape[0], 1)  # Sparse rows count their entries.
-        for operator, size in zip(self._operators, self.sizes, strict=True):
-            for block in blocks(size, Backend().cache_block * 8 // width):
-                differences, _ = operator.sides(self.rows, np.arange(block.start, block.stop))
-                largest = max(largest, float((differences * differences).sum(axis=1).max()))
+        largest = max(float(norms.max()) for norms in self.norms())
         similar, dissimilar = (t.loss.value(a) for t, a in self._each(self.arguments(measured)))
         return PairLosses(similar, dissimilar, largest**0.5)
+
+    @property
+    def _are_listed(self) -> bool:
+        return not any(isinstance(operator, Linearized) for operator in self._operators)
+
+    def _sides(self, rows: Data, place: int) -> Iterator[tuple[slice, Data, Data]]:
+        """Yield blocks of a term's comparisons, with their left and right vectors."""
+        width = max(rows.size // rows.shape[0], 1)  # Sparse rows count their entries.
+        for block in blocks(self.sizes[place], Backend().cache_block * 8 // width):
+            yield block, *self._operators[place].sides(rows, np.arange(block.start, block.stop))
+
+    def _diagonal(self, rows: Data, gains: PerTerm, method: str) -> Floats:
+        """Return the diagonal of `_sandwich`, or for "spread" as good a bound on the sizes."""
+        if not self._are_listed:
+            return self._sandwich(rows, gains, method).diagonal()
+        diagonal = np.zeros(rows.shape[1])
+        for place, gain in enumerate(gains):
+            for block, left, right in self._sides(rows, place) if gain.any() else ():
+                diagonal += gain[block] @ (
+                    abs(left * right) if method == "spread" else left * right
+                )
+        return diagonal
 
     def _each(self, values: PerTerm) -> Iterator[tuple[Term, Floats]]:
         return zip(self._terms, values, strict=True)
@@ -265,3 +312,17 @@ def _least(values: Floats) -> float:
 def subtract(left: PerTerm, right: PerTerm) -> PerTerm:
     """Return the difference, term by term."""
     return [a - b for a, b in zip(left, right, strict=True)]
+
+
+def embed(rows: Data, metric: Metric) -> Iterator[Floats]:
+    """Yield blocks of columns of an E with ``E E' = X M X'``."""
+    inside = basis_of(metric).project(rows)
+    yield inside * np.sqrt(metric.eigenvalues)
+    if not metric.rest_value:
+        return
+    # Subtracting entries keeps digits that subtracting squared norms would lose.
+    rounding = (16 * EPSILON) ** 2 * np.vdot(inside, inside) / metric.n_features
+    for features in blocks(metric.n_features, Backend().memory_block // max(inside.shape)):
+        outside = to_dense(rows[:, features]) - inside @ basis_of(metric).features(features).T
+        if np.vdot(outside, outside) > rounding * outside.shape[1]:
+            yield math.sqrt(metric.rest_value) * outside

@@ -16,10 +16,11 @@ from convexdml.verification import _optimality, _reference
 from convexdml.verification._admm import check_admm
 from convexdml.verification._all_impostors import list_triplets
 from convexdml.verification._feasibility import read_answer
-from convexdml.verification._generalization import check_generalization, check_traces, read_held_out
+from convexdml.verification._generalization import check_generalization, read_held_out
 from convexdml.verification._imbalance import check_theorem_1, read_labels
 from convexdml.verification._lower_bound import bound_of
 from convexdml.verification._objective import Objective
+from convexdml.verification._ray import RAY, check_ray
 from convexdml.verification._report import Check, Report, Verdict, compare, skip
 from convexdml.verification._smooth import SmoothObjective, linearize
 
@@ -61,7 +62,8 @@ def verify(
     -------
     Report
         Its verdict is "failed" if the answer is infeasible, a better point is known or a claim
-        is false, and "inconclusive" if the lower bound is too loose to decide.
+        is false, and "inconclusive" if the lower bound is too loose to decide. A result that says
+        "infeasible" passes if its ray proves that.
 
     Raises
     ------
@@ -81,6 +83,8 @@ def verify(
     placement = place(problem, in_parts=False)
     check_has_dual(placement.regularizer)
     is_smooth = any(term.loss.is_smooth for term in problem.terms)
+    if isinstance(answer, Result) and answer.status == "infeasible":
+        return _judge_ray(problem, dual or answer.dual, tol)
     # A wild answer may overflow. No infinity or NaN passes a check.
     with np.errstate(all="ignore"):
         if isinstance(placement, UnlistedPlacement):
@@ -124,7 +128,6 @@ def verify(
         checks += check_admm(problem, evidence, result.admm if result else None)
         # The papers' bounds square the eigenvalues.
         if np.isfinite(np.sum(metric.eigenvalues**2) + np.square(metric.rest_value)):
-            checks += check_traces(point)
             checks += check_generalization(objective, point, test_terms)
             checks += check_theorem_1(objective, metric, codes)
 
@@ -145,6 +148,26 @@ def _check_shared_code(objective: Objective) -> Check:
     error = float(np.max([objective.terms.operator_error(), objective.span_error()]))
     fault = "an operator of the comparisons, or the span of the rows, is wrong"
     return compare("operators", error, 1e-8, fault)
+
+
+def _judge_ray(problem: Problem, ray: Dual, tol: float) -> Report:
+    # The terms play no part in whether the constraints can be met.
+    bare = replace(problem, terms=()) if problem.constraints else None
+    with np.errstate(all="ignore"):
+        check = (
+            check_ray(Objective(bare), ray)
+            if bare
+            else Check(RAY, "failed", reason="there are no constraints")
+        )
+    return Report(
+        verdict="passed" if check.outcome == "passed" else "failed",
+        checks=(check,),
+        objective=math.inf,
+        lower_bound=math.inf if check.outcome == "passed" else problem.floor,
+        gap=math.inf,
+        excess=0.0,
+        tol=tol,
+    )
 
 
 def _infeasible(objective: Objective, checks: list[Check], tol: float) -> Report:

@@ -55,7 +55,13 @@ class TiledPlacement(Placement):
         reduction = self._reduction_of([Term(term.comparisons, term.loss)], reduce)
         whole = reduction.whole
         X = take_rows(to_dense(whole.X), self.backend.upload(self.pairs.order))
-        program = TiledProgram(X, self.pairs, linear=whole.linear, regularizer=whole.regularizer)
+        program = TiledProgram(
+            X,
+            self.pairs,
+            linear=whole.linear,
+            regularizer=whole.regularizer,
+            feasible=whole.feasible,
+        )
         return replace(reduction, program=program)
 
     def loss(self, metric: Metric) -> float:

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from convexdml._base.backend import Array, Backend, cast, take_rows
 from convexdml._base.linalg import symmetrize
-from convexdml._program.bound_term import BoundTerm, check_multipliers
-from convexdml._program.program import ActiveComparisons, Program, Slopes, Smoothed, TermStats
+from convexdml._program.bound_term import ActiveComparisons, BoundTerm, check_multipliers
+from convexdml._program.program import Program, Slopes, Smoothed, TermStats
 from convexdml._program.tiled.all_pairs import AllPairs
 
 

@@ -13,10 +13,11 @@ import numpy as np
 from convexdml._base.backend import Array, Floats, cast, to_host
 from convexdml._base.linalg import eigvalsh, factor_spectrum, inner
 from convexdml._base.validation import check_choice, check_count, check_number
+from convexdml._problem.problem import Problem
 from convexdml._problem.result import AdmmRun
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml._program.placement import Placement
+from convexdml._program.placement import Placement, regularizer_of
 from convexdml.regularizers import Regularizer
 from convexdml.solvers._admm.coupling import Coupling, Iterate
 from convexdml.solvers._admm.spectral import SpectralForm
@@ -50,6 +51,8 @@ class LinearizedADMM(Solver):
     Under a quadratic regulariser, such as `Trace` or `CSFN`, or none, the default takes these
     steps in the basis that whitens the data, where the linearisation is exact for LRSML. It also
     over-relaxes them, adapts `rho`, and follows only the positive eigenpairs of W.
+
+    `TraceBound` and `EigenvalueBounds` join the proximal step of the printed form.
 
     `L1` and `L21` get a second copy of the matrix. The paper has no such case, so there the
     method always whitens the data, extrapolates with restarts and adapts a default `rho`. Then
@@ -90,6 +93,12 @@ class LinearizedADMM(Solver):
         check_choice(self.precision, "precision", ("float64", "float32"))
         check_choice(self.form, "form", ("auto", "printed"))
 
+    def refusal(self, problem: Problem) -> str | None:
+        regularizer = regularizer_of(problem)
+        if not (regularizer.is_spectral or regularizer.is_entrywise):
+            return f"{regularizer} has no closed proximal step; use factored"
+        return super().refusal(problem)
+
     def peak_floats(self, placement: Placement) -> float:
         regularizer = placement.regularizer
         n_copies = 24 if regularizer.is_entrywise else 16 if self._whitens(regularizer) else 12
@@ -112,7 +121,7 @@ class LinearizedADMM(Solver):
         return getattr(regularizer, "is_quadratic", False) and not is_printed
 
     def _iterate(self, program: InMemoryProgram, start: Start, form: _Form) -> Steps:
-        is_whitened = self._whitens(program.regularizer)
+        is_whitened = self._whitens(program.regularizer) and program.feasible.spectral.is_free
         rho = self.rho or _default_rho(program, is_whitened=is_whitened)
         if is_whitened:
             form = WhitenedForm(program, rho)

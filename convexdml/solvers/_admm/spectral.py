@@ -25,7 +25,6 @@ class SpectralForm:
     ) -> Iterator[tuple[Iterate, float]]:
         """Yield the start and then each iterate, with the penalty, which never adapts."""
         program = coupling.program
-        regularizer = program.spectral_regularizer
         if start.spectrum is None:
             factor = program.backend.zeros(program.order, 1, dtype=program.dtype)
         else:
@@ -39,7 +38,7 @@ class SpectralForm:
             # For LRSML, the adjoint of the subgradients is rho X (C + S) X' in (A.3).
             gradient = program.linear + program.adjoint(subgradients)
             target = add_scaled(factor @ factor.T, -step, gradient)
-            factor = positive_factor(regularizer.prox_spectrum(target, step))
+            factor = positive_factor(program.prox(target, step))
             arguments = program.arguments(factor)
             parts = zip(slopes, coupling.mean_weights, arguments, copies, strict=True)
             slopes = [add_scaled(a, rho / weight, t - z) for a, weight, t, z in parts]

@@ -1,6 +1,7 @@
 """The one loop: gap checks, budgets, progress, interruption and the status."""
 
 import bisect
+import math
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -23,6 +24,7 @@ _PROGRESS = 0.99
 
 _MESSAGES: dict[Status, str] = {
     "optimal": "The duality gap is {gap:.1e}, within the tolerance of {tol:g}.",
+    "infeasible": "No matrix meets the constraints. These are in conflict: {cause}.",
     "max_iter": "Stopped after {n_iter} iterations with a gap of {gap:.1e}, above {tol:g}. "
     "Raise max_iter, or go on from here with warm_start.",
     "max_time": "Ran out of time with a gap of {gap:.1e}, above {tol:g}. "
@@ -36,6 +38,10 @@ _MESSAGES: dict[Status, str] = {
 _ONLY_ABSOLUTE = (
     " Only an absolute bound was reached: no point is better by more than {:.1e}. That is little "
     "beside the loss at M = 0, but not beside the objective."
+)
+_NOT_YET_FEASIBLE = (
+    " No point met the constraints, and no proof was found that none does. The metric is the one "
+    "that came nearest."
 )
 _NO_CERTIFICATE = (
     " With no regulariser, this problem has no lower bound but its floor, because some "
@@ -114,6 +120,8 @@ class Driver:
         if self.checkpoint and self.n_iter:
             self.checkpoint.offer(lambda: incumbent.metric, incumbent.dual)
         stop_asked = self.callback is not None and self.callback(record)
+        if incumbent.conflict is not None:
+            return "infeasible"
         if record.gap <= self.tol and incumbent.declared_gap <= self.tol:
             return "optimal"
         return "interrupted" if stop_asked else None
@@ -132,6 +140,9 @@ class Driver:
         then, now = (
             abs(r.objective - r.lower_bound) for r in (self.history[earlier], self.history[-1])
         )
+        if now == math.inf:
+            # No feasible point is known yet, so the gap cannot show any progress.
+            return len(self.history) > 4 * _PATIENCE
         return now >= _PROGRESS * then
 
     def _result(self, incumbent: Scorer, reason: Status, cause: str) -> Result:
@@ -145,12 +156,17 @@ class Driver:
         objective, bound = incumbent.declared_objective, incumbent.declared_bound
         gap = incumbent.declared_gap
         status = "optimal" if gap <= self.tol else reason
+        if incumbent.conflict is not None:
+            status, cause = "infeasible", incumbent.conflict.message
+            objective = bound = gap = math.inf
         message = _MESSAGES[status].format(gap=gap, tol=self.tol, n_iter=self.n_iter, cause=cause)
-        difference = objective - bound
-        if status != "optimal" and difference <= 1e-6 * self.tol * incumbent.placement.loss_at_zero:
-            message += _ONLY_ABSOLUTE.format(difference)
-        if status != "optimal" and not incumbent.can_certify:
-            message += _NO_CERTIFICATE
+        if status not in ("optimal", "infeasible"):
+            if objective - bound <= 1e-6 * self.tol * incumbent.placement.loss_at_zero:
+                message += _ONLY_ABSOLUTE.format(objective - bound)
+            if objective == math.inf and incumbent.placement.problem.constraints:
+                message += _NOT_YET_FEASIBLE
+            if not incumbent.can_certify:
+                message += _NO_CERTIFICATE
         message += incumbent.placement.scope
         return Result(
             metric=incumbent.metric,

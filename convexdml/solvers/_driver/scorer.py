@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 
 from convexdml._metric import Metric
 from convexdml._program.dual import Dual
+from convexdml._program.infeasibility import Conflict
 from convexdml._program.placement import Placement
 from convexdml.solvers._driver.steps import Candidate, Feedback, Iteration, Start, Steps
 
@@ -13,6 +14,8 @@ class Scorer(ABC):
     """Scores candidates in float64 and keeps the best of each side, so bounds only tighten."""
 
     placement: Placement
+    # Set once the constraints are proved to contradict each other.
+    conflict: Conflict | None = None
 
     @property
     @abstractmethod
@@ -44,7 +47,7 @@ class Scorer(ABC):
         objective, bound = self.declared_objective, self.lower_bound
         if not math.isfinite(objective):
             return bound
-        bound -= max(self.objective - objective, 0.0)
+        bound -= max(self.objective - objective, 0.0) if self.objective < math.inf else 0.0
         return min(max(objective - abs(objective - bound), self.placement.problem.floor), objective)
 
     @property

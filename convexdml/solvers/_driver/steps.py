@@ -7,15 +7,20 @@ import numpy as np
 
 from convexdml._base.backend import Array
 from convexdml._base.linalg import Spectrum
+from convexdml._program.feasible_set import Multipliers
 from convexdml._program.program import Slopes
 
 
 class Candidate(NamedTuple):
-    """A primal point and a dual point. The driver scores them, and trusts neither."""
+    """A primal point and a dual point. The driver scores them, and trusts neither.
+
+    `matrix` is the multiplier of a norm of entries, and `multipliers` are those of linear bounds.
+    """
 
     spectrum: Spectrum
     slopes: Slopes
     matrix: Array | None = None
+    multipliers: Multipliers | None = None
 
 
 class Step(NamedTuple):
@@ -52,6 +57,7 @@ class Start(NamedTuple):
     max_time: float | None
     rng: np.random.Generator
     matrix: Array | None = None
+    multipliers: Multipliers | None = None
 
 
 Steps: TypeAlias = Generator[Step, Feedback | None, None]

@@ -17,8 +17,7 @@ from convexdml._metric import Metric
 from convexdml._program.collapse import largest_useful_weight
 from convexdml._program.dual import Dual, to_dual
 from convexdml._program.duality import dual_function
-from convexdml._program.in_memory import InMemoryProgram
-from convexdml._program.reduction import Reduction
+from convexdml._program.reduction import Reduction, build_program
 from convexdml._program.smooth import Tangent
 from convexdml._program.unlisted import UnlistedPlacement
 from convexdml.solvers._driver.incumbent import Incumbent
@@ -56,14 +55,15 @@ class WorkingSet(Incumbent):
         return feedback
 
     def dual(self) -> Dual:
+        if self.conflict is not None:
+            return self.placement.full_dual(super().dual(), self.positions)
         return self._bound_dual
 
     def largest_useful_weight(self) -> float:
         program = self.reduction.whole
         gradient = self.placement.impostors.gradient_at_zero(to_dense(to_host(program.X)))
-        return largest_useful_weight(
-            program, self.placement.terms[-1].weight * program.backend.upload(gradient)
-        )
+        gradient = program.layout.pack(program.backend.upload(gradient))
+        return largest_useful_weight(program, self.placement.terms[-1].weight * gradient)
 
     def steps(self, solver_steps: Iteration, start: Start) -> Steps:
         """Run the solver on the list, and again from there whenever the list has to grow."""
@@ -80,18 +80,24 @@ class WorkingSet(Incumbent):
                     feedback = listed.offer(step.candidate()) if step.due else None
                     n_checks += step.due
                     shifted = step._replace(n_iter=taken + step.n_iter, due=False)
+                    if listed.conflict is not None:
+                        yield shifted._replace(due=True)
                     if feedback is None or not self._is_worth_a_scan(listed, n_checks, start.tol):
                         yield shifted
                         continue
+                    bound = listed.bound
                     best = Candidate(
-                        listed.primal.spectrum, listed.bound.slopes, listed.bound.matrix
+                        listed.primal.spectrum, bound.slopes, bound.matrix, bound.multipliers
                     )
                     yield shifted._replace(candidate=partial(Candidate, *best), due=True)
                     if self._has_missed_triplets(listed):
                         break
             taken += step.n_iter
             start = start._replace(
-                spectrum=best.spectrum, slopes=self._relist(feedback.candidate), matrix=best.matrix
+                spectrum=best.spectrum,
+                slopes=self._relist(feedback.candidate),
+                matrix=best.matrix,
+                multipliers=best.multipliers,
             )
 
     def _is_worth_a_scan(self, listed: Incumbent, n_checks: int, tol: float) -> bool:
@@ -125,16 +131,17 @@ class WorkingSet(Incumbent):
         moved = np.zeros(len(positions))
         moved[np.searchsorted(positions, self.positions[kept])] = slopes[kept]
         old = self.reduction.whole
-        program = InMemoryProgram.build(
-            old.X, self.placement.listed_terms(positions), old.regularizer
-        )
+        terms = self.placement.listed_terms(positions)
+        program = build_program(old.X, terms, old.regularizer, old.layout)
+        program = replace(program, feasible=old.feasible)
         self.positions, self.reduction = positions, replace(self.reduction, program=program)
         self.dual_function = dual_function(program)
         return [program.backend.upload(moved)]
 
     def _value(self, spectrum: Spectrum, tangent: Tangent | None) -> float:
         push = self.placement.terms[-1]
-        embedding = self._unlisted.X @ spectrum.factor()
+        layout = self._unlisted.layout
+        embedding = layout.embed(self._unlisted.X, layout.factor(spectrum))
         self._scan = self.placement.impostors.scan(embedding, push.offset, self._depth)
         self._scanned_value = float(self._unlisted.value(spectrum) + push.weight * self._scan.total)
         return self._scanned_value

@@ -1,6 +1,7 @@
 """The smooth function of the factor that one round minimises."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -9,25 +10,28 @@ import numpy as np
 
 from convexdml._base.backend import Array, cast
 from convexdml._base.entrywise import add_scaled
+from convexdml._base.layout import WHOLE, Layout
 from convexdml._base.linalg import (
     Spectrum,
     eigvalsh,
-    factor_spectrum,
     inner,
     nearest_psd,
+    positive_part,
     read_numbers,
 )
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.solvers._driver.steps import Candidate
+from convexdml.solvers._factored.penalties import Penalty, Pull
 
 
 class Point(NamedTuple):
     """A factor, with the augmented Lagrangian there.
 
     `regularization` is the value and half gradient of the regulariser and of any smooth terms,
-    which no multiplier changes. `loss_gradient` is kept if the pass has formed it.
+    which no multiplier changes. `loss_gradient` is kept if the pass has formed it. `pulls`
+    are the penalties there.
     """
 
     factor: Array
@@ -38,13 +42,14 @@ class Point(NamedTuple):
     slopes: Slopes
     regularization: tuple[Array, Array] = (None, None)
     loss_gradient: Array | None = None
+    pulls: tuple[Pull, ...] = ()
 
 
 @dataclass(frozen=True)
 class Lagrangian:
     """The objective at ``F F'``, with each loss smoothed about its multiplier estimate.
 
-    With a `barrier` b, it also has the term ``-b log <B, M>``, for the comparisons' scatter B.
+    With a `barrier` b, it also has the term ``-b log <B, M>``, for the `scatter` B.
     That leaves the multipliers strictly feasible, at a cost of b in the gap. Without it, a small
     weight on the trace would need the minimiser to many more digits than the gap itself.
     """
@@ -53,16 +58,33 @@ class Lagrangian:
     anchors: Slopes
     penalty: float
     barrier: float = 0.0
+    penalties: tuple[Penalty, ...] = ()
+    scatter: Array = None
 
     @property
     def regularizer(self) -> SpectralRegularizer:
         return self.program.spectral_regularizer
 
+    @property
+    def constant(self) -> float:
+        """A finite R(0), which a point's value leaves out."""
+        at_zero = self.regularizer.total_penalty(self.program.backend.zeros(0), self.program.order)
+        return at_zero if math.isfinite(at_zero) else 0.0
+
     def __call__(self, factor: Array) -> Point:
-        return self._evaluate(factor, self._with_smooth(factor, self.regularizer.at_factor(factor)))
+        layout, regularizer = self.program.layout, self.regularizer
+        if layout.is_whole:
+            return self._evaluate(factor, self._with_smooth(factor, regularizer.at_factor(factor)))
+        values, vectors = layout.eigh(layout.cross(factor, factor))
+        values = positive_part(values)
+        slope = layout.compose(Spectrum(regularizer.weight * regularizer.slope(values), vectors))
+        regularization = regularizer.total_above_zero(values), layout.times(factor, slope)
+        return self._evaluate(factor, self._with_smooth(factor, regularization))
 
     def at(self, spectrum: Spectrum) -> Point:
         """Evaluate at known eigenpairs, which spares the regulariser a decomposition."""
+        if not self.program.layout.is_whole:
+            return self(self.program.layout.factor(spectrum))
         factor, values = (
             cast(part, self.program.dtype) for part in (spectrum.factor(), spectrum.values)
         )
@@ -90,11 +112,17 @@ class Lagrangian:
         losses = program.smoothed(factor, self.anchors, self.penalty, arguments)
         parts, half_gradient = [regularization[0]], regularization[1] + losses.half_gradient
         if program.has_linear_part and losses.gradient is None:
-            pulled = program.linear @ factor
+            pulled = program.layout.times(program.linear, factor)
             parts.append(inner(factor, pulled))
             half_gradient += pulled
+        pulls = tuple(
+            each.at(factor, self.penalty * program.argument_unit) for each in self.penalties
+        )
+        for pull in pulls:
+            parts.append(pull.value)
+            half_gradient += xp.astype(pull.half_gradient, factor.dtype, copy=False)
         if self.barrier and factor.shape[1]:
-            seen = program.scatter @ factor
+            seen = program.layout.times(self.scatter, factor)
             *values, size = read_numbers([*parts, *losses.totals, inner(factor, seen)])
             # Where the size has vanished or overflowed, NumPy gives a value that is not finite.
             values.append(-self.barrier * float(np.log(size)))
@@ -112,19 +140,33 @@ class Lagrangian:
             losses.slopes,
             regularization,
             losses.gradient,
+            pulls,
         )
 
     def complementarity(self, point: Point) -> float:
-        """Return the losses' share of the duality gap, which is zero at exact multipliers."""
-        return self.program.total(_complementarity, point.arguments, point.slopes)
+        """Return the multipliers' share of the duality gap, which is zero at exact ones."""
+        of_losses = self.program.total(_complementarity, point.arguments, point.slopes)
+        return of_losses + sum(pull.error for pull in point.pulls)
+
+    def pulls(self, point: Point) -> Iterator[tuple[Penalty, Pull]]:
+        """Yield each penalty with its value at the point."""
+        return zip(self.penalties, point.pulls, strict=True)
 
     def loss_gradient(self, point: Point) -> Array:
-        """Return the gradient in M of the terms, but for smooth ones, as a new float64 array."""
-        gradient = point.loss_gradient
-        if gradient is None:
-            linear, adjoint = self.program.linear, self.program.adjoint(point.slopes)
-            return cast(linear, "float64") + cast(adjoint, "float64")
-        return self.program.backend.xp.astype(gradient, self.program.backend.xp.float64)
+        """Return the gradient in M of the penalties and the terms that are not smooth.
+
+        It is a new float64 array.
+        """
+        program, xp = self.program, self.program.backend.xp
+        if point.loss_gradient is None:
+            gradient = cast(program.linear, "float64") + cast(
+                program.adjoint(point.slopes), "float64"
+            )
+        else:
+            gradient = xp.astype(point.loss_gradient, xp.float64)
+        for penalty, pull in self.pulls(point):
+            gradient += penalty.gradient(pull)
+        return gradient
 
     def smoothing(self, point: Point) -> float:
         """Return how much the losses exceed their smoothed forms."""
@@ -135,14 +177,12 @@ class Lagrangian:
 
         It is for a Lagrangian with no barrier or smooth term. Its rounding is that of the steps.
         """
-        program, regularizer = self.program, self.regularizer
         gradient = self.loss_gradient(point)
         value, half_gradient = point.regularization
-        at_zero = regularizer.total_penalty(program.backend.zeros(0), program.order)
         pulled = point.gradient / 2 - half_gradient
         product = inner(cast(point.factor, "float64"), cast(pulled, "float64"))
-        penalty = float(value) + float(product) + (at_zero if math.isfinite(at_zero) else 0.0)
-        return penalty + regularizer.total_conjugate(eigvalsh(-gradient))
+        penalty = float(value) + float(product) + self.constant
+        return penalty + self.regularizer.total_conjugate(eigvalsh(-gradient))
 
     def curvatures(self, point: Point) -> Slopes:
         """Return the second derivative of each smoothed loss."""
@@ -150,7 +190,7 @@ class Lagrangian:
 
     def mean_curvature(self, point: Point) -> float:
         """Return the weighted mean of `curvatures`."""
-        if self.program.is_all_smooth:
+        if not self.program.n_comparisons:
             return 1.0
         function = partial(_total_curvature, self.penalty)
         total = self.program.total(function, point.arguments, point.slopes)
@@ -158,11 +198,11 @@ class Lagrangian:
         return total / self.program.total_weight + (1e-3 if total else 1e-9) * self.penalty
 
 
-def to_candidate(factor: Array, slopes: Slopes) -> Candidate:
+def to_candidate(factor: Array, slopes: Slopes, layout: Layout = WHOLE) -> Candidate:
     """Return ``M = F F'`` by its float64 eigenpairs, with the slopes."""
     exact, (order, rank) = cast(factor, "float64"), factor.shape
     if rank > order or exact is factor or 2 * rank < order:
-        return Candidate(factor_spectrum(exact), slopes)
+        return Candidate(layout.spectrum(exact), slopes)
     # A float32 factor has no digits to lose by being squared, which spares the SVD.
     values, vectors = nearest_psd(exact @ exact.T)
     return Candidate(Spectrum(values[order - rank :], vectors[:, order - rank :]), slopes)

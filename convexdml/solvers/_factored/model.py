@@ -11,10 +11,15 @@ from dataclasses import dataclass
 from functools import partial
 
 from convexdml._base.backend import Array, cast, namespace
-from convexdml._base.linalg import Spectrum, definite_whitener, eigh, quadratic_forms
+from convexdml._base.layout import Layout
+from convexdml._base.linalg import Spectrum
 from convexdml._program.bound_term import BoundTerm
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.solvers._factored.lagrangian import Lagrangian, Point
+from convexdml.solvers._factored.penalties import Penalty
+
+_MOST_EXACT_ROWS, _MOST_EXACT_NUMBERS = 32, 2**23
+_SHARE_BESIDE_JACOBIAN = 1e-6
 
 
 @dataclass(frozen=True)
@@ -30,13 +35,14 @@ class CurvatureModel:
     stiffness: Array
     frame: Array
     total_weight: float
+    layout: Layout
 
     @classmethod
     def fit(cls, lagrangian: Lagrangian, point: Point, spectrum: Spectrum) -> "CurvatureModel":
         """Fit the model at a point, whose matrix has the given spectrum."""
         program = lagrangian.program
         xp, regularizer = program.backend.xp, lagrangian.regularizer
-        identity = program.backend.eye(program.order)
+        layout, identity = program.layout, program.identity
         linear = cast(program.linear, "float64")
         loss_gradient = lagrangian.loss_gradient(point)
 
@@ -47,12 +53,15 @@ class CurvatureModel:
             gradient, root = (cast(a, "float64") for a in program.smooth.curvature(point.factor))
             loss_gradient += gradient
             scatter += math.sqrt(program.total_weight / mean) * root
+        for penalty, pull in lagrangian.pulls(point):
+            share = _SHARE_BESIDE_JACOBIAN if is_taken_exactly(penalty, point) else 1.0
+            scatter += math.sqrt(share * program.total_weight / mean) * penalty.root(pull)
         # These additions cover rounding, and directions that only the other terms see.
         scatter += 1e-5 * (linear + regularizer.weight * identity)
         scatter += 64 * float(xp.finfo(point.factor.dtype).eps) * scatter * identity
 
         # The scatter and the gradient have only the digits of the steps, so their products may too.
-        whitener = cast(definite_whitener(scatter), program.dtype)
+        whitener = cast(layout.definite_whitener(scatter), program.dtype)
         values, vectors = spectrum.values, cast(spectrum.vectors, program.dtype)
         outside = regularizer.slope_at_zero if values.shape[0] < program.order else 0.0
         # The regulariser curves by 2 p f''(p), and p f''(p) is the slope's derivative in log p.
@@ -60,33 +69,45 @@ class CurvatureModel:
             regularizer.slope(1.1 * values) - regularizer.slope(values / 1.1)
         ) / math.log(1.1)
         inner_slopes = cast(regularizer.slope(values) - outside + spectral_curvature, program.dtype)
-        inside = cast(Spectrum(inner_slopes, vectors).to_dense(), "float64")
+        inside = cast(layout.compose(Spectrum(inner_slopes, vectors)), "float64")
         gradient = loss_gradient + regularizer.weight * (inside + outside * identity)
-        descent = _diagonalize(gradient, whitener)
+        descent = _diagonalize(layout, gradient, whitener)
         # A quadratic regulariser also resists turning a long column, in whatever direction.
         turning, is_steep = _turning_stiffness(regularizer, values)
         slopes, frame = (
-            _diagonalize(gradient + turning * identity, whitener) if is_steep else descent
+            _diagonalize(layout, gradient + turning * identity, whitener) if is_steep else descent
         )
-        turned = turning * xp.sum(frame**2, axis=0)
+        turned = turning * layout.column_sums(frame**2)
         slopes = slopes if is_steep else slopes + turned
         # A negative gradient must not cancel the regulariser's curvature.
-        overlaps = cast(cast(frame, program.dtype).T @ vectors, "float64")
-        resistance = regularizer.weight * (overlaps**2 @ spectral_curvature)
+        overlaps = cast(layout.cross(cast(frame, program.dtype), vectors), "float64")
+        resistance = regularizer.weight * xp.sum(
+            overlaps**2 * layout.by_column(spectral_curvature), axis=1
+        )
         resistance += turned
         stiffness = xp.abs(slopes - resistance) + resistance
-        return cls(loss_gradient, scatter, descent, stiffness, frame, program.total_weight)
+        return cls(loss_gradient, scatter, descent, stiffness, frame, program.total_weight, layout)
 
     def sizes(self, columns: Array) -> Array:
         """Return the mean size of a comparison under ``f f'``, for each column f."""
         scatter = namespace(columns).astype(self.scatter, columns.dtype, copy=False)
-        return cast(quadratic_forms(scatter, columns), "float64") / self.total_weight
+        return cast(self.layout.quadratic_forms(scatter, columns), "float64") / self.total_weight
 
     def scales(self, sizes: Array, curvature: float) -> Array:
         """Return the inverse square root of the Hessian's diagonal, in the frame."""
         xp = namespace(sizes)
         loss_curvature = 4 * curvature * (sizes + 1e-3 * xp.mean(sizes))
-        return 1 / xp.sqrt(2 * self.stiffness[:, None] + loss_curvature)
+        diagonal = 2 * self.stiffness[:, None] + self.layout.by_column(loss_curvature)
+        # The layout's zeros stay zeros.
+        return self.layout.by_column(xp.ones_like(sizes)) / xp.sqrt(diagonal + 1e-300)
+
+
+def is_taken_exactly(penalty: Penalty, point: Point) -> bool:
+    """Return whether a penalty has so few rows that each preconditioner takes its Jacobian."""
+    n_numbers = penalty.size * math.prod(point.factor.shape)
+    return penalty.size == 1 or (
+        penalty.size <= _MOST_EXACT_ROWS and n_numbers <= _MOST_EXACT_NUMBERS
+    )
 
 
 def _shares(mean: float, _: BoundTerm, curvatures: Array) -> Array:
@@ -94,11 +115,13 @@ def _shares(mean: float, _: BoundTerm, curvatures: Array) -> Array:
     return (curvatures / mean + 0.05) / 1.05
 
 
-def _diagonalize(matrix: Array, whitener: Array) -> Spectrum:
+def _diagonalize(layout: Layout, matrix: Array, whitener: Array) -> Spectrum:
     xp = namespace(whitener)
-    whitened = whitener.T @ xp.astype(matrix, whitener.dtype, copy=False) @ whitener
-    values, rotation = eigh(cast(whitened, "float64"))
-    frame = whitener @ xp.astype(rotation, whitener.dtype, copy=False)
+    whitened = layout.times(
+        layout.cross(whitener, xp.astype(matrix, whitener.dtype, copy=False)), whitener
+    )
+    values, rotation = layout.eigh(cast(whitened, "float64"))
+    frame = layout.times(whitener, xp.astype(rotation, whitener.dtype, copy=False))
     return Spectrum(values, cast(frame, "float64"))
 
 

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
-from convexdml._base.backend import Array, blocks, cast, namespace
-from convexdml._base.linalg import count_true, eigh, positive_part, stacked_products
+from convexdml._base.backend import Array, cast, namespace
+from convexdml._base.layout import Layout
+from convexdml._base.linalg import count_true, eigh, positive_part
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.solvers._factored.lagrangian import Lagrangian, Point
-from convexdml.solvers._factored.model import CurvatureModel
+from convexdml.solvers._factored.model import CurvatureModel, is_taken_exactly
+from convexdml.solvers._factored.penalties import Penalty, Pull
 
 _MAX_JACOBIAN = 2**24
 # A sample of this many comparisons for each variable has about the curvature of all.
@@ -23,14 +26,15 @@ class Preconditioner(NamedTuple):
     frame: Array
     scales: Array
     correction: Array
+    layout: Layout
 
     def push(self, direction: Array) -> Array:
         """Return the move of the factor for a direction in the new variable."""
-        return self.frame @ (self.scales * self._correct(direction))
+        return self.layout.times(self.frame, self.scales * self._correct(direction))
 
     def rotate(self, gradient: Array) -> Array:
         """Return the gradient in the frame."""
-        return self.frame.T @ gradient
+        return self.layout.cross(self.frame, gradient)
 
     def pull(self, rotated_gradient: Array) -> Array:
         """Return the gradient in the new variable, given ``frame.T @ gradient``."""
@@ -60,9 +64,12 @@ def kronecker(
     curvatures = lagrangian.curvatures(point)
     mass = 1e-30 + program.total(BoundTerm.total, curvatures)
     pushed = program.pull_back(curvatures, point.factor)
-    mean_row = (2 / math.sqrt(mass)) * scales * (frame.T @ pushed)
+    mean_row = (2 / math.sqrt(mass)) * scales * program.layout.cross(frame, pushed)
     jacobian = xp.reshape(cast(mean_row, "float64"), (1, -1))
-    return Preconditioner(frame, scales, cast(_correction([jacobian]), program.dtype))
+    few = [pair for pair in lagrangian.pulls(point) if is_taken_exactly(pair[0], point)]
+    exact = _scaled(_penalty_rows(few, point, model.frame), cast(scales, "float64")) if few else ()
+    correction = cast(_correction([jacobian, *exact]), program.dtype)
+    return Preconditioner(frame, scales, correction, program.layout)
 
 
 def newton(
@@ -75,30 +82,37 @@ def newton(
     """
     # A little of the even curvature stays, for the comparisons about to reach their margin.
     scales = model.scales(sizes, 1e-3 * lagrangian.mean_curvature(point))
-    correction = _correction(_jacobian(lagrangian, point, model.frame, scales))
-    dtype = lagrangian.program.dtype
-    return Preconditioner(*(cast(part, dtype) for part in (model.frame, scales, correction)))
+    rows = chain(
+        _comparison_rows(lagrangian, point, model.frame),
+        _penalty_rows(lagrangian.pulls(point), point, model.frame),
+    )
+    parts = model.frame, scales, _correction(_scaled(rows, scales))
+    frame, scales, correction = (cast(part, lagrangian.program.dtype) for part in parts)
+    return Preconditioner(frame, scales, correction, model.layout)
 
 
-def _jacobian(lagrangian: Lagrangian, point: Point, frame: Array, scales: Array) -> Iterator[Array]:
-    """Yield blocks with a row for each comparison on its margin, in the scaled frame."""
-    program = lagrangian.program
-    xp = program.backend.xp
-    factor = cast(point.factor, "float64")
-    width = math.prod(factor.shape)
-    curvatures = lagrangian.curvatures(point)
-    stride, _ = _sample_size(program, curvatures, width)
+def _comparison_rows(lagrangian: Lagrangian, point: Point, frame: Array) -> Iterator[Array]:
+    """Yield stacks with the gradient of each comparison on its margin, in the frame."""
+    program, curvatures = lagrangian.program, lagrangian.curvatures(point)
+    stride, _ = _sample_size(program, curvatures, math.prod(point.factor.shape))
     if stride > 1:
         curvatures = program.each(partial(_thinned, stride), curvatures)
-    for left, right, weights in program.curved(curvatures):
-        left = left * xp.sqrt(weights)[:, None]
-        for part in blocks(left.shape[0], max(program.backend.cache_block // width, 256)):
-            sides = left[part, :], right[part, :]
-            framed = xp.stack([side @ frame for side in sides], axis=2)
-            mapped = xp.stack([side @ factor for side in reversed(sides)], axis=1)
-            rows = stacked_products(framed, mapped)
-            rows *= scales
-            yield xp.reshape(rows, (rows.shape[0], width))
+    for curved in program.curved(curvatures):
+        yield from curved.jacobian(program.layout, cast(point.factor, "float64"), frame)
+
+
+def _penalty_rows(
+    pulls: Iterable[tuple[Penalty, Pull]], point: Point, frame: Array
+) -> Iterator[Array]:
+    for penalty, pull in pulls:
+        yield from penalty.jacobian(pull, cast(point.factor, "float64"), frame)
+
+
+def _scaled(stacks: Iterable[Array], scales: Array) -> Iterator[Array]:
+    """Yield the blocks of the Jacobian in the scaled frame."""
+    for stack in stacks:
+        stack *= scales
+        yield namespace(stack).reshape(stack, (stack.shape[0], math.prod(scales.shape)))
 
 
 def _correction(jacobian_blocks: Iterable[Array]) -> Array:
@@ -132,6 +146,7 @@ def newton_cost(lagrangian: Lagrangian, point: Point) -> float:
     """Return about how many operations `newton` takes, or infinity if it is of no use."""
     n_variables = math.prod(point.factor.shape)
     _, n_curved = _sample_size(lagrangian.program, lagrangian.curvatures(point), n_variables)
+    n_curved += sum(penalty.n_curved(pull) for penalty, pull in lagrangian.pulls(point))
     if not 0 < n_curved * n_variables <= _MAX_JACOBIAN:
         return math.inf
     smaller = min(n_curved, n_variables)

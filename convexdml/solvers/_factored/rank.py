@@ -29,19 +29,32 @@ def cold_start(program: Program, rough: Program) -> Spectrum:
 
     `rough` is the program in the precision of the steps, which is enough to set a scale.
     """
-    backend, regularizer = program.backend, program.regularizer
-    if not regularizer.rest_value:
-        return Spectrum(backend.zeros(0), backend.zeros(program.order, 0))
-    # A direction shrinks from its rest value as the linear terms outweigh the regulariser.
-    pulls, vectors = eigh(program.linear)
-    values = 1 / (1 / regularizer.rest_value + 3 * backend.xp.abs(pulls) / regularizer.weight)
-    if program.is_all_smooth:
-        return Spectrum(values, vectors)
-    arguments = rough.arguments(cast(Spectrum(values, vectors).factor(), rough.dtype))
-    total = rough.total(_total_size, arguments)
-    # Comparisons tell most near their margin, so move their mean there.
-    excess = total / (program.total_weight * program.argument_unit)
-    return Spectrum(values / max(excess, 0.1), vectors)
+    if program.rest_value:
+        return full_rank_start(program, rough)
+    return Spectrum(program.backend.zeros(0), program.backend.zeros(program.order, 0))
+
+
+def full_rank_start(program: Program, rough: Program) -> Spectrum:
+    """Return a definite matrix that is small where the linear terms pull, of a fitting size."""
+    regularizer, layout, xp = program.regularizer, program.layout, program.backend.xp
+    if regularizer.rest_value:
+        # A direction shrinks from its rest value as the linear terms outweigh the regulariser.
+        pulls, vectors = layout.eigh(program.linear)
+        values, least = (
+            1 / (1 / regularizer.rest_value + 3 * xp.abs(pulls) / regularizer.weight),
+            0.1,
+        )
+    else:
+        pulls, vectors = layout.eigh(program.linear + program.scatter)
+        ridge = regularizer.weight + 1e-3 * float(xp.mean(xp.abs(pulls))) or 1.0
+        values, least = 1 / (xp.abs(pulls) + ridge) / program.order, 1e-300
+    if program.n_comparisons:
+        factor = layout.factor(Spectrum(values, vectors))
+        total = rough.total(_total_size, rough.arguments(cast(factor, rough.dtype)))
+        # Comparisons tell most near their margin, so move their mean there.
+        excess = total / (program.total_weight * program.argument_unit)
+        values = values / (max(excess, least) if total else 1.0)
+    return program.feasible.nearby(layout, Spectrum(values, vectors))
 
 
 def starting_sample(program: Program) -> Program | None:
@@ -60,13 +73,21 @@ def live_columns(
     spectrum: Spectrum, model: CurvatureModel, regularizer: SpectralRegularizer, negligible: float
 ) -> Spectrum:
     """Drop the columns that are on their way to zero and add up to less than `negligible`."""
-    values, vectors = spectrum
-    slope_at_zero = regularizer.slope_at_zero
-    if values.shape[0] == 0 or not math.isfinite(slope_at_zero):
+    if spectrum.values.shape[0] == 0 or not math.isfinite(regularizer.slope_at_zero):
         return spectrum
-    slopes = quadratic_forms(model.loss_gradient, vectors) + regularizer.weight * slope_at_zero
+    return spectrum.select(
+        ~is_dying(spectrum, model, regularizer, negligible) & (spectrum.values > 0)
+    )
+
+
+def is_dying(
+    spectrum: Spectrum, model: CurvatureModel, regularizer: SpectralRegularizer, negligible: float
+) -> Array:
+    """Return whether each column is too small to matter, and is being pushed towards zero."""
+    values, vectors = spectrum
+    slopes = model.layout.quadratic_forms(model.loss_gradient, vectors)
     is_small = values * model.sizes(vectors) < negligible / values.shape[0]
-    return spectrum.select(~(is_small & (slopes > 0)) & (values > 0))
+    return is_small & (slopes + regularizer.weight * regularizer.slope_at_zero > 0)
 
 
 def without_smallest(
@@ -138,16 +159,31 @@ def new_columns(
     if count == 0:
         return frame[:, :0]
 
-    # The s at which M + s f f' is about best, by the curvature of the losses...
-    steps = -slopes * model.total_weight / (3 * math.sqrt(count) * curvature)
-    if regularizer.max_slope == math.inf:
-        # ...and of the regulariser.
-        norms = row_products(columns.T, columns.T)
-        balance = regularizer.slope_at_zero - slopes / (regularizer.weight * norms)
-        longest = xp.abs(regularizer.inverse_slope(balance)) / norms
-        steps = xp.minimum(steps, longest)
+    norms = row_products(columns.T, columns.T)
+    steps, longest = step_lengths(slopes, norms, count, model, regularizer, curvature)
+    if longest is not None:
         # This is about what the gap would keep if the last columns were left out.
         left_out = xp.cumulative_sum(xp.flip(-slopes * longest / 2))
         count -= count_true(left_out < spare)
-        columns, steps = columns[:, :count], steps[:count]
-    return columns * xp.sqrt(steps)
+    return columns[:, :count] * xp.sqrt(steps[:count])
+
+
+def step_lengths(
+    slopes: Array,
+    norms: Array,
+    count: int,
+    model: CurvatureModel,
+    regularizer: SpectralRegularizer,
+    curvature: float,
+) -> tuple[Array, Array | None]:
+    """Return about the best s in ``M + s f f'``, for each of `count` columns f of the frame.
+
+    The second result is the limit that the regulariser's own curvature sets, if it has one.
+    """
+    xp = namespace(slopes)
+    steps = -slopes * model.total_weight / (3 * math.sqrt(count) * curvature)
+    if regularizer.max_slope < math.inf:
+        return steps, None
+    balance = regularizer.slope_at_zero - slopes / (regularizer.weight * norms)
+    longest = xp.abs(regularizer.inverse_slope(balance)) / norms
+    return xp.minimum(steps, longest), longest

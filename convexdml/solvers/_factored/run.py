@@ -8,15 +8,17 @@ from functools import partial
 from typing import TypeAlias
 
 from convexdml._base.backend import Array, cast
-from convexdml._base.linalg import Spectrum, row_products
+from convexdml._base.linalg import Spectrum, count_true, row_products
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.solvers._driver.steps import Candidate, DivergenceError, Feedback, Start, Step, Steps
 from convexdml.solvers._factored.costs import cycle_cost, is_large, step_cost
+from convexdml.solvers._factored.extras import first_penalties, with_multipliers
 from convexdml.solvers._factored.finish import Finish, is_worth_estimates
 from convexdml.solvers._factored.lagrangian import Lagrangian, Point, to_candidate
 from convexdml.solvers._factored.lbfgs import descend
 from convexdml.solvers._factored.model import CurvatureModel
+from convexdml.solvers._factored.penalties import Penalty
 from convexdml.solvers._factored.preconditioners import (
     Preconditioner,
     kronecker,
@@ -50,19 +52,28 @@ class Run:
     """
 
     def __init__(self, program: Program, start: Start, precision: str) -> None:
+        self.declared, self.first_penalties = program, first_penalties(program, start)
+        program = replace(program, regularizer=program.spectral_regularizer)
         # Rounding can leave C slightly indefinite, and with no regulariser F would run away.
         # For a feature that no pulled pair differs in, C is rounding alone: the scatter sizes it.
         may_run_away = program.has_linear_part and not program.regularizer.rest_value
         size = program.linear + program.scatter if may_run_away else program.linear
-        ridge = 1e-14 * size * program.backend.eye(program.order)
+        ridge = 1e-14 * size * program.identity
         self.exact = replace(program, linear=program.linear + ridge)
         self.start = start
         self.may_refine = precision == "auto"
         if precision == "auto":
             precision = "float32" if is_large(program) else "float64"
         self.program = self.exact.astype(precision)
-        self.schedule = Schedule(self.program, start.tol, is_warm=start.slopes is not None)
+        self.schedule = Schedule(
+            self.program,
+            start.tol,
+            is_warm=start.slopes is not None,
+            has_penalties=bool(self.first_penalties),
+        )
         self.screening = Screening()
+        # Those of the round that ran last.
+        self.penalties = self.first_penalties
         self.n_iter = 0
         self.wasted_cost = 0.0
 
@@ -72,20 +83,21 @@ class Run:
             spectrum = yield from self._cold_start()
         guesses = self.start.slopes or self.exact.zero_slopes()
         anchors = self.exact.each(partial(BoundTerm.nearest_slopes, dtype="float64"), guesses)
-        lagrangian = self._lagrangian(self.program, anchors)
+        lagrangian = self._lagrangian(self.program, anchors, self.first_penalties)
         point, model = self._refit(lagrangian, spectrum, None)
-        if self.exact.is_all_smooth and spectrum is self.start.spectrum and is_large(self.exact):
-            self.schedule.start_from_guess(_above_floor(point, self.exact))
+        is_smooth = self.exact.is_all_smooth and not lagrangian.penalties
+        if is_smooth and spectrum is self.start.spectrum and is_large(self.exact):
+            self.schedule.start_from_guess(_above_floor(lagrangian, point))
         while True:
             end = yield from self._cycle(lagrangian, point, model)
             feedback = self._rough_check(lagrangian, end) or (
-                yield Step(self.n_iter, partial(_candidate, _own_slopes, end), due=True)
+                yield Step(self.n_iter, partial(self._candidate, _own_slopes, end), due=True)
             )
             assert feedback is not None
             self._choose_precision(feedback.relative_gap)
             self.schedule.after_check(feedback)
             is_reusable = self.program is lagrangian.program and end.factor.shape[1] > 0
-            lagrangian = self._lagrangian(self.program, end.slopes)
+            lagrangian = self._next_lagrangian(self.program, end)
             if is_reusable and self.schedule.keeps_model and is_large(self.program):
                 point = lagrangian.revisit(end)
             else:
@@ -97,11 +109,11 @@ class Run:
         sample = starting_sample(self.program) if is_worth_estimates(self.program) else None
         if sample is None:
             return cold_start(self.exact, self.program)
-        lagrangian = self._lagrangian(sample, sample.zero_slopes())
+        lagrangian = self._lagrangian(sample, sample.zero_slopes(), self.first_penalties)
         point, model = self._refit(lagrangian, cold_start(self.exact, sample), None)
         end = yield from self._round(lagrangian, point, model, lambda _: self.exact.zero_slopes())
-        self.schedule.after_sample(_above_floor(end, sample))
-        return _candidate(_own_slopes, end).spectrum
+        self.schedule.after_sample(_above_floor(lagrangian, end))
+        return to_candidate(end.factor, None).spectrum
 
     def _rough_check(self, lagrangian: Lagrangian, end: Point) -> Feedback | None:
         """Stand in for an early check, where that is dear and could not end the run."""
@@ -111,20 +123,19 @@ class Run:
             and self.n_iter < _ROUGH_STEPS
         ):
             return None
-        scale = _above_floor(end, self.exact) + lagrangian.smoothing(end)
+        scale = _above_floor(lagrangian, end) + lagrangian.smoothing(end)
         if not self.schedule.complementarity > 10 * self.start.tol * scale > 0:
             return None
         gap = min(self.schedule.complementarity + lagrangian.dual_residual(end), scale)
-        return Feedback(_candidate(_own_slopes, end), gap, gap / scale, scale)
+        return Feedback(to_candidate(end.factor, end.slopes), gap, gap / scale, scale)
 
     def _refit(
         self, lagrangian: Lagrangian, spectrum: Spectrum, end: Point | None
     ) -> tuple[Point, CurvatureModel]:
         """Fit the model at the last cycle's `end`, and return it with a start of the right rank."""
-        point = end or _finite(lagrangian.at(spectrum))
+        point = end or finite(lagrangian.at(spectrum))
         model, regularizer = CurvatureModel.fit(lagrangian, point, spectrum), lagrangian.regularizer
-        negligible = 0.01 * min(self.schedule.relative_gap, 0.01) * self.program.argument_unit
-        spectrum = live_columns(spectrum, model, regularizer, negligible)
+        spectrum = live_columns(spectrum, model, regularizer, self._negligible)
         # A smooth term takes its bound from M alone, which a dropped column can spoil.
         may_thin = is_large(self.program) and not self.program.smooth
         spare = self.schedule.spare_gap if may_thin else 0.0
@@ -133,17 +144,22 @@ class Run:
             spectrum = without_smallest(spectrum, model, regularizer, curvature, spare)
         rank = spectrum.values.shape[0]
         if end or rank < point.factor.shape[1]:
-            point = _finite(lagrangian.at(spectrum))
+            point = finite(lagrangian.at(spectrum))
         curvature = lagrangian.mean_curvature(point) if rank else lagrangian.penalty
         # More is spared here, so that what was just dropped does not come back.
         columns = new_columns(spectrum, model, regularizer, curvature, 2 * spare)
         return _widened(lagrangian, point, cast(columns, self.program.dtype)), model
+
+    @property
+    def _negligible(self) -> float:
+        return 0.01 * min(self.schedule.relative_gap, 0.01) * self.program.argument_unit
 
     def _cycle(self, lagrangian: Lagrangian, start: Point, model: CurvatureModel) -> _StepsToPoint:
         """Run the rounds of a cycle, on the comparisons near their margin if that works."""
         if start.factor.shape[1] == 0:
             self.n_iter += 1
             self.schedule.after_round(0, converged=True)
+            self.penalties = lagrangian.penalties
             return start
         screen = None if self.schedule.is_early else self.screening.choose(lagrangian, start)
         self.screening.remember(start)
@@ -173,14 +189,14 @@ class Run:
             is_paid = self.n_iter - first >= n_paying * (3 if schedule.converged else 1)
             if schedule.is_early or is_paid or schedule.may_end_run:
                 return point
-            lagrangian = self._lagrangian(program, point.slopes)
+            lagrangian = self._next_lagrangian(program, point)
             point = lagrangian.revisit(point)
 
     def _round(
         self, lagrangian: Lagrangian, start: Point, model: CurvatureModel, all_slopes: _AllSlopes
     ) -> _StepsToPoint:
         """Descend until the dual residual is small beside the multipliers' own error."""
-        xp, schedule = self.program.backend.xp, self.schedule
+        xp, schedule, self.penalties = self.program.backend.xp, self.schedule, lagrangian.penalties
         sizes = model.sizes(start.factor)
         preconditioner = self._preconditioner(lagrangian, start, model, sizes)
         extent = max(float(xp.sum(sizes)) * model.total_weight, 1e-300)
@@ -196,7 +212,7 @@ class Run:
         finish = Finish(lagrangian, schedule.wanted_gap)
         for point, gradient in descend(lagrangian, start, preconditioner):
             n_steps += 1
-            yield Step(self.n_iter + n_steps, partial(_candidate, all_slopes, point))
+            yield Step(self.n_iter + n_steps, partial(self._candidate, all_slopes, point))
             if least_steps <= n_steps < schedule.max_steps and not converged:
                 squares = cast(row_products(gradient, gradient), "float64")
                 if n_steps % 4 == 0 or is_accurate(squares):
@@ -215,12 +231,34 @@ class Run:
         schedule.after_round(n_steps, converged=converged)
         return point
 
-    def _lagrangian(self, program: Program, anchors: Slopes) -> Lagrangian:
+    def _next_lagrangian(self, program: Program, end: Point) -> Lagrangian:
+        """Return the Lagrangian about the multipliers at the end of the last round."""
+        pulls = zip(self.penalties, end.pulls, strict=True)
+        penalties = tuple(penalty.updated(pull, self.schedule.aim) for penalty, pull in pulls)
+        return self._lagrangian(program, end.slopes, penalties)
+
+    def _lagrangian(
+        self, program: Program, anchors: Slopes, penalties: tuple[Penalty, ...]
+    ) -> Lagrangian:
         anchors = program.each(partial(_cast, program.dtype), anchors)
         # A smooth term under a quadratic regulariser has no multiplier that could be infeasible.
         is_free = program.is_all_smooth and program.spectral_regularizer.max_slope == math.inf
-        barrier = 0.0 if program.regularizer.rest_value or is_free else self.schedule.barrier
-        return Lagrangian(program, anchors, self.schedule.penalty, barrier)
+        lagrangian = Lagrangian(program, anchors, self.schedule.penalty, penalties=penalties)
+        if program.regularizer.rest_value or is_free:
+            return lagrangian
+        if not penalties:
+            return replace(lagrangian, barrier=self.schedule.barrier, scatter=program.scatter)
+        scatter = sum((each.scatter() for each in penalties), cast(program.scatter, "float64"))
+        barrier = self.schedule.barrier if count_true(scatter > 0) else 0.0
+        return replace(lagrangian, barrier=barrier, scatter=cast(scatter, program.dtype))
+
+    def _candidate(self, all_slopes: _AllSlopes, point: Point) -> Candidate:
+        candidate = to_candidate(point.factor, all_slopes(point), self.exact.layout)
+        if not self.penalties:
+            return candidate
+        return with_multipliers(
+            self.declared, candidate, self.penalties, point.pulls, self.start.tol
+        )
 
     def _preconditioner(
         self, lagrangian: Lagrangian, point: Point, model: CurvatureModel, sizes: Array
@@ -243,13 +281,12 @@ def _cast(dtype: str, _: BoundTerm, values: Array) -> Array:
     return cast(values, dtype)
 
 
-def _above_floor(point: Point, program: Program) -> float:
-    """Return the objective less the floor. A point's value leaves out a finite R(0)."""
-    at_zero = program.spectral_regularizer.total_penalty(program.backend.zeros(0), program.order)
-    return point.value + (at_zero if math.isfinite(at_zero) else 0.0) - program.floor
+def _above_floor(lagrangian: Lagrangian, point: Point) -> float:
+    return point.value + lagrangian.constant - lagrangian.program.floor
 
 
-def _finite(point: Point) -> Point:
+def finite(point: Point) -> Point:
+    """Return the point, or end the run if its value has overflowed."""
     if not math.isfinite(point.value):
         raise DivergenceError("the objective overflowed")
     return point
@@ -267,7 +304,3 @@ def _widened(lagrangian: Lagrangian, point: Point, columns: Array) -> Point:
 
 def _own_slopes(point: Point) -> Slopes:
     return point.slopes
-
-
-def _candidate(all_slopes: _AllSlopes, point: Point) -> Candidate:
-    return to_candidate(point.factor, all_slopes(point))

@@ -10,6 +10,7 @@ import math
 from convexdml._program.program import Program
 from convexdml.solvers._driver.steps import Feedback
 from convexdml.solvers._factored.finish import is_worth_estimates
+from convexdml.solvers._factored.penalties import Aim
 
 _GROWTH, _QUICK_GROWTH = 3.0, 5.0
 _GAP_AFTER_SAMPLE, _PENALTY_AFTER_SAMPLE = 0.05, 5.0
@@ -26,7 +27,7 @@ _FIRST_STEPS_FROM_A_GUESS = 15.0
 class Schedule:
     """The penalty, the accuracy of a round and its most steps, adapted as a run goes."""
 
-    def __init__(self, program: Program, tol: float, *, is_warm: bool) -> None:
+    def __init__(self, program: Program, tol: float, *, is_warm: bool, has_penalties: bool) -> None:
         self._unit = program.argument_unit
         self._total_weight = program.total_weight
         self._tol = tol
@@ -37,8 +38,9 @@ class Schedule:
         self._gap_scale = self._first_aim = 0.0
         self.converged = self._grew = True
         self.penalty = (30.0 if is_warm else 3.0) / self._unit
-        self._is_smooth = program.is_all_smooth
-        self.max_steps = _FIRST_SMOOTH_STEPS if program.is_all_smooth else _STEPS_RANGE[0]
+        self._is_smooth = program.is_all_smooth and not has_penalties
+        self._has_margins = program.n_comparisons > 0
+        self.max_steps = _FIRST_SMOOTH_STEPS if self._is_smooth else _STEPS_RANGE[0]
         self.complementarity = math.inf
         self.relative_gap = 1.0
         self.keeps_model = False
@@ -62,6 +64,10 @@ class Schedule:
     def wanted_gap(self) -> float:
         """The absolute gap at which the run will end. It is zero before the first check."""
         return self._tol * self._gap_scale
+
+    @property
+    def aim(self) -> Aim:
+        return Aim(self._gap_scale, self.relative_gap, self._tol)
 
     @property
     def spare_gap(self) -> float:
@@ -131,6 +137,8 @@ class Schedule:
     @property
     def _fitting_penalty(self) -> float:
         """A penalty in proportion to the multipliers, which are tiny if the data is separable."""
+        if not self._has_margins:
+            return math.inf
         mean_multiplier = self._gap_scale / (self._total_weight * self._unit)
         return 300 * mean_multiplier / (self._unit * math.sqrt(self.relative_gap))
 

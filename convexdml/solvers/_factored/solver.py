@@ -5,13 +5,12 @@ from typing import Literal
 
 from convexdml._base.validation import check_choice
 from convexdml._problem.problem import Problem
-from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.placement import Placement, regularizer_of
 from convexdml._program.program import Program
 from convexdml.solvers._base import Solver
 from convexdml.solvers._driver.steps import Start, Steps
+from convexdml.solvers._factored.blocks import BlockRun
 from convexdml.solvers._factored.lbfgs import MEMORY
-from convexdml.solvers._factored.norm_as_term import steps_with_norm_as_term
 from convexdml.solvers._factored.run import Run
 
 
@@ -21,8 +20,8 @@ class Factored(Solver):
 
     Each round takes preconditioned L-BFGS steps on F and then updates the multipliers. An
     iteration is one such step, and costs ``n d r + m r`` for m comparisons at rank r. The rank
-    follows the optimum's. The method draws no random numbers. `L1` and `L21` are treated like one
-    more loss, on the entries of M.
+    follows the optimum's. The method draws no random numbers. Each constraint and each norm of
+    entries has a multiplier too. A block-diagonal M has a square factor for each block.
 
     Parameters
     ----------
@@ -36,6 +35,7 @@ class Factored(Solver):
     name = "factored"
     default_max_iter = 20_000
     needs_prox = False
+    takes_all_constraints = True
 
     def __post_init__(self) -> None:
         check_choice(self.precision, "precision", ("auto", "float64", "float32"))
@@ -45,14 +45,16 @@ class Factored(Solver):
 
     def peak_floats(self, placement: Placement) -> float:
         n_rows, order = placement.n_rows, placement.order
+        if (width := placement.width) < order:
+            embedding = 0 if width == 1 else 3 * n_rows * order
+            return (2 * MEMORY + 24) * order * width + embedding + 8 * placement.n_held
         rank = order if placement.regularizer.rest_value else min(order, 128)
         factors = (2 * MEMORY + 8) * order * rank
-        if placement.regularizer.is_entrywise:
-            factors += 24 * (order**2 + placement.n_nonlinear) + n_rows * order
+        if placement.problem.constraints or not placement.regularizer.is_spectral:
+            factors += 16 * order**2
         return factors + 2 * n_rows * rank + 4 * order**2 + 8 * placement.n_held
 
     def steps(self, program: Program, start: Start) -> Steps:
-        if program.regularizer.is_entrywise:
-            assert isinstance(program, InMemoryProgram)
-            return steps_with_norm_as_term(self.steps, program, start)
-        return Run(program, start, self.precision).steps()
+        if program.layout.is_whole:
+            return Run(program, start, self.precision).steps()
+        return BlockRun(program, start, "float64").steps()

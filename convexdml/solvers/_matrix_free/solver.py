@@ -66,10 +66,12 @@ class MatrixFree(Solver):
         check_choice(self.precision, "precision", ("auto", "float64", "float32"))
 
     def refusal(self, problem: Problem) -> str | None:
+        if problem.constraints:
+            return "it takes no constraints; use factored"
         term, *others = problem.terms
         if others or not isinstance(term, ClassPairTerm) or type(term.loss) is not Hinge:
             return "it takes only objectives.lrsml"
-        if type(problem.regularizer) is not Trace or not problem.regularizer.weight:
+        if not isinstance(problem.regularizer, Trace) or not problem.regularizer.weight:
             return "it needs a positive weight on the trace"
         if any(p is not None for p in (term.relation.label_sets, term.row_weights, problem.prior)):
             return "it takes one label a row, no sample weights and no prior"

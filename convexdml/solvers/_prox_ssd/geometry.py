@@ -6,7 +6,8 @@ import numpy as np
 
 from convexdml._base.backend import Array, to_host
 from convexdml._base.entrywise import add_scaled
-from convexdml._base.linalg import Spectrum, positive_part, rough_eigh
+from convexdml._base.linalg import Spectrum, rough_eigh
+from convexdml._program.spectral_set import SpectralSet
 from convexdml.regularizers import SpectralRegularizer
 
 # In one step, the largest eigenvalue grows by this factor at most. That keeps a logarithm from
@@ -30,8 +31,8 @@ class Geometry:
     `LogDet`. A quadratic regulariser's own geometry is Euclidean, and there it is M.
     """
 
-    def __init__(self, regularizer: SpectralRegularizer) -> None:
-        self._regularizer = regularizer
+    def __init__(self, regularizer: SpectralRegularizer, spectral: SpectralSet) -> None:
+        self._regularizer, self._spectral = regularizer, spectral
         self._is_curved = regularizer.is_steep_at_zero
 
     def mirror(self, values: Array) -> Array:
@@ -49,9 +50,13 @@ class Geometry:
         regularizer = self._regularizer
         values, vectors = rough_eigh(add_scaled(point.mirror, -step_size, gradient))
         t = step_size * regularizer.weight
-        if self._is_curved:
-            ceiling = _GROWTH * np.max(point.values, keepdims=True) + _LEAST_CEILING
-            values = regularizer.inverse_slope(np.minimum(values / (1 + t), self.mirror(ceiling)))
-        elif t > 0:
-            values = regularizer.shrink(values, t)
-        return self.point(Spectrum(positive_part(values), vectors))
+        ceiling = self.mirror(_GROWTH * np.max(point.values, keepdims=True) + _LEAST_CEILING)
+
+        def moved(shift: float) -> Array:
+            shifted = values - step_size * shift
+            if self._is_curved:
+                return regularizer.inverse_slope(np.minimum(shifted / (1 + t), ceiling))
+            return regularizer.shrink(shifted, t) if t > 0 else shifted
+
+        scale = float(np.abs(values).max()) / step_size
+        return self.point(Spectrum(self._spectral.shifted(regularizer, moved, scale)[1], vectors))

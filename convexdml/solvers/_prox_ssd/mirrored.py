@@ -43,7 +43,10 @@ def batch_size_for(order: int, n_comparisons: int, least: int) -> int:
 
 def mirrored_steps(exact: InMemoryProgram, start: Start, least_batch: int, dtype: str) -> Steps:
     """Yield the iterates."""
-    program, geometry = exact.astype(dtype), Geometry(exact.spectral_regularizer)
+    program, geometry = (
+        exact.astype(dtype),
+        Geometry(exact.spectral_regularizer, exact.feasible.spectral),
+    )
     point = geometry.point(Spectrum(*(cast(part, dtype) for part in _first_spectrum(exact, start))))
     slopes = [cast(part, dtype) for part in start.slopes or program.zero_slopes()]
     sizes = [batch_size_for(program.order, term.size, least_batch) for term in program.terms]

@@ -22,7 +22,6 @@ def printed_steps(
     program: InMemoryProgram, start: Start, constant_step: float | None, batch_size: int, dtype: str
 ) -> Steps:
     """Yield the iterates, or their averages if the step is not constant."""
-    regularizer = program.spectral_regularizer
     first = best_identity(program) if start.spectrum is None else start.spectrum.to_dense()
     matrix = average = cast(first, dtype)
     rule = _DistanceOverGradients(program, matrix) if constant_step is None else None
@@ -37,7 +36,7 @@ def printed_steps(
         step_size = rule.step_size(matrix, gradient) if rule else constant_step
         assert step_size is not None
         target = add_scaled(matrix, -step_size, gradient)
-        matrix = regularizer.prox_spectrum(target, step_size).to_dense()
+        matrix = program.prox(target, step_size).to_dense()
         if rule is None:
             # Each read waits for the device, and the rule checks a norm that it reads anyway.
             _require_finite(float(matrix[0, 0]))

@@ -22,7 +22,7 @@ class ProxSSD(Solver):
         M = argmin over positive semidefinite P of  <G, P> + R(P) + D(P, M) / step
 
     which is one eigendecomposition and a closed formula for each eigenvalue. It takes any
-    spectral regulariser.
+    spectral regulariser, `TraceBound` and `EigenvalueBounds`.
 
     By default, D is the regulariser's own divergence: that of von Neumann for `CVND`, LogDet's for
     `CLDD` and `LogDet`, and otherwise the Euclidean one. The linear terms are exact. Each
@@ -72,7 +72,7 @@ class ProxSSD(Solver):
         if not regularizer_of(problem).is_spectral:
             return (
                 f"{problem.regularizer} has no closed proximal step among semidefinite matrices; "
-                "linearized_admm takes it"
+                "use factored"
             )
         for term in problem.terms:
             if not (term.loss.is_separable or term.loss.is_smooth):
