@@ -15,6 +15,8 @@ from . import solvers as solvers
 from . import storage as storage
 from . import tables as tables
 from . import verification as verification
+from ._cross_check import CrossCheck as CrossCheck
+from ._cross_check import cross_check as cross_check
 from ._metric import Metric as Metric
 from ._problem.problem import Problem as Problem
 from ._problem.result import Record as Record
@@ -39,6 +41,7 @@ from .estimators import PairClassifier as PairClassifier
 from .estimators import RetrievalAdapter as RetrievalAdapter
 from .estimators import TripletClassifier as TripletClassifier
 from .solvers import solve as solve
+from .solvers import solve_path as solve_path
 from .storage import load as load
 from .verification import verify as verify
 

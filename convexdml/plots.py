@@ -5,8 +5,9 @@ and returns it.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -37,13 +38,19 @@ _MOST_MAPPED_NUMBERS = 2**25
 _LONGEST_LABEL = 30
 
 
-def convergence(fit: Result | Model, *, figure: Any = None) -> Any:
+def convergence(
+    fit: Result | Model | Sequence[Result | Model] | Mapping[str, Result | Model],
+    *,
+    figure: Any = None,
+) -> Any:
     """Draw the objective and its lower bound closing in, and the duality gap between them.
 
     Parameters
     ----------
-    fit : Result or fitted estimator
-        A closed form or the Euclidean metric has no iterations, and raises a ValueError.
+    fit : Result or fitted estimator, or a list or a dict of them
+        Several are drawn together, as each one's gap against time, under the dict's keys or the
+        solvers' names. A closed form or the Euclidean metric has no iterations, and raises a
+        ValueError.
     figure : matplotlib Figure or SubFigure, optional
         Where to draw.
 
@@ -51,11 +58,12 @@ def convergence(fit: Result | Model, *, figure: Any = None) -> Any:
     -------
     figure
     """
-    if not isinstance(fit, Result):
-        mapping_of(fit)
-    result = fit if isinstance(fit, Result) else fit.result_
-    if result is None or not result.history:
-        raise ValueError("There is no convergence to draw: no solver ran for this metric.")
+    if isinstance(fit, Mapping):
+        return _race(list(map(str, fit)), list(map(_run_of, fit.values())), figure)
+    if isinstance(fit, Sequence):
+        results = list(map(_run_of, fit))
+        return _race([result.solver for result in results], results, figure)
+    result = _run_of(fit)
     steps, _, objectives, bounds, gaps = np.array(result.history, dtype=float).T
     figure, (left, right) = _panels(figure, 2)
     style = {"marker": "o", "markersize": 3}
@@ -68,6 +76,30 @@ def convergence(fit: Result | Model, *, figure: Any = None) -> Any:
     right.set(title=f"Relative gap: {result.gap:.1e} ({result.status})", xlabel="iteration")
     for axes in (left, right):
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    return figure
+
+
+def _run_of(fit: Result | Model) -> Result:
+    if not isinstance(fit, Result):
+        mapping_of(fit)
+    result = fit if isinstance(fit, Result) else fit.result_
+    if result is None or not result.history:
+        raise ValueError("There is no convergence to draw: no solver ran for this metric.")
+    return result
+
+
+def _race(names: Sequence[str], results: Sequence[Result], figure: Any) -> Any:
+    figure, (axes,) = _panels(figure, 1, width=7.0)
+    marks = []
+    for result, color in zip(results, cycle(_COLORS)):
+        _, seconds, _, _, gaps = np.array(result.history, dtype=float).T
+        # Zero has no place on a logarithmic axis, and an infinite gap is left out.
+        points = np.maximum(seconds, 1e-4), np.maximum(gaps, 1e-16)
+        marks += axes.plot(*points, "o-", color=color, markersize=3, drawstyle="steps-post")
+    axes.set(xlabel="seconds", ylabel="relative duality gap", xscale="log")
+    if any(np.isfinite(record.gap) for result in results for record in result.history):
+        axes.set_yscale("log")
+    _legend(axes, marks, names)
     return figure
 
 

@@ -1,17 +1,30 @@
 """What users may subclass works everywhere, and what they may not is refused with the reason."""
 
+import inspect
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cvxpy as cp
 import numpy as np
 import pytest
 from scipy.special import logsumexp
 
-from convexdml import MDML, CollapseWarning, Problem, SoftmaxTerm, Term, objectives, solve, verify
+from convexdml import (
+    MDML,
+    CollapseWarning,
+    Problem,
+    SoftmaxTerm,
+    Term,
+    losses,
+    objectives,
+    regularizers,
+    solve,
+    verify,
+)
 from convexdml.comparisons import Distances
+from convexdml.constraints import EigenvalueBounds
 from convexdml.losses import Linear, Loss, SmoothLoss
-from convexdml.regularizers import Regularizer, SpectralRegularizer, Trace
+from convexdml.regularizers import CVND, Frobenius, Regularizer, SpectralRegularizer, Trace
 from tests.problems import all_pairs, wine_rows
 
 X, Y = wine_rows()
@@ -151,3 +164,90 @@ def test_a_collapse_can_be_filtered_by_its_class():
     with pytest.warns(CollapseWarning, match="largest useful weight") as caught:
         MDML(regularizer="trace", weight=1e3).fit(X, Y)
     assert len(caught) == 1
+
+
+def spoiled(base, member, wrong):
+    return type("Spoiled", (base,), {member: wrong})
+
+
+@pytest.mark.parametrize(
+    ("member", "wrong"),
+    [
+        ("conjugate", lambda self, slope: slope**2 / 2),
+        ("conjugate", lambda self, slope: 0 * slope),
+        ("subgradient", lambda self, t: np.maximum(t, 0)),
+        ("prox", lambda self, t, step: t / (1 + step)),
+        ("value", lambda self, t: np.maximum(t, 0) ** 2 - 1),
+        ("slope_range", (0.0, 1.0)),
+    ],
+)
+def test_a_wrong_member_of_a_loss_is_named_before_the_solve(member, wrong):
+    term = Term(Distances(DISSIMILAR), spoiled(SquaredHinge, member, wrong)(), scale=-1, offset=1)
+    problem = Problem(X, [term], regularizer=Trace(0.1))
+    for call in (solve, lambda problem: verify(problem, np.eye(6))):
+        with pytest.raises(ValueError, match=rf"Spoiled\.{member} disagrees"):
+            call(problem)
+
+
+@pytest.mark.parametrize(
+    ("member", "wrong"),
+    [
+        ("slope", lambda self, p: p - 1),
+        ("inverse_slope", lambda self, g: 1 + g),
+        ("inverse_slope", lambda self, g: np.minimum(1 + g / 2, 0.03)),
+        ("shrink", lambda self, v, t: v / (1 + 2 * t)),
+        ("max_slope", 1.0),
+    ],
+)
+def test_a_wrong_member_of_a_regularizer_is_named_before_the_solve(member, wrong):
+    with pytest.raises(ValueError, match=rf"Spoiled\.{member} disagrees"):
+        solve(with_own_loss(spoiled(NearMultiple, member, wrong)(0.1) + Trace(0.1)))
+
+
+def test_a_wrong_gradient_is_named_before_the_solve():
+    loss = spoiled(SoftMaximum, "gradient", lambda self, t: np.exp(t))()
+    with pytest.raises(ValueError, match=r"Spoiled\.gradient disagrees"):
+        solve(Problem(X, [Term(Distances(DISSIMILAR), loss)], regularizer=Trace(0.1)))
+
+
+@pytest.mark.parametrize("module", [losses, regularizers])
+def test_our_own_formulas_pass_the_same_checks(module):
+    for name in module.__all__:
+        if not inspect.isabstract(base := getattr(module, name)):
+            part = type("Copy", (base,), {})
+            if module is losses:
+                problem = Problem(X, [Term(Distances(SIMILAR), part())], regularizer=CVND(1))
+            else:
+                problem = with_own_loss(part(0.01) + CVND(1))
+            assert solve(problem, max_iter=0).n_iter == 0
+
+
+class Capped(SpectralRegularizer):
+    """The squares of eigenvalues that may not exceed 0.03."""
+
+    def penalty(self, p):
+        return np.where(p <= 0.03 * (1 + 1e-9), p**2, np.inf)
+
+    def slope(self, p):
+        return 2 * p
+
+    def inverse_slope(self, g):
+        return np.minimum(g / 2, 0.03)
+
+    def shrink(self, v, t):
+        return np.minimum(v / (1 + 2 * t), 0.03)
+
+    def expression(self, matrix):
+        return cp.sum_squares(matrix)
+
+
+def test_a_cap_inside_a_regularizer_is_solved_or_refused_with_the_reason():
+    problem = objectives.mdml(X, SIMILAR, DISSIMILAR, regularizer=Capped(0.01))
+    declared = replace(
+        problem, regularizer=Frobenius(0.01), constraints=[EigenvalueBounds(0, 0.03)]
+    )
+    result = solve(problem)
+    assert result.status == "optimal"
+    assert result.objective == pytest.approx(solve(declared).objective, rel=2e-4)
+    with pytest.raises(ValueError, match=r"Declare the cap as constraints\.EigenvalueBounds"):
+        solve(problem, "factored")

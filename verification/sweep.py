@@ -7,27 +7,27 @@ import click
 from joblib import Parallel, delayed  # type: ignore[import-untyped,unused-ignore]
 from tqdm.auto import tqdm
 
-from verification.cross_check import Run, cross_check
 from verification.instances import OBJECTIVES, make_instance
+from verification.judge import Run, judge
 
 
 def run_instance(seed: int, number: int, tol: float) -> tuple[list[Run], list[str]]:
     """Return the runs on one instance, and a line for each mismatch."""
     instance = make_instance(seed, number)
-    runs = cross_check(instance, tol)
+    runs, faults = judge(instance, tol)
     where = f"instance {number} ({instance.objective}, {instance.dataset}, {instance.stress})"
-    return runs, [f"{where}, {run.solver}: {fault}" for run in runs for fault in run.mismatches]
+    return runs, [f"{where}, {fault}" for fault in faults]
 
 
 def summarize(runs: Sequence[Run]) -> str:
-    """Return a table with a row for each objective and stress, and a column for each solver."""
+    """Return a table with a row for each kind of instance, and a column for each solver."""
     groups = defaultdict(list)
     for run in runs:
-        for group in (run.objective, run.stress, "all"):
+        for group in (run.objective, run.stress, run.variant, "all"):
             groups[group, run.solver].append(run)
     solvers = list(dict.fromkeys(run.solver for run in runs))
     rows = [["", *solvers]]
-    for group in dict.fromkeys([*(r.objective for r in runs), *(r.stress for r in runs), "all"]):
+    for group in dict.fromkeys([*(str(run[column]) for column in range(3) for run in runs), "all"]):
         rows.append([group, *(_cell(groups[group, solver]) for solver in solvers)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -38,7 +38,7 @@ def summarize(runs: Sequence[Run]) -> str:
 def _cell(runs: Sequence[Run]) -> str:
     if not runs:
         return "-"
-    excesses = [run.excess for run in runs if run.is_optimal]
+    excesses = [run.excess for run in runs if run.is_proved]
     return f"{len(excesses)}/{len(runs)}" + (f" ({max(excesses):.0e})" if excesses else "")
 
 

@@ -71,6 +71,12 @@ class ClusterProblem(Problem):
             f"{self.X.numblocks[0]} shard(s) on a cluster, {self.regularizer})"
         )
 
+    # The formula would have to fetch the comparisons.
+    __str__ = __repr__
+
+    def _repr_latex_(self) -> None:  # type: ignore[override]
+        return None
+
     def _place(self, backend: Backend, in_parts: bool) -> Placement:
         if in_parts:
             return _ClusterPlacement(self, Backend(), self.shards)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from convexdml._base.backend import Backend, Data, Indices
+from convexdml._base.backend import Backend, Data, Floats, Indices, is_dask
 from convexdml._base.fingerprint import Fingerprint
 from convexdml._base.stored import LARGEST_LOADED, StoredRows, loaded, select_rows
 from convexdml._base.validation import check_rows
@@ -16,6 +16,8 @@ from convexdml._metric import (
     NotSemidefiniteError,
     check_metric,
 )
+from convexdml._problem.formula import as_latex, as_text
+from convexdml._program.consistency import check_parts
 from convexdml._program.dual import Dual
 from convexdml._program.placement import Placement, ShardedPlacement, floor_of, regularizer_of
 from convexdml._program.prior import check_prior
@@ -33,6 +35,8 @@ from convexdml.regularizers import Regularizer
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
     """Minimise ``sum of the terms + regularizer(M)`` over semidefinite M, under constraints.
+
+    ``print(problem)`` writes the formula out, and so does a notebook.
 
     Parameters
     ----------
@@ -115,6 +119,24 @@ class Problem:
         with placement.backend.session():
             return placement.value(metric)
 
+    def losses(self, M: Any) -> tuple[Floats, ...]:
+        """Return what each comparison adds to the objective, such as to list the costliest pairs.
+
+        Parameters
+        ----------
+        M : Metric or array-like of shape (d, d)
+            Such as ``result.metric``.
+
+        Returns
+        -------
+        tuple of ndarray
+            For each term, the weight times the loss of each comparison. A softmax has one number
+            for each anchor, and the term on all of LMNN's impostors one for each target pair.
+        """
+        metric, placement = check_metric(M, self.X.shape[1]), place(self, in_parts=False)
+        with placement.backend.session():
+            return placement.losses(metric)
+
     def dual_value(self, dual: Dual) -> float:
         """Return the lower bound on the optimum that `dual` proves, in float64.
 
@@ -147,6 +169,12 @@ class Problem:
             The matrix.
         """
         return place(self, Backend(), in_parts=False).to_cvxpy()
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+    def _repr_latex_(self) -> str:
+        return as_latex(self)
 
     def __repr__(self) -> str:
         parts = ", ".join(
@@ -190,6 +218,12 @@ def place(problem: Problem, backend: Backend | None = None, *, in_parts: bool = 
 def in_memory(problem: Problem, *, all_rows: bool = False) -> Problem:
     """Return the same problem, having loaded the rows that it compares, or else all of them."""
     return problem._in_memory(all_rows)
+
+
+def check_declared_parts(problem: Problem) -> None:
+    """Raise if a user's loss or regulariser would give a wrong bound."""
+    # The terms on a cluster are our own, and must not be fetched to find that out.
+    check_parts([] if is_dask(problem.X) else list(problem.terms), regularizer_of(problem))
 
 
 def fingerprint_of(problem: Problem) -> Fingerprint:

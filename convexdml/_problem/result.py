@@ -1,5 +1,6 @@
 """The answer to a problem, with its proof."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -96,13 +97,17 @@ class Result:
     message : str
         The status in a sentence, with advice.
     dual : Dual
-        The multipliers that prove the lower bound.
+        The multipliers of each term and each constraint, which prove the lower bound.
     solver : str
         The name of the solver that ran.
     n_iter : int
         The number of iterations that it took.
     history : tuple of Record
         The bounds at each check of the gap.
+    term_values : tuple of float
+        The value of each term at `metric`. `Problem.losses` gives that of each comparison.
+    regularizer_value : float
+        The rest of the objective.
     admm : AdmmRun or None
         The variables of `LinearizedADMM`, if that solver ran.
     """
@@ -117,6 +122,8 @@ class Result:
     solver: str
     n_iter: int
     history: tuple[Record, ...]
+    term_values: tuple[float, ...] = ()
+    regularizer_value: float = math.nan
     admm: AdmmRun | None = None
 
     def __repr__(self) -> str:

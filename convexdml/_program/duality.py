@@ -33,7 +33,6 @@ from convexdml._program.feasible_set import Multipliers, Plane
 from convexdml._program.program import Program, Slopes
 from convexdml._program.smooth import Tangent
 from convexdml._program.spectral_set import Conjugate
-from convexdml.regularizers import Regularizer
 from convexdml.regularizers._norms import project_on_balls
 from convexdml.regularizers._sums import norms_of
 
@@ -178,18 +177,7 @@ class DualFunction(ABC):
 
 def dual_function(program: Program) -> DualFunction:
     """Return the dual function that suits the program's regulariser."""
-    check_has_dual(program.regularizer)
     return (_ConicDual if program.spectral_regularizer.is_conic else _SpectralDual)(program)
-
-
-def check_has_dual(regularizer: Regularizer) -> None:
-    """Raise unless a lower bound is known for this kind of regulariser."""
-    for part in regularizer.summands:
-        if not (part.is_spectral or part.is_entrywise):
-            raise ValueError(
-                f"No lower bound is known for {type(part).__name__}, so it cannot be solved or "
-                "verified. To add a regulariser, subclass SpectralRegularizer and not Regularizer."
-            )
 
 
 class _Interior(NamedTuple):

@@ -94,7 +94,8 @@ def _is_proof(program: Program, ray: Multipliers, places: Sequence[int]) -> bool
     margin = offset + spectral.lower * float(inner(gradient, program.identity))
     if not margin > 2 * TOLERANCE * size:
         return False
-    frame, rank = layout.whitener(spread)
+    # The ridge keeps the rounding in the null space of the spread from counting.
+    frame, rank = layout.whitener(spread + 1e-6 * spread * program.identity)
     whitened = layout.cross(frame, layout.times(gradient, frame))
     return rank == 0 or -float(layout.eigvalsh(whitened)[0]) * 2 * HUGE * size <= margin
 

@@ -1,14 +1,14 @@
 """A declared problem on a device: its value, its reduction and the memory that they need."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
-from convexdml._base.backend import Array, Backend, Data, Indices, is_sparse, to_host
+from convexdml._base.backend import Array, Backend, Data, Floats, Indices, is_sparse, to_host
 from convexdml._base.memory import require_memory
 from convexdml._base.stored import loaded
 from convexdml._metric import (
@@ -30,11 +30,12 @@ from convexdml._program.linear_bounds import comparison_norms, violation_of
 from convexdml._program.prior import Prior
 from convexdml._program.reduction import Reduction, center, keeps_span, row_bounds
 from convexdml._program.shard import Shards
-from convexdml._program.sharded import ShardedProgram, declared_loss
+from convexdml._program.sharded import ShardedProgram, declared_values
 from convexdml._program.smooth import Tangent
-from convexdml._program.softmax import bind_smooth
+from convexdml._program.softmax import Softmax, anchor_losses
 from convexdml._program.spectral_set import SpectralSet
 from convexdml._terms.resolution import ROUNDING, loss_resolution
+from convexdml._terms.softmax import SoftmaxTerm
 from convexdml._terms.term import Term, loss_at_zero, n_scores
 from convexdml.constraints import (
     TOLERANCE,
@@ -51,6 +52,9 @@ from convexdml.regularizers._sums import norms_of, on_diagonals
 
 if TYPE_CHECKING:
     from convexdml._problem.problem import Problem
+
+
+_Value = TypeVar("_Value")
 
 
 def regularizer_of(problem: "Problem") -> Regularizer:
@@ -183,9 +187,13 @@ class Placement:
         return difference / (objective - floor) if objective > floor else math.inf
 
     def value(self, metric: Metric) -> float:
+        return self.total(metric, self.term_values(metric))
+
+    def total(self, metric: Metric, term_values: Sequence[float]) -> float:
+        """Return the objective, given the terms' values."""
         if any(self.violation(each, metric) > TOLERANCE for each in self.problem.constraints):
             return math.inf
-        return self.loss(metric) + self.penalty(metric)
+        return sum(term_values) + self.penalty(metric)
 
     def penalty(self, metric: Metric) -> float:
         """Return the regulariser."""
@@ -218,9 +226,13 @@ class Placement:
             norms = comparison_norms(term, self._device_rows)
         return violation_of(constraint, values, largest * norms).share
 
-    def loss(self, metric: Metric) -> float:
-        """Return the sum of the terms."""
-        return self._loss_of(metric, self.terms)
+    def term_values(self, metric: Metric) -> list[float]:
+        """Return the value of each term."""
+        return self._values_of(metric, self.terms)
+
+    def losses(self, metric: Metric) -> tuple[Floats, ...]:
+        """Return each term's weighted losses."""
+        return self._losses_of(metric, self.terms)
 
     def dual_value(self, dual: Dual) -> float:
         reduction = self.reduction()
@@ -300,21 +312,34 @@ class Placement:
         """Yield blocks of columns of an E with ``E E' = X M X'``."""
         return map(self.backend.upload, embedding_blocks(metric, self.rows))
 
-    def _loss_of(self, metric: Metric, terms: Sequence[Term]) -> float:
-        others = [term for term in terms if not term.loss.is_smooth]
-        bound = [BoundTerm.bind(term, self.backend, self.n_rows) for term in others]
+    def _values_of(self, metric: Metric, terms: Sequence[Term]) -> list[float]:
+        def of_softmax(term: SoftmaxTerm, embedding: Array) -> float:
+            return Softmax.of(embedding, [term]).value(self.backend.eye(embedding.shape[1]))
+
+        return self._for_each(metric, terms, BoundTerm.total_loss, of_softmax)
+
+    def _losses_of(self, metric: Metric, terms: Sequence[Term]) -> tuple[Floats, ...]:
+        def weighted(term: BoundTerm, arguments: Array) -> Any:
+            return to_host(term.weight * term.loss.value(arguments))
+
+        return tuple(self._for_each(metric, terms, weighted, anchor_losses))
+
+    def _for_each(
+        self,
+        metric: Metric,
+        terms: Sequence[Term],
+        of_arguments: Callable[[BoundTerm, Array], _Value],
+        of_softmax: Callable[[SoftmaxTerm, Array], _Value],
+    ) -> list[_Value]:
+        """Return a function of each term's arguments, or for a softmax one of the embedding."""
+        listed = [term for term in terms if not isinstance(term, SoftmaxTerm)]
+        bound = [BoundTerm.bind(term, self.backend, self.n_rows) for term in listed]
         embeddings: Iterable[Array] = self._embeddings(metric)
-        smooth = 0.0
-        if len(others) < len(terms):
+        if len(listed) < len(terms):
             embeddings = [whole := self.backend.xp.concat(list(embeddings), axis=1)]
-            # The terms are bound one at a time, so that only one holds its copies of the rows.
-            functions = (bind_smooth(whole, [term]) for term in terms)
-            smooth = sum(f.value(self.backend.eye(whole.shape[1])) for f in functions if f)
-        totals = self._measure(metric, bound, embeddings)
-        return smooth + sum(
-            term.total_loss(term.offset + term.scale * total)
-            for term, total in zip(bound, totals, strict=True)
-        )
+        measured = zip(bound, self._measure(metric, bound, embeddings), strict=True)
+        values = (of_arguments(term, term.affine(total)) for term, total in measured)
+        return [of_softmax(t, whole) if isinstance(t, SoftmaxTerm) else next(values) for t in terms]
 
 
 @dataclass(frozen=True, eq=False)
@@ -333,8 +358,8 @@ class ShardedPlacement(Placement):
     def n_scores(self) -> int:
         return 0
 
-    def loss(self, metric: Metric) -> float:
-        return declared_loss(self.shards, factor_of(metric))
+    def term_values(self, metric: Metric) -> list[float]:
+        return declared_values(self.shards, factor_of(metric))
 
     def reduction(self, *, reduce: bool = True) -> Reduction:
         root = None if self.prior is None else self.prior.root

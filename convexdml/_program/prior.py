@@ -24,7 +24,8 @@ def check_prior(prior: Any, n_features: int) -> Floats:
     if values[0] <= n_features * EPSILON * values[-1]:
         raise ValueError(
             f"prior must be positive definite, but its eigenvalues run from {values[0]:.3g} to "
-            f"{values[-1]:.3g}. Add a small multiple of the identity."
+            f"{values[-1]:.3g}. Add a small multiple of the identity, as in "
+            "metric.to_dense() + 1e-3 * np.eye(metric.n_features)."
         )
     checked: Floats = symmetrize(matrix)
     return checked

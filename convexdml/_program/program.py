@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from convexdml._base.backend import Array, Backend, Indices
-from convexdml._base.layout import WHOLE, Layout
+from convexdml._base.layout import WHOLE, Blocks, Layout
 from convexdml._base.linalg import Spectrum, inner, read_eigh, symmetrize
 from convexdml._program.bound_term import ActiveComparisons, BoundTerm
 from convexdml._program.feasible_set import UNCONSTRAINED, FeasibleSet
@@ -184,7 +184,7 @@ class Program(ABC):
     @property
     def width(self) -> int:
         """The order of M's largest block."""
-        return int(self.linear.shape[1])
+        return self.layout.width if isinstance(self.layout, Blocks) else self.order
 
     @property
     def identity(self) -> Array:
@@ -203,16 +203,18 @@ class Program(ABC):
     def prox(self, matrix: Array, step: float) -> Spectrum:
         """Return the proximal step of a spectral regulariser within the bounds on the spectrum.
 
-        The eigenvalues are on the host.
+        A step of zero is the projection. The eigenvalues are on the host.
         """
         regularizer, spectral = self.spectral_regularizer, self.feasible.spectral
         values, vectors = read_eigh(symmetrize(matrix))
         t = step * regularizer.weight
 
         def shrunk(shift: float) -> Array:
-            return regularizer.shrink(values - step * shift, t) if t > 0 else values - step * shift
+            moved = values - (step or 1.0) * shift
+            return regularizer.shrink(moved, t) if t > 0 else moved
 
-        return Spectrum(spectral.shifted(regularizer, shrunk, abs(values[-1]) / step)[1], vectors)
+        scale = abs(float(values[-1])) / (step or 1.0)
+        return Spectrum(spectral.shifted(regularizer, shrunk, scale)[1], vectors)
 
     @property
     def has_linear_part(self) -> bool:

@@ -117,10 +117,10 @@ class ShardedProgram(Program):
         return self.shards.run(function, _View(self.dtype, self.root), *arguments, kind=kind)
 
 
-def declared_loss(shards: Shards, factor: Floats) -> float:
-    """Return the sum of all terms at ``M = F F'``, each from its own comparisons, in float64."""
-    view = _View("float64", None)
-    return float(shards.run(_of_factor, view, InMemoryProgram.loss, factor, kind="all")[0])
+def declared_values(shards: Shards, factor: Floats) -> list[float]:
+    """Return each term at ``M = F F'``, from its own comparisons, in float64."""
+    view, n_terms = _View("float64", None), len(shards.term_stats)
+    return list(map(float, shards.run(_value_by_term, view, factor, n_terms, kind="all")[0]))
 
 
 class _View(NamedTuple):
@@ -154,6 +154,14 @@ def _arguments(block: ComparisonBlock, view: _View, factor: Array) -> tuple[None
 
 def _of_factor(block: ComparisonBlock, view: _View, method: Any, factor: Array) -> tuple[Any]:
     return (method(view.program(block), factor),)
+
+
+def _value_by_term(
+    block: ComparisonBlock, view: _View, factor: Array, n_terms: int
+) -> tuple[Floats]:
+    values = np.zeros(n_terms)
+    values[block.place] = view.program(block).loss(factor)
+    return (values,)
 
 
 def _of_slopes(

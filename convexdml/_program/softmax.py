@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from convexdml._base.backend import Array, Backend, Data, cast, namespace, to_host
+from convexdml._base.backend import Array, Backend, Data, Floats, cast, namespace, to_host
 from convexdml._base.linalg import EPSILON, Spectrum, inner, symmetrize
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.log_sum_exp import LogSumExp, plus
@@ -99,6 +99,23 @@ def _matrix_if_cheaper(factor: Array) -> Array | None:
 def _read(*numbers: Array) -> list[float]:
     """Bring numbers to the host in one transfer."""
     return list(map(float, to_host(namespace(numbers[0]).stack(numbers))))
+
+
+def anchor_losses(term: SoftmaxTerm, embedding: Array) -> Floats:
+    """Return the weighted divergence of each anchor, where ``E E' = X M X'``."""
+    part, _ = LogSumExp.bind(term, embedding)
+    sweep = part.sweep(Backend.of(embedding).eye(embedding.shape[1]), None, None)
+    logs = to_host(namespace(embedding).log(sweep.totals) + sweep.peaks)
+    declared, anchors, candidates = (
+        term.comparisons,
+        to_host(part.anchors),
+        to_host(part.candidates),
+    )
+    targets = declared.targets.tocoo()
+    columns = to_host(part.lists.places)[targets.row, targets.col] if part.lists else targets.col
+    scores = np.vecdot(anchors[targets.row], candidates[columns]) - to_host(sweep.biases)[columns]
+    aims = np.bincount(targets.row, targets.data * scores, len(declared))
+    return np.asarray(term.weight * np.maximum(logs - aims - declared.entropies, 0))
 
 
 def bind_smooth(X: Data, terms: Sequence[Term]) -> Smooth | None:

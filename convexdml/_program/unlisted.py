@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 import scipy.sparse
 
-from convexdml._base.backend import Indices
+from convexdml._base.backend import Floats, Indices
 from convexdml._metric import Metric
 from convexdml._program.dual import Dual
 from convexdml._program.placement import Placement
@@ -26,9 +26,13 @@ class UnlistedPlacement(Placement):
     def impostors(self) -> Impostors:
         return cast(Impostors, self.terms[-1].comparisons)
 
-    def loss(self, metric: Metric) -> float:
-        others = self._loss_of(metric, self.terms[:-1])
-        return float(others + self.terms[-1].weight * self.scan(metric).total)
+    def term_values(self, metric: Metric) -> list[float]:
+        push = float(self.terms[-1].weight * self.scan(metric).total)
+        return [*self._values_of(metric, self.terms[:-1]), push]
+
+    def losses(self, metric: Metric) -> tuple[Floats, ...]:
+        push = self.terms[-1].weight * self.scan(metric).by_target
+        return (*self._losses_of(metric, self.terms[:-1]), push)
 
     def dual_value(self, dual: Dual) -> float:
         positions = self.support(dual)

@@ -25,12 +25,16 @@ _REACH = 1.15
 
 
 class Scan(NamedTuple):
-    """The weighted hinge over all triplets, and the positions of those near or past the margin."""
+    """Each target pair's weighted hinges, and the positions of those near or past the margin."""
 
-    total: float
+    by_target: Floats
     near: Indices
     is_violated: Any
     is_complete: bool
+
+    @property
+    def total(self) -> float:
+        return float(self.by_target.sum())
 
 
 class Impostors(Comparisons):
@@ -83,7 +87,8 @@ class Impostors(Comparisons):
         backend, n_rows = backend or Backend.of(embedding), len(self.relation)
         if embedding.shape[1] == 0:
             nothing = np.zeros(0, dtype=np.int64)
-            return Scan(margin * self.total_share(), nothing, nothing > 0, is_complete=False)
+            hinges = margin * self.shares * self.relation.n_unrelated[self._anchors]
+            return Scan(hinges, nothing, nothing > 0, is_complete=False)
         radii = margin + to_host(
             Distances(self.targets).operator_on(backend, n_rows).measure(embedding)
         )
@@ -102,7 +107,7 @@ class Impostors(Comparisons):
             totals[pairs] = to_host(backend.xp.sum(inside, axis=1))
         is_near = distances < _REACH * radii[:, None]
         near = self._positions(impostors, is_near)
-        return Scan(float(self.shares @ totals), near, hinges[is_near] > 0, len(crowded) == 0)
+        return Scan(self.shares * totals, near, hinges[is_near] > 0, len(crowded) == 0)
 
     def gradient_at_zero(self, X: Floats) -> Floats:
         """Return the sum over all triplets of their share times their gradient in M."""

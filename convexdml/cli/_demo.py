@@ -5,15 +5,14 @@ from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, scale
 
 from convexdml import objectives, regularizers
+from convexdml._cross_check import cross_check
 from convexdml.cli._terminal import Printer
 from convexdml.estimators import MetricLearnerCV
 from convexdml.evaluation import knn_accuracy, mean_average_precision
 from convexdml.sampling import sample_pairs
-from convexdml.solvers import solve
-from convexdml.verification import verify
 
 _TOLERANCE = 1e-6
-_SOLVERS = {
+_SOURCES = {
     "cvxpy": "CVXPY with Clarabel",
     "factored": "ours",
     "prox_ssd": "Xie et al. 2018",
@@ -55,20 +54,25 @@ def _compare_solvers(printer: Printer) -> bool:
     problem = objectives.mdml(scale(X), *pairs, regularizer=regularizers.CVND(0.01))
     printer.say("2. Is the answer the optimum?")
     printer.say(f"Four solvers take one problem: MDML with CVND on {len(X)} wines and 1,000 pairs.")
-    rows, reports = [], []
-    for solver, source in _SOLVERS.items():
-        result = solve(problem, solver, tol=_TOLERANCE, random_state=0)
-        reports.append(report := verify(problem, result, tol=_TOLERANCE, reference=False))
-        numbers = f"{result.objective:.7f}", f"{result.lower_bound:.7f}", f"{result.gap:.1e}"
-        rows.append((solver, source, result.status, *numbers, report.verdict))
+    check = cross_check(problem, tol=_TOLERANCE)
+    rows = [
+        (
+            name,
+            _SOURCES[name],
+            result.status,
+            f"{result.objective:.7f}",
+            f"{result.lower_bound:.7f}",
+            f"{result.gap:.1e}",
+            check.reports[name].verdict,
+        )
+        for name, result in check.results.items()
+    ]
     printer.table(("solver", "from", "status", "objective", "lower bound", "gap", "verify"), rows)
-    highest_bound = max(report.lower_bound for report in reports)
-    lowest_objective = min(report.objective for report in reports)
-    if highest_bound > lowest_objective or not all(report.passed for report in reports):
-        printer.say("The solvers DO NOT agree.")
+    if not (check.passed and all(check.reports.values())):
+        printer.say("\n".join(["The solvers DO NOT agree.", *check.mismatches]))
         return False
     printer.say(
-        f"The solvers agree: the optimum is between {highest_bound:.7f} and "
-        f"{lowest_objective:.7f}.\nEach lower bound is a proof, which verify recomputed on its own."
+        f"The solvers agree: the optimum is between {check.lower_bound:.7f} and "
+        f"{check.objective:.7f}.\nEach lower bound is a proof, which verify recomputed on its own."
     )
     return True

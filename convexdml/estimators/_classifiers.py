@@ -316,6 +316,10 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
             return objectives.triplet_hinge(
                 rows, triplets, pull_weight=self.pull_weight, regularizer=regularizer
             ), scales
+        if self.constraints:
+            raise ValueError(
+                "weight='cv' may keep the Euclidean metric, so it takes no constraints."
+            )
         assert regularizer is not None
         pull_weight = check_number(self.pull_weight, "pull_weight", minimum=0)
         task = TripletTask(triplets, pull_weight, regularizer).watching_for_mining(X, rng)

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -24,7 +25,10 @@ from convexdml._program.collapse import (
 )
 from convexdml._program.dual import Dual
 from convexdml._program.placement import regularizer_of
+from convexdml.constraints import Constraint
 from convexdml.estimators._base import MetricEstimator, parameters, without_remote_parts
+from convexdml.estimators._constraints import in_problem_units
+from convexdml.estimators._inputs import encoder_of
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._room import require_room
 from convexdml.estimators._scaling import feature_scales
@@ -53,6 +57,7 @@ class ConvexEstimator(MetricEstimator):
     device: str = "cpu"
     verbose: bool = False
     checkpoint: FilePath | None = None
+    constraints: Sequence[Constraint] | None = None
 
     def _choose_backend(self, data: Any) -> Backend:
         return Backend.choose(self.device, data)
@@ -76,6 +81,9 @@ class ConvexEstimator(MetricEstimator):
         rng: np.random.Generator,
         start: Metric | None = None,
     ) -> None:
+        if self.constraints:
+            problem, units = self._constrained(problem, scales)
+            start, scales = start if units is scales else None, units
         deadline = current_deadline()
         result, limit = solve_silently(
             problem,
@@ -90,6 +98,8 @@ class ConvexEstimator(MetricEstimator):
             progress=bool(self.verbose),
             checkpoint=self.checkpoint,
         )
+        if result.status == "infeasible":
+            raise ValueError(result.message)
         if limit is not None and (reason := self._describe_collapse(problem, result, limit)):
             warnings.warn(reason, CollapseWarning, stacklevel=4)
         if result.status != "optimal":
@@ -98,6 +108,20 @@ class ConvexEstimator(MetricEstimator):
         if not (is_on_host(problem.X) or is_dask(problem.X)):
             problem = replace(problem, X=to_host(problem.X))
         self._store(problem.X, scales, problem, result)
+
+    def _constrained(self, problem: Problem, scales: Floats) -> tuple[Problem, Floats]:
+        """Return the problem with the constraints, and the factors of the features in it."""
+        if isinstance(problem, ClusterProblem):
+            raise ValueError("A fit on a cluster takes no constraints. Fit on a sample in memory.")
+        encoder, rows = encoder_of(self), getattr(self, "_input_rows", None)
+        owners = None if encoder is None else encoder.owners
+        problem, constraints, scales = in_problem_units(
+            self.constraints, problem, scales, rows, owners
+        )
+        return self._with_constraints(problem, constraints), scales
+
+    def _with_constraints(self, problem: Problem, constraints: list[Constraint]) -> Problem:
+        return replace(problem, constraints=constraints)
 
     def _give_up(self, X: Data) -> None:
         """End a fit whose time ran out in the set-up, with the metric that it was to start from."""

@@ -13,6 +13,9 @@ _PARAMETERS = {
 weight : float or "auto", default="auto"
     The regulariser's weight, beside a mean loss. "auto" suits the scaled data; for a
     `Regularizer` object it keeps that object's weight.""",
+    "constraints": """constraints : sequence of Constraint, optional
+    Objects from `convexdml.constraints`, on `get_mahalanobis_matrix` in the input's units and
+    before any `n_components`. If they contradict each other, `fit` raises a ValueError.""",
     "n_pairs": """n_pairs : int
     How many similar pairs to draw, and as many dissimilar. If fewer exist, all are used.""",
     "class_weight": """class_weight : {None, "balanced"}, default=None

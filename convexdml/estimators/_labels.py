@@ -53,7 +53,10 @@ class LabelEstimator(MetricEstimator):
                 column_or_1d(labels[:, None], warn=True)
             self.n_unlabeled_ = X.shape[0] - len(kept)
             check_n_components(self.n_components, X.shape[1])
+            # Constraints name rows of the input, whichever of them the fit goes on to use.
+            self._input_rows = X
             self._fit_labels(X if len(kept) == X.shape[0] else select_rows(X, kept), labels, rng)
+            del self._input_rows
         return self
 
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:

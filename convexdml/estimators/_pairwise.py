@@ -1,6 +1,7 @@
 """Estimators that learn from similar and dissimilar pairs."""
 
-from typing import Any
+import math
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from convexdml._supervision.labels import encode_labels
 from convexdml._supervision.pair_sets import RowGroups
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
+from convexdml.comparisons import Distances
+from convexdml.constraints import Constraint
 from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
@@ -187,6 +190,21 @@ class MMC(ConvexPairEstimator, RegularizedEstimator):
         regularizer = self._make_regularizer(len(similar))
         spread = 1 if self.scale is None else len(dissimilar)
         return objectives.mmc(X, similar, dissimilar, regularizer=regularizer, spread=spread)
+
+    def _with_constraints(self, problem: Problem, constraints: list[Constraint]) -> Problem:
+        # The weight that makes the penalty exact depends on the constraints.
+        pull, push = (cast(Distances, term.comparisons).pairs for term in problem.terms)
+        spread = len(push) / math.sqrt(problem.terms[1].scale)
+        regularizer, prior = problem.regularizer, problem.prior
+        return objectives.mmc(
+            problem.X,
+            pull,
+            push,
+            regularizer=regularizer,
+            spread=spread,
+            prior=prior,
+            constraints=constraints,
+        )
 
 
 @shared_docs

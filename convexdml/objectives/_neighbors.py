@@ -1,5 +1,6 @@
 """Objectives on triplets: LMNN and MLR."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml._terms.impostors import Impostors
 from convexdml._terms.term import Term
 from convexdml.comparisons import Distances, Triplets
+from convexdml.constraints import Constraint
 from convexdml.losses import Hinge, Linear
 from convexdml.objectives._arguments import check_sample_weight
 from convexdml.regularizers import Regularizer, Trace
@@ -32,6 +34,7 @@ def lmnn(
     n_impostors: int | None = None,
     sample_weight: ArrayLike | None = None,
     prior: ArrayLike | None = None,
+    constraints: Sequence[Constraint] = (),
 ) -> Problem:
     """Declare large-margin nearest neighbours (Weinberger, Blitzer and Saul, 2005).
 
@@ -63,6 +66,8 @@ def lmnn(
         Weights the terms of each row i.
     prior : array-like of shape (d, d), optional
         A metric for the regulariser to pull towards. See `Problem`.
+    constraints : sequence of Constraint, optional
+        Objects from `convexdml.constraints`.
 
     Returns
     -------
@@ -85,7 +90,9 @@ def lmnn(
     impostors = Impostors(targets, shares, relation)
     pull = Term(Distances(targets), Linear(), weight=(1 - push_weight) * shares)
     push = Term(impostors, Hinge(), weight=push_weight, offset=1.0)
-    problem = Problem(X, [pull, push], regularizer=regularizer, prior=prior)
+    problem = Problem(
+        X, [pull, push], regularizer=regularizer, prior=prior, constraints=constraints
+    )
     if n_impostors is None:
         return problem
     terms = UnlistedPlacement(problem, Backend()).listed_terms(
@@ -102,6 +109,7 @@ def mlr(
     n_triplets: int | None = None,
     sample_weight: ArrayLike | None = None,
     random_state: Any = None,
+    constraints: Sequence[Constraint] = (),
 ) -> Problem:
     """Declare metric learning to rank, for the ROC area (McFee and Lanckriet, 2010).
 
@@ -121,6 +129,8 @@ def mlr(
         By default all are listed, and their number grows with n^3.
     random_state : int or numpy.random.Generator, optional
         Seeds that sample.
+    constraints : sequence of Constraint, optional
+        Objects from `convexdml.constraints`.
 
     Returns
     -------
@@ -141,7 +151,7 @@ def mlr(
         triplets = _all_triplets(relation)
         weight = C * shares[triplets[:, 0]] / counts[triplets[:, 0]]
     term = Term(Triplets(triplets), Hinge(), weight=weight, scale=2.0, offset=1.0)
-    return Problem(X, [term], regularizer=Trace(1.0))
+    return Problem(X, [term], regularizer=Trace(1.0), constraints=constraints)
 
 
 def _all_triplets(relation: Relation) -> Any:

@@ -1,6 +1,7 @@
 """The earlier convex methods on labelled pairs: ITML, LDML, MMC and Online-Reg."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,16 @@ from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._program.placement import regularizer_of
 from convexdml._program.prior import check_prior
+from convexdml._program.spectral_set import SpectralSet
 from convexdml._terms.term import Term
 from convexdml.comparisons import Distances
+from convexdml.constraints import Constraint, Structure
 from convexdml.losses import Hinge, Linear, LogDetExcess, LogDetShortfall, Logistic
 from convexdml.losses._mean_root import MeanRootShortfall
 from convexdml.objectives._arguments import labeled_pairs
 from convexdml.regularizers import Frobenius, LogDet, Regularizer
+
+_OTHER_EXPONENTS = sorted(np.arange(-40, 41), key=abs)[1:]
 
 
 def itml(
@@ -29,6 +34,7 @@ def itml(
     gamma: float = 1.0,
     bounds: tuple[float, float] | None = None,
     prior: ArrayLike | None = None,
+    constraints: Sequence[Constraint] = (),
 ) -> Problem:
     """Declare information-theoretic metric learning (Davis, Kulis, Jain, Sra and Dhillon, 2007).
 
@@ -52,6 +58,8 @@ def itml(
         pairs' squared distances under the prior.
     prior : array-like of shape (d, d), optional
         P. The default is the identity.
+    constraints : sequence of Constraint, optional
+        Objects from `convexdml.constraints`.
 
     Returns
     -------
@@ -75,7 +83,7 @@ def itml(
     terms = [Term(far, LogDetShortfall(), weight=gamma, scale=1 / lower)]
     if len(close):
         terms.insert(0, Term(Distances(close), LogDetExcess(), weight=gamma, scale=1 / upper))
-    return Problem(X, terms, regularizer=LogDet(1.0), prior=prior)
+    return Problem(X, terms, regularizer=LogDet(1.0), prior=prior, constraints=constraints)
 
 
 def ldml(
@@ -85,6 +93,7 @@ def ldml(
     *,
     threshold: float = 1.0,
     regularizer: Regularizer | None = None,
+    constraints: Sequence[Constraint] = (),
 ) -> Problem:
     """Declare logistic discriminant metric learning (Guillaumin, Verbeek and Schmid, 2009).
 
@@ -102,6 +111,8 @@ def ldml(
         b. The paper learns it; in our reading it is fixed.
     regularizer : Regularizer, optional
         R. With none, as in the paper, only the CVXPY reference may come near a certificate.
+    constraints : sequence of Constraint, optional
+        Objects from `convexdml.constraints`.
 
     Returns
     -------
@@ -111,7 +122,7 @@ def ldml(
     threshold = check_number(threshold, "threshold", minimum=0, strict=True)
     pull = Term(near, Logistic(), offset=-threshold)
     push = Term(far, Logistic(), scale=-1.0, offset=threshold)
-    return Problem(X, [pull, push], regularizer=regularizer)
+    return Problem(X, [pull, push], regularizer=regularizer, constraints=constraints)
 
 
 def mmc(
@@ -121,6 +132,8 @@ def mmc(
     *,
     regularizer: Regularizer | None = None,
     spread: float = 1.0,
+    prior: ArrayLike | None = None,
+    constraints: Sequence[Constraint] = (),
 ) -> Problem:
     """Declare Mahalanobis metric learning for clustering (Xing, Ng, Jordan and Russell, 2002).
 
@@ -140,6 +153,10 @@ def mmc(
         R. The paper has none.
     spread : float, default=1
         The constraint's right side. With no regulariser it only scales M.
+    prior : array-like of shape (d, d), optional
+        A metric for the regulariser to pull towards. See `Problem`.
+    constraints : sequence of Constraint, optional
+        Objects from `convexdml.constraints`.
 
     Returns
     -------
@@ -150,19 +167,21 @@ def mmc(
     # A pair of equal rows adds nothing to the sum, and the root has no slope there.
     far = _separable(X, far)
     pull = Term(near, Linear())
-    # The optimum is convex in the right side, so doubling that raises it by at least the
-    # multiplier. A multiple of the identity that meets the doubled constraint bounds the rise.
-    multiple = (2 * spread / np.sqrt(squared_distances(to_host(X), far.pairs)).sum()) ** 2
-    unconstrained = Problem(X, [pull], regularizer=regularizer)
-    multiple = max(multiple, 2 * regularizer_of(unconstrained).rest_value)
-    witness = Metric(np.zeros((X.shape[1], 0)), [], multiple)
-    weight = 2 * (unconstrained.value(witness) - unconstrained.floor) or 1.0
+    total_root = np.sqrt(squared_distances(to_host(X), far.pairs)).sum()
+    pulled = Problem(X, [pull], regularizer=regularizer, prior=prior, constraints=constraints)
+    weight = 2 * _multiplier_bound(pulled, (spread / total_root) ** 2) or 1.0
     push = Term(far, MeanRootShortfall(), weight=weight / len(far), scale=(len(far) / spread) ** 2)
-    return Problem(X, [pull, push], regularizer=regularizer)
+    return Problem(X, [pull, push], regularizer=regularizer, prior=prior, constraints=constraints)
 
 
 def online_reg(
-    X: Any, similar: ArrayLike, dissimilar: ArrayLike, *, C: float = 1.0, margin: float = 1.0
+    X: Any,
+    similar: ArrayLike,
+    dissimilar: ArrayLike,
+    *,
+    C: float = 1.0,
+    margin: float = 1.0,
+    constraints: Sequence[Constraint] = (),
 ) -> Problem:
     """Declare regularised distance metric learning (Jin, Wang and Zhou, 2009), in our reading.
 
@@ -179,6 +198,8 @@ def online_reg(
         The weight of the loss.
     margin : float, default=1
         The margin of the hinge.
+    constraints : sequence of Constraint, optional
+        Objects from `convexdml.constraints`.
 
     Returns
     -------
@@ -190,7 +211,33 @@ def online_reg(
     # At margin 1 a similar pair's hinge is its distance, which is cheaper as a linear term.
     pull = Term(near, Linear() if margin == 1 else Hinge(), weight=weight, offset=margin - 1)
     push = Term(far, Hinge(), weight=weight, scale=-1.0, offset=margin + 1)
-    return Problem(X, [pull, push], regularizer=Frobenius(0.5))
+    return Problem(X, [pull, push], regularizer=Frobenius(0.5), constraints=constraints)
+
+
+def _multiplier_bound(pulled: Problem, least: float) -> float:
+    """Bound the multiplier of MMC's constraint, which ``least * I`` meets exactly.
+
+    The optimum is convex in the constraint's right side, so raising that by a share raises it by
+    at least the multiplier times that share. Any point that meets the raised one bounds the rise.
+    """
+    order = pulled.X.shape[1]
+    spectral = SpectralSet.of(pulled.constraints)
+    usual = max(4 * least, 2 * regularizer_of(pulled).rest_value)
+    is_structured = any(isinstance(each, Structure) for each in pulled.constraints)
+    largest = min(spectral.upper, spectral.trace / order)
+    for multiple in np.clip(
+        usual * 2.0 ** np.array([0, *_OTHER_EXPONENTS]), spectral.lower, largest
+    ):
+        witness = Metric(np.zeros((order, 0)), [], multiple)
+        value = pulled.value(
+            Metric.from_diagonal(np.full(order, multiple)) if is_structured else witness
+        )
+        if multiple > least and value < np.inf:
+            return float((value - pulled.floor) / min(np.sqrt(multiple / least) - 1, 1.0))
+    raise ValueError(
+        "MMC's own constraint is declared as an exact penalty, whose weight comes from a multiple "
+        "of the identity that meets it and all others. None does. Lower spread, or loosen them."
+    )
 
 
 def _of_distinct_rows(X: Data, distances: Distances) -> Indices:

@@ -1,5 +1,6 @@
 """MDML and LRSML."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -9,6 +10,7 @@ from convexdml._problem.problem import Problem
 from convexdml._supervision.relation import Relation
 from convexdml._terms.class_pairs import ClassPairTerm
 from convexdml._terms.term import Term
+from convexdml.constraints import Constraint
 from convexdml.losses import Hinge, Linear, Loss
 from convexdml.objectives._arguments import check_sample_weight, labeled_pairs
 from convexdml.regularizers import Regularizer, Trace
@@ -22,6 +24,7 @@ def mdml(
     regularizer: Regularizer | None = None,
     margin: float = 1.0,
     prior: ArrayLike | None = None,
+    constraints: Sequence[Constraint] = (),
 ) -> Problem:
     """Declare Mahalanobis distance metric learning (Xie, Wu, Zhu and Xing, 2018).
 
@@ -41,6 +44,8 @@ def mdml(
         The squared distance that dissimilar pairs should reach.
     prior : array-like of shape (d, d), optional
         A metric for the regulariser to pull towards, in place of the identity. See `Problem`.
+    constraints : sequence of Constraint, optional
+        Objects from `convexdml.constraints`.
 
     Returns
     -------
@@ -50,7 +55,7 @@ def mdml(
     margin = check_number(margin, "margin", minimum=0, strict=True)
     pull = Term(near, Linear(), weight=1 / len(near))
     push = Term(far, Hinge(), weight=1 / len(far), scale=-1.0, offset=margin)
-    return Problem(X, [pull, push], regularizer=regularizer, prior=prior)
+    return Problem(X, [pull, push], regularizer=regularizer, prior=prior, constraints=constraints)
 
 
 def lrsml(
@@ -60,6 +65,7 @@ def lrsml(
     alpha: float = 1.0,
     dissimilar_max: float = 0.1,
     sample_weight: ArrayLike | None = None,
+    constraints: Sequence[Constraint] = (),
 ) -> Problem:
     """Declare low-rank similarity metric learning (Liu, Mu, Ji, Ma, Smith and Chang, 2015).
 
@@ -82,6 +88,8 @@ def lrsml(
         The paper's supplement does not give its value, so the default is our choice.
     sample_weight : array-like of shape (n,), optional
         Weights a pair's loss by the product of its rows' weights.
+    constraints : sequence of Constraint, optional
+        Objects from `convexdml.constraints`.
 
     Returns
     -------
@@ -94,6 +102,7 @@ def lrsml(
         regularizer=Trace(check_number(alpha, "alpha", minimum=0)),
         dissimilar_max=dissimilar_max,
         sample_weight=sample_weight,
+        constraints=constraints,
     )
 
 
@@ -105,6 +114,7 @@ def bilinear(
     regularizer: Regularizer | None = None,
     dissimilar_max: float = 0.1,
     sample_weight: ArrayLike | None = None,
+    constraints: Sequence[Constraint] = (),
 ) -> Problem:
     """Declare LRSML with any loss and regulariser: equation (B.1) of Liu et al. (2015).
 
@@ -121,6 +131,8 @@ def bilinear(
         `Hinge`, `Squared`, `Absolute` or `Logistic`.
     regularizer : Regularizer, optional
         R. The paper's is ``Trace(alpha_1) + Frobenius(alpha_2)``.
+    constraints : sequence of Constraint, optional
+        Objects from `convexdml.constraints`.
 
     Returns
     -------
@@ -132,4 +144,4 @@ def bilinear(
     relation = Relation.from_labels(y, n_rows)
     weights = check_sample_weight(sample_weight, n_rows)
     term = ClassPairTerm(relation, loss, dissimilar_max, weights)
-    return Problem(X, [term], regularizer=regularizer)
+    return Problem(X, [term], regularizer=regularizer, constraints=constraints)

@@ -1,5 +1,6 @@
 """The objective on given triplets, which `MetricLearnerCV` and `TripletClassifier` solve."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from convexdml._base.validation import check_indices, check_number, check_rows
 from convexdml._problem.problem import Problem
 from convexdml._terms.term import Term
 from convexdml.comparisons import Distances, Triplets
+from convexdml.constraints import Constraint
 from convexdml.losses import Hinge, Linear
 from convexdml.objectives._arguments import check_sample_weight
 from convexdml.regularizers import Regularizer
@@ -22,6 +24,7 @@ def triplet_hinge(
     pull_weight: float = 0.0,
     weights: ArrayLike | None = None,
     regularizer: Regularizer | None = None,
+    constraints: Sequence[Constraint] = (),
 ) -> Problem:
     """Declare a hinge on triplets (a, b, c), each of which says that a is nearer to b than to c.
 
@@ -41,6 +44,8 @@ def triplet_hinge(
         Each triplet's weight in both means, in place of 1 / m. Repeats are then merged.
     regularizer : Regularizer, optional
         R.
+    constraints : sequence of Constraint, optional
+        Objects from `convexdml.constraints`.
 
     Returns
     -------
@@ -59,7 +64,7 @@ def triplet_hinge(
     terms = [Term(Triplets(indices), Hinge(), weight=push, offset=1.0)]
     if pull_weight:
         terms.insert(0, Term(Distances(pairs), Linear(), weight=pull))
-    return Problem(X, terms, regularizer=regularizer)
+    return Problem(X, terms, regularizer=regularizer, constraints=constraints)
 
 
 def _merge_repeats(tuples: Indices, weights: Floats) -> tuple[Indices, Floats]:

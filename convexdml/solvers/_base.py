@@ -1,12 +1,12 @@
 """What a solver provides."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from convexdml._base.backend import Indices
+from convexdml._base.backend import Array, Indices
 from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._program.dual import Dual
@@ -18,29 +18,48 @@ from convexdml.solvers._driver.incumbent import Incumbent
 from convexdml.solvers._driver.scorer import Scorer
 from convexdml.solvers._driver.steps import Start, Steps
 from convexdml.solvers._driver.working_set import WorkingSet
+from convexdml.solvers._oracle import Oracle, steps_of
 
 _FIRST_IMPOSTORS = 10
 
 
 @dataclass(frozen=True)
-class Solver(ABC):
-    """The options of one method. It proposes iterates; `solve` scores them and decides to stop.
+class Solver:
+    """The options of one method. It proposes points; `solve` scores them and decides to stop.
 
-    The set of solvers is closed: apart from `name` and `refusal`, the members of this class are
-    internal, and may change in any version.
+    To add a method, subclass this and write `iterate`. `solve` then takes the lower bound from
+    the default solver, so that the gap shows how far the method's own points are from the optimum.
+    Such a method takes any terms and regulariser, and `TraceBound` and `EigenvalueBounds`.
 
     Attributes
     ----------
     name : str
-        What `solve` knows the method by.
+        What results and tables know the method by. The default is the name of the class.
+    default_max_iter : int
+        The most iterations, unless `solve` is given a limit.
     """
 
-    name: ClassVar[str]
-    default_max_iter: ClassVar[int] = 100_000
+    name: ClassVar[str] = "Solver"
+    default_max_iter: ClassVar[int] = 10_000
     runs_on_gpu: ClassVar[bool] = True
-    needs_prox: ClassVar[bool] = True
-    # Without this, it takes a spectral regulariser and bounds on the spectrum, through one prox.
+    # What the method needs of a problem, and what it gives. These are internal.
+    needs_prox: ClassVar[bool] = False
     takes_all_constraints: ClassVar[bool] = False
+    finds_multipliers: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if cls.name == Solver.name or not (cls.finds_multipliers or "name" in vars(cls)):
+            cls.name = cls.__name__
+
+    def iterate(self, oracle: Oracle) -> Iterator[Array]:
+        """Yield a (d, d) matrix after each iteration, for as long as there is more to gain.
+
+        Parameters
+        ----------
+        oracle : Oracle
+            The objective's value, gradient and proximal step, and the start.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define iterate(self, oracle).")
 
     def refusal(self, problem: Problem) -> str | None:
         """Return why this solver cannot take `problem`, or None if it can."""
@@ -60,13 +79,14 @@ class Solver(ABC):
                 )
         return None
 
-    @abstractmethod
     def peak_floats(self, placement: Placement) -> float:
         """Return about how many doubles the iteration holds at its peak."""
+        return 12 * placement.n_features**2 + placement.n_rows * placement.n_features
 
-    @abstractmethod
     def steps(self, program: Any, start: Start) -> Steps:
         """Yield the iterates on the scorer's program. A step that is due gets feedback."""
+        oracle = Oracle(program, start)
+        return steps_of(self.iterate(oracle), oracle)
 
     def takes_parts(self, problem: Problem) -> bool:
         """Return whether the solver can work on shards or tiles, and not only on whole rows."""
@@ -87,7 +107,7 @@ class Solver(ABC):
 
     def _reduces(self, placement: Placement) -> bool:
         """Return whether to work inside the span of the data, where that is valid."""
-        return True
+        return self.finds_multipliers
 
     def _first_triplets(
         self, placement: UnlistedPlacement, metric: Metric | None, dual: Dual | None

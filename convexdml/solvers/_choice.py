@@ -4,9 +4,8 @@ from importlib.util import find_spec
 
 from convexdml._base.backend import Backend
 from convexdml._base.validation import check_choice
-from convexdml._problem.problem import Problem
-from convexdml._program.duality import check_has_dual
-from convexdml._program.placement import Placement, regularizer_of
+from convexdml._problem.problem import Problem, check_declared_parts, place
+from convexdml._program.placement import Placement
 from convexdml.solvers._admm import LinearizedADMM
 from convexdml.solvers._base import Solver
 from convexdml.solvers._cvxpy import CVXPY
@@ -14,18 +13,33 @@ from convexdml.solvers._factored import Factored
 from convexdml.solvers._matrix_free import MatrixFree
 from convexdml.solvers._prox_ssd import ProxSSD
 
-_BY_NAME: dict[str, Solver] = {"auto": Factored()} | {
-    solver.name: solver
-    for solver in (Factored(), CVXPY(), LinearizedADMM(), ProxSSD(), MatrixFree())
-}
+_SOLVERS = (CVXPY(), Factored(), LinearizedADMM(), ProxSSD(), MatrixFree())
+_BY_NAME: dict[str, Solver] = {"auto": Factored()} | {solver.name: solver for solver in _SOLVERS}
+
+
+def solver_named(solver: str | Solver) -> Solver:
+    """Return the solver of that name with its default options, or the object itself."""
+    if isinstance(solver, Solver):
+        return solver
+    if isinstance(solver, type) and issubclass(solver, Solver):
+        raise ValueError(f"solver must be an object, not a class: pass {solver.__name__}().")
+    check_choice(solver, "solver", tuple(_BY_NAME))
+    return _BY_NAME[solver]
+
+
+def solvers_for(problem: Problem) -> list[Solver]:
+    """Return each of our solvers that takes the problem where its rows are."""
+    is_on_gpu, has_cvxpy = place(problem).backend.is_cuda, find_spec("cvxpy") is not None
+    usable = (s for s in _SOLVERS if s.runs_on_gpu or (has_cvxpy and not is_on_gpu))
+    return [solver for solver in usable if solver.refusal(problem) is None]
 
 
 def choose_solver(problem: Problem, solver: str | Solver, backend: Backend, tol: float) -> Solver:
     """Return the solver to run, or raise with the reason why the one asked for cannot."""
-    if not isinstance(solver, Solver):
-        check_choice(solver, "solver", tuple(_BY_NAME))
-        solver = _BY_NAME[solver]
-    check_has_dual(regularizer_of(problem))
+    check_declared_parts(problem)
+    if solver == "auto" and Factored().refusal(problem) and not LinearizedADMM().refusal(problem):
+        return LinearizedADMM()
+    solver = solver_named(solver)
     # A subclass of Factored is run as it is, since it may differ in any way.
     if type(solver) is Factored and MatrixFree().is_faster(problem, tol):
         return MatrixFree(precision=solver.precision)

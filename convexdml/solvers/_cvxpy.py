@@ -55,8 +55,7 @@ class CVXPY(Solver):
     name = "cvxpy"
     default_max_iter = 100
     runs_on_gpu = False
-    needs_prox = False
-    takes_all_constraints = True
+    takes_all_constraints = finds_multipliers = True
 
     def __post_init__(self) -> None:
         check_choice(self.engine, "engine", ("clarabel", "scs"))

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from convexdml._base.atomic import FilePath
@@ -18,6 +19,7 @@ from convexdml.solvers._base import Solver
 from convexdml.solvers._choice import choose_solver, second_solver
 from convexdml.solvers._driver.checkpoint import Checkpoint
 from convexdml.solvers._driver.driver import Driver
+from convexdml.solvers._driver.scorer import Scorer
 from convexdml.solvers._driver.steps import Start
 from convexdml.solvers._driver.unchecked import Unchecked
 
@@ -52,10 +54,10 @@ def solve(
     problem : Problem
         For example from `convexdml.objectives`.
     solver : str or Solver, default="auto"
-        "auto", "factored", "cvxpy", "prox_ssd", "linearized_admm", "matrix_free", or an object
-        from `convexdml.solvers`. "auto" takes the fastest that applies, and lets another
-        finish if that one stalls: "cvxpy" a small problem, or "linearized_admm" one with `L1`
-        or `L21`.
+        "auto", "factored", "cvxpy", "prox_ssd", "linearized_admm", "matrix_free", or an object from
+        `convexdml.solvers`, or your own. "auto" takes the fastest that applies, and lets another
+        finish if that one stalls: "cvxpy" a small problem, or "linearized_admm" one with `L1` or
+        `L21`.
     tol : float, default=1e-4
         The relative duality gap at which the answer is "optimal". See `Problem.gap`.
     max_iter : int, optional
@@ -115,6 +117,40 @@ def solve(
     return result
 
 
+def solve_path(
+    problem: Problem, weights: Iterable[float], solver: str | Solver = "auto", **options: Any
+) -> list[Result]:
+    """Solve a problem for several weights of its regulariser, each from the last one's answer.
+
+    Parameters
+    ----------
+    problem : Problem
+        It must have a regulariser. The `weight` of a sum multiplies all of its parts.
+    weights : iterable of float
+        Each takes the place of the regulariser's `weight`. They are solved from the largest down.
+    solver : str or Solver, default="auto"
+    **options
+        As for `solve`. The limits are those of each solve, and M = 0 gives no warning.
+
+    Returns
+    -------
+    list of Result
+        In the order of `weights`.
+    """
+    if not isinstance(problem, Problem) or problem.regularizer is None:
+        raise ValueError("problem must be a Problem with a regulariser, whose weight is to vary.")
+    if options.get("checkpoint") is not None:
+        raise ValueError("A checkpoint belongs to one problem, so a path cannot have one.")
+    regularizers = [replace(problem.regularizer, weight=weight) for weight in weights]
+    results, start = {}, options.pop("warm_start", None)
+    for index in sorted(range(len(regularizers)), key=lambda i: -regularizers[i].weight):
+        weighted = replace(problem, regularizer=regularizers[index])
+        start = results[index] = solve_silently(
+            weighted, solver, warm_start=start, **options
+        ).result
+    return [results[i] for i in range(len(regularizers))]
+
+
 def solve_silently(
     problem: Problem,
     solver: str | Solver = "auto",
@@ -165,11 +201,17 @@ def solve_silently(
             driver.checkpoint = Checkpoint(checkpoint, problem)
             metric, dual = driver.checkpoint.read() or (metric, dual)
         placement = place(problem, backend, in_parts=method.takes_parts(problem))
-        scorer = (
-            method.scorer(placement, tol, metric, dual)
-            if certify
-            else Unchecked(placement, method.peak_floats(placement))
-        )
+        scorer: Scorer
+        if not certify:
+            scorer = Unchecked(placement, method.peak_floats(placement))
+        elif method.finds_multipliers:
+            scorer = method.scorer(placement, tol, metric, dual)
+        else:
+            half = None if driver.time_left is None else max(driver.time_left / 2, 0.0)
+            proof, _ = solve_silently(problem, tol=tol / 10, max_time=half, device=backend)
+            scorer = method.scorer(placement, tol, proof.metric, proof.dual)
+            scorer.adopt_bound(proof.metric, proof.dual)
+            driver.restart_clock()
         start = Start(None, None, tol, driver.time_left, rng)
         if metric is not None:
             start = start._replace(**scorer.warm_start(metric, dual)._asdict())

@@ -15,11 +15,11 @@ import pandas as pd
 import scipy.sparse
 from sklearn import model_selection
 
-from convexdml import comparisons, estimators, losses, regularizers, solvers
-from convexdml._base.backend import Floats
+from convexdml import comparisons, constraints, estimators, losses, regularizers, solvers
+from convexdml._base.backend import Floats, is_sparse
 from convexdml._base.span import Basis
 from convexdml._base.validation import check_indices, check_number
-from convexdml._metric import Metric
+from convexdml._metric import Metric, basis_of, is_diagonal
 from convexdml._migrations.encoding import Encoding
 from convexdml._problem.result import Record, Result
 from convexdml._program.dual import Dual
@@ -32,6 +32,7 @@ from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import Mapping
 from convexdml.losses._mean_root import MeanRootShortfall
 from convexdml.objectives._arguments import check_sample_weight
+from convexdml.regularizers._sums import SpectralSum, Sum
 from convexdml.storage._declaration import Declaration
 from convexdml.storage._digests import RowDigests
 from convexdml.tables._encoder import TableEncoder, encoder_from_parts, encoder_parts
@@ -77,7 +78,14 @@ def _public_classes(module: ModuleType) -> Iterator[type]:
     return (item for item in members if inspect.isclass(item) and not inspect.isabstract(item))
 
 
-def _metric(basis: Floats, eigenvalues: Floats, rest_value: float) -> Metric:
+def _metric_fields(metric: Metric) -> dict[str, Any]:
+    basis = basis_of(metric).coefficients if is_diagonal(metric) else metric.basis
+    return {"basis": basis, "eigenvalues": metric.eigenvalues, "rest_value": metric.rest_value}
+
+
+def _metric(basis: Any, eigenvalues: Floats, rest_value: float) -> Metric:
+    if is_sparse(basis):
+        return Metric.from_diagonal(basis @ eigenvalues)
     if basis.ndim != 2 or basis.dtype != np.float64 or not np.isfinite(basis).all():
         raise ValueError("the basis of a metric is not a finite matrix")
     return Metric(Basis(basis), eigenvalues, rest_value)
@@ -136,13 +144,23 @@ _SPLITTERS = (
 )
 _RELATION = ("relation.groups", "relation.label_sets")
 _CANDIDATES = ("comparisons.anchors", "comparisons.candidates", "comparisons.targets")
-_RESULT_FIELDS = "metric objective lower_bound gap status message dual solver n_iter history"
+_RESULT_FIELDS = (
+    "metric objective lower_bound gap status message dual solver n_iter history "
+    "term_values regularizer_value"
+)
 
 ESTIMATORS = {cls.__name__: cls for cls in _public_classes(estimators)}
 
 KINDS: dict[str, Kind] = {
     **{f"regularizers.{cls.__name__}": _options(cls) for cls in _public_classes(regularizers)},
-    **{f"solvers.{cls.__name__}": _options(cls) for cls in _public_classes(solvers)},
+    **{
+        f"solvers.{cls.__name__}": _options(cls)
+        for cls in _public_classes(solvers)
+        if getattr(cls, "finds_multipliers", False)
+    },
+    **{f"constraints.{cls.__name__}": _options(cls) for cls in _public_classes(constraints)},
+    "regularizers.Sum": _options(Sum),
+    "regularizers.SpectralSum": _options(SpectralSum),
     **{f"losses.{cls.__name__}": _options(cls) for cls in _public_classes(losses)},
     "losses.MeanRootShortfall": _options(MeanRootShortfall),
     "comparisons.AllSimilarities": _plain(comparisons.AllSimilarities, "n_rows"),
@@ -156,11 +174,11 @@ KINDS: dict[str, Kind] = {
     "Kernel": _options(Kernel),
     "Encoding": _options(Encoding),
     "TableEncoder": Kind(TableEncoder, encoder_parts, encoder_from_parts),
-    "Metric": _plain(Metric, "basis", "eigenvalues", "rest_value", build=_metric),
+    "Metric": Kind(Metric, _metric_fields, _metric),
     "Result": _plain(Result, *_RESULT_FIELDS.split()),
     "Record": _plain(Record, "n_iter", "seconds", "objective", "lower_bound", "gap"),
-    "Dual": _plain(Dual, "multipliers", "matrix", "tangent_point"),
-    "Problem": _plain(Declaration, "rows", "terms", "regularizer", "prior"),
+    "Dual": _plain(Dual, "multipliers", "matrix", "tangent_point", "constraints"),
+    "Problem": _plain(Declaration, "rows", "terms", "regularizer", "prior", "constraints"),
     "Term": _plain(Term, "comparisons", "loss", "weight", "scale", "offset"),
     "SoftmaxTerm": _plain(SoftmaxTerm, *_CANDIDATES, "score", "weight", "scale"),
     "ClassPairTerm": _plain(

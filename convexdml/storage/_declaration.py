@@ -6,6 +6,7 @@ from typing import Any, Self
 from convexdml._base.backend import Data, to_host
 from convexdml._problem.problem import Problem, on_named_rows
 from convexdml._terms.term import Term
+from convexdml.constraints import Constraint
 from convexdml.regularizers import Regularizer
 from convexdml.storage._digests import RowDigests
 
@@ -18,6 +19,7 @@ class Declaration:
     terms: tuple[Term, ...]
     regularizer: Regularizer | None
     prior: Any
+    constraints: tuple[Constraint, ...] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.rows, RowDigests) or not self.terms:
@@ -29,10 +31,15 @@ class Declaration:
     def of(cls, problem: Problem) -> Self:
         problem = on_named_rows(problem)
         rows = RowDigests.of(to_host(problem.X))
-        return cls(rows, tuple(problem.terms), problem.regularizer, problem.prior)
+        terms, constraints = tuple(problem.terms), tuple(problem.constraints)
+        return cls(rows, terms, problem.regularizer, problem.prior, constraints)
 
     def on(self, rows: Data) -> Problem:
         """Return the problem, taking its rows from the scaled training data."""
         return Problem(
-            self.rows.select(rows), self.terms, regularizer=self.regularizer, prior=self.prior
+            self.rows.select(rows),
+            self.terms,
+            regularizer=self.regularizer,
+            prior=self.prior,
+            constraints=self.constraints,
         )

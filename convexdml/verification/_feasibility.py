@@ -84,9 +84,7 @@ def _check_basis(metric: Metric, tol: float) -> Check:
     """Measure ``V'V - I``, along random probes if V is large. An implicit V is never built."""
     basis = basis_of(metric)
     count = basis.shape[1]
-    probes = np.eye(count)
-    if count > _PROBES:
-        probes = np.random.default_rng(0).normal(size=(count, 8))
+    probes = np.eye(count) if count <= _PROBES else np.random.default_rng(0).normal(size=(count, 8))
     returned = basis.project(basis.combine(probes).features().T).T if count else probes
     error = float(np.abs(returned - probes).max(initial=0.0))
     # The error is also the relative one of the eigenvalues, so it must be small beside tol.

@@ -98,7 +98,7 @@ def _other_multipliers(
     identity = np.ones(order) if constraints.is_diagonal else np.eye(order)
     # A norm of entries is at least this multiple of the trace, so that is inside its dual ball.
     anchor = sum(norm.diagonal_weight for norm in norms)
-    fixed = anchor * identity + shift * (identity if root is None else root @ root)
+    fixed = anchor * identity + shift * (root @ root if shift and root is not None else identity)
     if matrix is not None and not np.isfinite(matrix).all():
         removed = math.inf
     elif matrix is not None and norms:

@@ -46,6 +46,8 @@ def _margin(objective: Objective, ray: list[Floats]) -> float:
     values = np.pad(eigenvalues_of(gradient), (0, objective.n_features - len(gradient)))
     margins = [constraints.least_product(values - 4 * EPSILON * summands) - share.support]
     on_cone = constraints.lower * float(values.sum()) - share.support
-    indefinite = -eigenvalues_of(whitened(gradient, spread)[0]).min(initial=0.0)
+    # The ridge keeps the rounding in the null space of the spread from counting.
+    ridge = 2e-6 * (spread if spread.ndim == 1 else np.diag(np.diag(spread)))
+    indefinite = -eigenvalues_of(whitened(gradient, spread + ridge)[0]).min(initial=0.0)
     margins.append(on_cone if indefinite * size <= _INDEFINITE * on_cone else -math.inf)
     return max(margins) / size

@@ -261,14 +261,14 @@ class Terms:
             yield block, *self._operators[place].sides(rows, np.arange(block.start, block.stop))
 
     def _diagonal(self, rows: Data, gains: PerTerm, method: str) -> Floats:
-        """Return the diagonal of `_sandwich`, or for "spread" as good a bound on the sizes."""
+        """Return the diagonal of `_sandwich`."""
         if not self._are_listed:
             return self._sandwich(rows, gains, method).diagonal()
         diagonal = np.zeros(rows.shape[1])
         for place, gain in enumerate(gains):
             for block, left, right in self._sides(rows, place) if gain.any() else ():
                 diagonal += gain[block] @ (
-                    abs(left * right) if method == "spread" else left * right
+                    (left * left + right * right) / 2 if method == "spread" else left * right
                 )
         return diagonal
 
@@ -290,11 +290,11 @@ class Terms:
         for operator, gain in zip(self._operators, gains, strict=True):
             if not gain.any():
                 continue
-            is_quick = method == "pull_back" and len(gain) * order**2 <= _QUICK_PRODUCTS
-            if is_quick and not isinstance(operator, Linearized):
+            if len(gain) * order**2 <= _QUICK_PRODUCTS and not isinstance(operator, Linearized):
                 # The comparisons' own vectors keep the digits of tiny differences.
                 left, right = map(to_dense, operator.sides(rows, np.arange(len(gain))))
-                product += left.T @ (gain[:, None] * right)
+                pairs = [(left, right)] if method == "pull_back" else [(left, left), (right, right)]
+                product += sum(a.T @ (gain[:, None] * b) for a, b in pairs) / len(pairs)
                 continue
             apply = getattr(operator, method)
             for columns in blocks(order, max(Backend().memory_block // n_rows, 64)):

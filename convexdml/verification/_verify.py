@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from convexdml._base.validation import check_choice, check_number
-from convexdml._problem.problem import Problem, in_memory, place
+from convexdml._problem.problem import Problem, check_declared_parts, in_memory, place
 from convexdml._problem.result import Result
 from convexdml._program.dual import Dual
-from convexdml._program.duality import check_has_dual
 from convexdml._program.unlisted import UnlistedPlacement
 from convexdml.verification import _optimality, _reference
 from convexdml.verification._admm import check_admm
@@ -81,7 +80,7 @@ def verify(
     # Labels are for all rows. Without them, only those that are compared need be loaded.
     problem = in_memory(problem, all_rows=labels is not None)
     placement = place(problem, in_parts=False)
-    check_has_dual(placement.regularizer)
+    check_declared_parts(problem)
     is_smooth = any(term.loss.is_smooth for term in problem.terms)
     if isinstance(answer, Result) and answer.status == "infeasible":
         return _judge_ray(problem, dual or answer.dual, tol)

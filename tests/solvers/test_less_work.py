@@ -79,7 +79,9 @@ def test_a_run_that_stops_inside_a_screen_has_multipliers_for_all(screens):
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_a_screen_has_the_gradient_of_the_whole_where_it_was_made(name):
     program, rng = place(PROBLEMS[name]).reduction().program, np.random.default_rng(0)
-    lagrangian = Lagrangian(program, program.zero_slopes(), 3.0, barrier=0.1)
+    lagrangian = Lagrangian(
+        program, program.zero_slopes(), 3.0, barrier=0.1, scatter=program.scatter
+    )
     point = lagrangian(0.2 * rng.normal(size=(6, 4)))
     is_kept = [rng.random(term.size) < 0.3 for term in program.terms]
     screen = Screen.of(lagrangian, point, is_kept)

@@ -7,6 +7,7 @@ import scipy.sparse
 from convexdml import Problem, Term, comparisons, losses, objectives, regularizers, solve
 from convexdml._base.linalg import Spectrum
 from convexdml._problem.problem import place
+from convexdml._program.program import Program
 from convexdml.solvers import ProxSSD
 from convexdml.solvers._driver.steps import Start
 from convexdml.solvers._prox_ssd.minibatches import Minibatches
@@ -165,10 +166,10 @@ def test_warm_start(either):
 
 
 def test_single_precision(monkeypatch):
-    seen, prox = set(), regularizers.CVND.prox_spectrum
+    seen, prox = set(), Program.prox
     monkeypatch.setattr(
-        regularizers.CVND,
-        "prox_spectrum",
+        Program,
+        "prox",
         lambda self, matrix, step: seen.add(matrix.dtype.name) or prox(self, matrix, step),
     )
     result = ssd(wine_mdml("CVND"), solver=ProxSSD(form="printed", precision="float32"), tol=1e-3)

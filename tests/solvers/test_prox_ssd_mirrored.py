@@ -6,6 +6,7 @@ import pytest
 from convexdml import objectives, regularizers, solve
 from convexdml._base.linalg import eigh
 from convexdml._problem.problem import place
+from convexdml._program.spectral_set import SpectralSet
 from convexdml.sampling import sample_pairs
 from convexdml.solvers import ProxSSD
 from convexdml.solvers._prox_ssd.geometry import Geometry
@@ -40,7 +41,7 @@ def test_a_step_is_stationary_in_the_regularizers_divergence(name):
     rng, penalty, step = np.random.default_rng(0), regularizer(name, 0.3), 0.2
     root, noise = rng.normal(size=(2, 5, 5)) / 4
     before, gradient = root @ root.T + 0.2 * np.eye(5), noise + noise.T
-    geometry = Geometry(penalty)
+    geometry = Geometry(penalty, SpectralSet())
     after = geometry.step(geometry.point(eigh(before)), gradient, step).matrix
     pull = (penalty.subgradient(after) - penalty.subgradient(before)) / (step * penalty.weight)
     np.testing.assert_allclose(gradient + penalty.subgradient(after) + pull, 0, atol=1e-10)
@@ -48,7 +49,7 @@ def test_a_step_is_stationary_in_the_regularizers_divergence(name):
 
 @pytest.mark.parametrize("penalty", [regularizers.CVND(1e-3), regularizers.LogDet(1e-3)], ids=str)
 def test_a_huge_step_stays_inside_the_domain(penalty):
-    geometry = Geometry(penalty)
+    geometry = Geometry(penalty, SpectralSet())
     after = geometry.step(geometry.point(eigh(np.eye(3))), -np.eye(3), 1e6)
     np.testing.assert_allclose(after.matrix, 4 * np.eye(3), atol=1e-4)
 

@@ -121,11 +121,9 @@ def test_bad_input_is_named(call, message):
         call()
 
 
-@pytest.mark.parametrize("name", PENALTIES)
-def test_a_trace_check_fails_if_its_penalty_is_wrong(monkeypatch, name):
+def test_a_lemma_that_holds_for_every_matrix_is_no_check():
     problem, result = solved("Trace")
-    monkeypatch.setattr(type(PENALTIES[name]), "penalty", lambda self, p: p / 2)
-    assert failures(check(problem, result)) == {f"trace bound: {name.upper()}"}
+    assert not any("trace" in each.name for each in check(problem, result).checks)
 
 
 def test_the_generalisation_checks_pass_and_fail_where_they_are_not_vacuous():

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
-from convexdml import Metric, solve
-from verification import cross_check, sweep
+from convexdml import Metric, _cross_check
+from verification import judge, sweep
 from verification.datasets import DATASETS
 from verification.instances import OBJECTIVES, make_instance
 
@@ -25,8 +25,14 @@ def test_every_objective_meets_every_data_set_and_instances_repeat():
 
 
 def test_a_gradient_that_cancels_under_a_tiny_weight_refutes_no_claimed_bound():
-    runs = cross_check.cross_check(make_instance(0, 1223), 1e-4)
-    assert [run.mismatches for run in runs] == [(), ()]
+    instance = make_instance(0, 1223)
+    plain = replace(
+        instance.problem, constraints=(), regularizer=instance.problem.regularizer.summands[0]
+    )
+    runs, mismatches = judge.judge(
+        instance._replace(problem=plain, gentle=plain, is_feasible=True), 1e-4
+    )
+    assert (len(runs), mismatches) == (2, [])
 
 
 def claim_optimal(result):
@@ -43,19 +49,22 @@ def crash(result):
     [
         (claim_optimal, "false 'optimal'"),
         (lambda result: replace(result, lower_bound=result.objective + 1e-3), "its lower bound"),
-        (lambda result: replace(result, gap=0.5), "verify rejects a certified answer"),
-        (lambda result: replace(result, gap=0.5, status="max_iter"), "false statement"),
+        (lambda result: replace(result, gap=0.5), "verify fails 'claimed gap'"),
+        (lambda result: replace(result, gap=0.5, status="max_iter"), "'claimed gap'"),
+        (lambda result: replace(result, status="infeasible"), "false 'infeasible'"),
         (crash, "raised FloatingPointError"),
     ],
 )
 def test_the_sweep_fails_on_a_faulty_solver(monkeypatch, spoil, message):
-    def faulty_solve(problem, solver, **options):
-        result = solve(problem, solver, **options)
-        return spoil(result) if solver.name == "factored" else result
+    solve = _cross_check.solve_silently
 
-    monkeypatch.setattr(cross_check, "solve", faulty_solve)
-    monkeypatch.setattr(cross_check, "SOLVERS", cross_check.SOLVERS[:2])
+    def faulty_solve(problem, solver, **options):
+        result, limit = solve(problem, solver, **options)
+        return spoil(result) if solver.name == "factored" else result, limit
+
+    monkeypatch.setattr(_cross_check, "solve_silently", faulty_solve)
+    monkeypatch.setattr(judge, "SOLVERS", dict(list(judge.SOLVERS.items())[:2]))
     outcome = CliRunner().invoke(sweep.main, ["--count", "1"])
     assert outcome.exit_code == 1
     assert message in outcome.output
-    assert "instance 0 (mdml CSFN, well scaled, plain), factored" in outcome.output
+    assert "instance 0 (mdml CSFN, well scaled, plain), " in outcome.output

@@ -64,10 +64,10 @@ class TiledPlacement(Placement):
         )
         return replace(reduction, program=program)
 
-    def loss(self, metric: Metric) -> float:
+    def term_values(self, metric: Metric) -> list[float]:
         embedding = self.backend.zeros(self.n_rows, 0)
         for columns in self._embeddings(metric):
             embedding = self.backend.xp.concat([embedding, columns], axis=1)
             if embedding.shape[1] > 2 * self.n_rows:
                 embedding = qr(embedding.T)[1].T
-        return self.pairs.loss(take_rows(embedding, self.backend.upload(self.pairs.order)))
+        return [self.pairs.loss(take_rows(embedding, self.backend.upload(self.pairs.order)))]

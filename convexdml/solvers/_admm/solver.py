@@ -83,6 +83,7 @@ class LinearizedADMM(Solver):
 
     name = "linearized_admm"
     default_max_iter = 50_000
+    needs_prox = finds_multipliers = True
 
     def __post_init__(self) -> None:
         for option in ("rho", "tau"):

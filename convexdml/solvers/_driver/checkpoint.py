@@ -15,7 +15,7 @@ import scipy.sparse
 from convexdml._base.atomic import FilePath, replacing
 from convexdml._base.fingerprint import Fingerprint
 from convexdml._base.span import Basis
-from convexdml._metric import Metric
+from convexdml._metric import Metric, is_diagonal
 from convexdml._problem.problem import Problem, fingerprint_of
 from convexdml._program.dual import Dual
 
@@ -99,11 +99,14 @@ class Checkpoint:
 
 def _to_arrays(metric: Metric, dual: Dual) -> dict[str, Any]:
     arrays: dict[str, Any] = {
-        "basis": metric.basis,
-        "eigenvalues": metric.eigenvalues,
-        "rest_value": metric.rest_value,
         "n_terms": len(dual.multipliers),
+        "n_constraints": len(dual.constraints),
+        **{f"constraint_{place}": part for place, part in enumerate(dual.constraints)},
     }
+    if is_diagonal(metric):
+        arrays["diagonal"] = metric.diagonal()
+    else:
+        arrays |= {name: getattr(metric, name) for name in ("basis", "eigenvalues", "rest_value")}
     if dual.matrix is not None:
         arrays["matrix"] = dual.matrix
     for place, multipliers in enumerate(dual.multipliers):
@@ -123,5 +126,9 @@ def _from_arrays(arrays: Any) -> tuple[Metric, Dual]:
             entries = multipliers, tuple(arrays[f"coords_{place}"])
             multipliers = scipy.sparse.csr_array(entries, shape=tuple(arrays[f"shape_{place}"]))
         terms.append(multipliers)
-    metric = Metric(Basis(arrays["basis"]), arrays["eigenvalues"], float(arrays["rest_value"]))
-    return metric, Dual(tuple(terms), arrays.get("matrix"))
+    if "diagonal" in arrays:
+        metric = Metric.from_diagonal(arrays["diagonal"])
+    else:
+        metric = Metric(Basis(arrays["basis"]), arrays["eigenvalues"], float(arrays["rest_value"]))
+    parts = (arrays[f"constraint_{place}"] for place in range(arrays.get("n_constraints", 0)))
+    return metric, Dual(tuple(terms), arrays.get("matrix"), constraints=tuple(parts))

@@ -74,6 +74,10 @@ class Driver:
     def time_left(self) -> float | None:
         return None if self.max_time is None else self.max_time - self.seconds
 
+    def restart_clock(self) -> None:
+        """Count the history's seconds from now, within what is left of the time."""
+        self.max_time, self.started = self.time_left, time.perf_counter()
+
     def run(self, incumbent: Scorer, steps: Steps) -> Result:
         """Take steps until the gap is closed or there is a reason to stop."""
         bar = tqdm(desc=self.solver_name, disable=not self.progress)
@@ -168,8 +172,9 @@ class Driver:
             if not incumbent.can_certify:
                 message += _NO_CERTIFICATE
         message += incumbent.placement.scope
+        metric = incumbent.metric
         return Result(
-            metric=incumbent.metric,
+            metric=metric,
             objective=objective,
             lower_bound=bound,
             gap=gap,
@@ -179,5 +184,7 @@ class Driver:
             solver=self.solver_name,
             n_iter=self.n_iter,
             history=tuple(self.history),
+            term_values=tuple(incumbent.term_values),
+            regularizer_value=incumbent.placement.penalty(metric),
             **self.details(),
         )

@@ -61,8 +61,12 @@ class _Primal:
         return self.reduction.lift(self.spectrum)
 
     @cached_property
+    def term_values(self) -> list[float]:
+        return self.placement.term_values(self.metric)
+
+    @cached_property
     def declared_value(self) -> float:
-        return self.placement.value(self.metric)
+        return self.placement.total(self.metric, self.term_values)
 
 
 class Incumbent(Scorer):
@@ -109,6 +113,10 @@ class Incumbent(Scorer):
         return self.primal.declared_value
 
     @property
+    def term_values(self) -> list[float]:
+        return self.primal.term_values
+
+    @property
     def can_certify(self) -> bool:
         return self.dual_function.can_repair
 
@@ -122,6 +130,11 @@ class Incumbent(Scorer):
         elif self.conflict is None:
             self.offer(Candidate(spectrum, slopes or program.zero_slopes(), matrix, multipliers))
         return Candidate(spectrum, slopes, matrix, multipliers)
+
+    def adopt_bound(self, metric: Metric, dual: Dual) -> None:
+        own = self.primal
+        self.warm_start(metric, dual)
+        self.primal = own
 
     def offer(self, candidate: Candidate) -> Feedback:
         own = spectrum = Spectrum(*(cast(part, "float64") for part in candidate.spectrum))

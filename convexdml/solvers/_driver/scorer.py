@@ -38,6 +38,11 @@ class Scorer(ABC):
         return self.objective
 
     @property
+    def term_values(self) -> list[float]:
+        """The value of each term at `metric`. By default there is one term."""
+        return [self.declared_objective - self.placement.penalty(self.metric)]
+
+    @property
     def declared_bound(self) -> float:
         """The lower bound, less the rounding that the two values of the objective reveal.
 
@@ -70,6 +75,10 @@ class Scorer(ABC):
     @abstractmethod
     def warm_start(self, metric: Metric, dual: Dual | None) -> Candidate:
         """Score an earlier answer, and return it as the solver sees it. It may have no slopes."""
+
+    def adopt_bound(self, metric: Metric, dual: Dual) -> None:
+        """Take the lower bound of another solver's answer, and not its point."""
+        raise NotImplementedError
 
     @abstractmethod
     def offer(self, candidate: Candidate) -> Feedback:

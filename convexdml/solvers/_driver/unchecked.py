@@ -31,6 +31,10 @@ class Unchecked(Incumbent):
     declared_objective = objective
 
     @property
+    def term_values(self) -> list[float]:
+        return []
+
+    @property
     def metric(self) -> Metric:
         program, latest = self.reduction.program, self.latest
         if latest is None:

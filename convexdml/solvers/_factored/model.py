@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from convexdml._base.backend import Array, cast, namespace
-from convexdml._base.layout import Layout
+from convexdml._base.layout import WHOLE, Layout
 from convexdml._base.linalg import Spectrum
 from convexdml._program.bound_term import BoundTerm
 from convexdml.regularizers import SpectralRegularizer
@@ -35,7 +35,7 @@ class CurvatureModel:
     stiffness: Array
     frame: Array
     total_weight: float
-    layout: Layout
+    layout: Layout = WHOLE
 
     @classmethod
     def fit(cls, lagrangian: Lagrangian, point: Point, spectrum: Spectrum) -> "CurvatureModel":

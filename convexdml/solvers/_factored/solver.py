@@ -5,6 +5,7 @@ from typing import Literal
 
 from convexdml._base.validation import check_choice
 from convexdml._problem.problem import Problem
+from convexdml._program.consistency import wall_of
 from convexdml._program.placement import Placement, regularizer_of
 from convexdml._program.program import Program
 from convexdml.solvers._base import Solver
@@ -34,11 +35,18 @@ class Factored(Solver):
 
     name = "factored"
     default_max_iter = 20_000
-    needs_prox = False
-    takes_all_constraints = True
+    takes_all_constraints = finds_multipliers = True
 
     def __post_init__(self) -> None:
         check_choice(self.precision, "precision", ("auto", "float64", "float32"))
+
+    def refusal(self, problem: Problem) -> str | None:
+        if (wall := wall_of(regularizer_of(problem))) is not None:
+            return (
+                f"the regulariser is infinite from about {wall:.2g} on, and a factor cannot move "
+                "along such a wall. Declare the cap as constraints.EigenvalueBounds"
+            )
+        return None
 
     def takes_parts(self, problem: Problem) -> bool:
         return regularizer_of(problem).is_spectral

@@ -61,6 +61,7 @@ class MatrixFree(Solver):
 
     name = "matrix_free"
     default_max_iter = 20_000
+    needs_prox = finds_multipliers = True
 
     def __post_init__(self) -> None:
         check_choice(self.precision, "precision", ("auto", "float64", "float32"))

@@ -59,6 +59,7 @@ class ProxSSD(Solver):
 
     name = "prox_ssd"
     default_max_iter = 10_000
+    needs_prox = finds_multipliers = True
 
     def __post_init__(self) -> None:
         if self.step_size is not None:
