@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from convexdml._base.backend import Backend, Data, Floats, is_dask, is_sparse
 from convexdml._base.deadline import time_limit
-from convexdml._base.validation import check_number, check_rows
+from convexdml._base.validation import check_number, check_random_state, check_rows
 from convexdml._cluster import ClusterProblem, map_rows
 from convexdml._problem.problem import Problem
 from convexdml._problem.result import Result
@@ -185,6 +185,13 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
             cost = problem.value(mapping.metric) - result.objective if problem else np.nan
         self.problem_, self.result_, self._mapping = problem, result, mapping
         self.scale_, self.truncation_cost_, self.n_iter_ = scales, cost, result.n_iter
+
+
+def generator_of(estimator: Any, seed: Any = None) -> np.random.Generator:
+    """Return what a fit draws from. A fit with a checkpoint has to draw the same every time."""
+    seed = estimator.random_state if seed is None else seed
+    resumes = seed is None and getattr(estimator, "checkpoint", None) is not None
+    return check_random_state(0 if resumes else seed)
 
 
 def mapping_of(estimator: Any) -> Mapping:

@@ -10,9 +10,16 @@ from sklearn.base import ClassifierMixin, clone
 from convexdml import objectives
 from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.stored import is_worth_storing
-from convexdml._base.validation import check_number, check_random_state
+from convexdml._base.validation import check_number
 from convexdml._problem.problem import Problem
-from convexdml.estimators._base import MetricEstimator, copy_fit, fitting, mapping_of, parameters
+from convexdml.estimators._base import (
+    MetricEstimator,
+    copy_fit,
+    fitting,
+    generator_of,
+    mapping_of,
+    parameters,
+)
 from convexdml.estimators._convex import RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._inputs import check_n_components
@@ -149,9 +156,7 @@ class PairClassifier(_TupleClassifier):
                 f"OnlineReg, GMML or KISSME, not {type(learner).__name__}."
             )
         learner = clone(learner)
-        rng = check_random_state(
-            learner.random_state if self.random_state is None else self.random_state
-        )
+        rng = generator_of(learner, self.random_state)
         if self.__sklearn_is_fitted__():
             copy_fit(self, learner)
         with fitting(learner, pairs if self.preprocessor is None else self.preprocessor):
@@ -258,7 +263,7 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
 
     def fit(self, triplets: Any, y: Any = None) -> Self:
         """Learn the metric from m triplets. A label of -1 in the optional y swaps b and c."""
-        rng = check_random_state(self.random_state)
+        rng = generator_of(self)
         with fitting(self, triplets if self.preprocessor is None else self.preprocessor):
             rows, indices = read_tuples(
                 triplets, 3, self.preprocessor, "triplets", self._require_room

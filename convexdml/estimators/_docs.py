@@ -46,8 +46,8 @@ device : str, default="cpu"
 verbose : bool, default=False
     Show a progress bar.
 checkpoint : str or path-like, optional
-    A file that lets a fit go on after it was killed. See `solve`. It needs a fixed
-    `random_state`.""",
+    A file that lets a fit go on after it was killed. See `solve`. It makes the default
+    `random_state` 0, so that the same comparisons are drawn.""",
 }
 _ATTRIBUTES = """components_ : ndarray of shape (k, d)
     The linear map, in the input's units.

@@ -8,8 +8,7 @@ from sklearn.utils.validation import column_or_1d
 
 from convexdml._base.backend import Data, fetch, is_dask, refuse_dask
 from convexdml._base.stored import select_rows
-from convexdml._base.validation import check_random_state
-from convexdml.estimators._base import MetricEstimator, fitting, parameters
+from convexdml.estimators._base import MetricEstimator, fitting, generator_of, parameters
 from convexdml.estimators._inputs import check_n_components, read_training_rows
 from convexdml.estimators._targets import labeled_rows
 
@@ -41,7 +40,7 @@ class LabelEstimator(MetricEstimator):
         -------
         self
         """
-        rng = check_random_state(self.random_state)
+        rng = generator_of(self)
         with fitting(self, X):
             if is_dask(X):
                 self._fit_cluster(X, y, rng)

@@ -1,7 +1,6 @@
 """The speed targets. Each is a ratio of times taken in one run, set-up and certificate included."""
 
 import tracemalloc
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -26,12 +25,11 @@ from solvers.measure import (
     timed_beside,
 )
 from solvers.peers import Peer
-from solvers.speed import autograd, everyday, papers
+from solvers.speed import autograd, constrained, everyday, papers
 from solvers.terminal import data_option, print_table
 from solvers.workloads import WORKLOADS
 
 _REGULARIZERS = ("CSFN", "CVND", "CLDD")
-_SCS_SECONDS = 60
 _LETTER_ACCURACY = 0.968
 
 
@@ -40,10 +38,8 @@ def small(folder: Path, repeats: int) -> Iterator[Figure]:
     for name in _REGULARIZERS:
         problem = _declare("small", folder, name)
         seconds, _ = _solve(problem, WORKLOADS["small"].tol, 3 * repeats)
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore", UserWarning)
-            peer, _ = timed(partial(_scs, problem))
-        more = "over " if peer >= _SCS_SECONDS else ""
+        peer = constrained.scs_seconds(problem)
+        more = "over " if peer >= constrained.SCS_SECONDS else ""
         measured = f"{more}{peer / seconds:.0f} times ({seconds:.3f} s, SCS {peer:.1f} s)"
         yield Figure(f"small, {name}", measured, "100 times", peer / seconds >= 100)
 
@@ -141,6 +137,9 @@ TARGETS: dict[str, Callable[[Path, int], Iterator[Figure]]] = {
     "letter": letter,
     "news-full": news_full,
     "scaling": scaling,
+    "small-constrained": constrained.small,
+    "reuters-constrained": constrained.reuters,
+    "news-diagonal": constrained.news_diagonal,
     "lrsml-2000": everyday.lrsml_on_letter,
     "l21": everyday.l21_against_default,
     "multi-label": everyday.label_sets_against_classes,
@@ -202,10 +201,6 @@ def _mlpack(n_iter: int) -> Peer:
     options = f"k=3, optimizer='lbfgs', max_iterations={n_iter}"
     fit = f"mlpack.lmnn(input_=X.copy(), labels=y.astype(int), {options})['transformed_data']"
     return Peer("mlpack", ("mlpack>=4.6,<5",), "import mlpack", f"np.linalg.lstsq(X, {fit})[0].T")
-
-
-def _scs(problem: Problem) -> None:
-    problem.to_cvxpy()[0].solve(solver="SCS", time_limit_secs=_SCS_SECONDS)
 
 
 def _time_and_memory(problem: Problem, repeats: int) -> tuple[float, float]:

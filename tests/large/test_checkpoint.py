@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from convexdml import objectives, regularizers, solve, storage
+from convexdml import MDML, objectives, regularizers, solve, storage
 from convexdml.solvers._driver import checkpoint as _checkpoint
 from tests.estimators.catalogue import make
 from tests.gpu import family
@@ -187,3 +187,9 @@ def test_an_estimator_resumes_with_its_seed(path, tmp_path, name):
     assert storage.load(tmp_path / "model").checkpoint is None
     with pytest.raises(ValueError, match="random_state"):
         make(name, checkpoint=path).fit(X[1:], y[1:])
+
+
+def test_an_estimator_with_no_seed_goes_on_from_its_checkpoint(tmp_path):
+
+    fits = [MDML(n_pairs=50, checkpoint=tmp_path / "run").fit(*blobs(60, 4)) for _ in range(2)]
+    assert [fit.n_iter_ > 0 for fit in fits] == [True, False]

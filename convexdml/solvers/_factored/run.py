@@ -295,10 +295,12 @@ def finite(point: Point) -> Point:
 def _widened(lagrangian: Lagrangian, point: Point, columns: Array) -> Point:
     """Return the point with the new columns, shortened until they do no harm."""
     xp = lagrangian.program.backend.xp
+    # A point with no columns has no barrier in its value, which must not count against the others.
+    judge = lagrangian if point.factor.shape[1] else replace(lagrangian, barrier=0.0)
     for exponent in range(8 if columns.shape[1] else 0):
-        grown = lagrangian(xp.concat([point.factor, 0.1**exponent * columns], axis=1))
+        grown = judge(xp.concat([point.factor, 0.1**exponent * columns], axis=1))
         if grown.value <= point.value + point.rounding:
-            return grown
+            return grown if judge.barrier == lagrangian.barrier else lagrangian.revisit(grown)
     return point
 
 
