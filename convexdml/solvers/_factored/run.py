@@ -12,8 +12,8 @@ from convexdml._base.linalg import Spectrum, count_true, row_products
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.solvers._driver.steps import Candidate, DivergenceError, Feedback, Start, Step, Steps
+from convexdml.solvers._factored.constrained import first_penalties, with_multipliers
 from convexdml.solvers._factored.costs import cycle_cost, is_large, step_cost
-from convexdml.solvers._factored.extras import first_penalties, with_multipliers
 from convexdml.solvers._factored.finish import Finish, is_worth_estimates
 from convexdml.solvers._factored.lagrangian import Lagrangian, Point, to_candidate
 from convexdml.solvers._factored.lbfgs import descend
@@ -136,8 +136,10 @@ class Run:
         point = end or finite(lagrangian.at(spectrum))
         model, regularizer = CurvatureModel.fit(lagrangian, point, spectrum), lagrangian.regularizer
         spectrum = live_columns(spectrum, model, regularizer, self._negligible)
-        # A smooth term takes its bound from M alone, which a dropped column can spoil.
-        may_thin = is_large(self.program) and not self.program.smooth
+        # A smooth term takes its bound from M alone, which a dropped column can spoil. Under a
+        # constraint, a multiplier that overshoots would make needed columns look idle.
+        is_plain = not (self.program.smooth or self.program.feasible.declared)
+        may_thin = is_large(self.program) and is_plain
         spare = self.schedule.spare_gap if may_thin else 0.0
         if spare:
             curvature = lagrangian.mean_curvature(point)

@@ -10,16 +10,13 @@ from convexdml._base.linalg import Spectrum, count_true, inner, nearest_psd
 from convexdml._program.program import Program
 from convexdml.regularizers._sums import norms_of
 from convexdml.solvers._driver.steps import Candidate, Start
-from convexdml.solvers._factored.penalties import (
-    BoundsPenalty,
+from convexdml.solvers._factored.matrix_penalties import (
     EigenvaluePenalty,
     MatrixPenalty,
     NormPenalty,
     OffBlockPenalty,
-    Penalty,
-    Pull,
-    TracePenalty,
 )
+from convexdml.solvers._factored.penalties import BoundsPenalty, Penalty, Pull, TracePenalty
 from convexdml.solvers._identity_start import natural_eigenvalue
 
 
