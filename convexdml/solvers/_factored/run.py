@@ -136,9 +136,11 @@ class Run:
         point = end or finite(lagrangian.at(spectrum))
         model, regularizer = CurvatureModel.fit(lagrangian, point, spectrum), lagrangian.regularizer
         spectrum = live_columns(spectrum, model, regularizer, self._negligible)
-        # A smooth term takes its bound from M alone, which a dropped column can spoil. Under a
-        # constraint, a multiplier that overshoots would make needed columns look idle.
-        is_plain = not (self.program.smooth or self.program.feasible.declared)
+        # A smooth term takes its bound from M alone, which a dropped column can spoil. And a
+        # bound's multiplier that overshoots would make needed columns look idle.
+        feasible = self.program.feasible
+        is_pulled = feasible.bounds or feasible.spectral.lower or feasible.spectral.trace < math.inf
+        is_plain = not (self.program.smooth or is_pulled)
         may_thin = is_large(self.program) and is_plain
         spare = self.schedule.spare_gap if may_thin else 0.0
         if spare:
