@@ -29,12 +29,16 @@ from .estimators import GMML as GMML
 from .estimators import ITML as ITML
 from .estimators import KISSME as KISSME
 from .estimators import LDML as LDML
+from .estimators import LFDA as LFDA
 from .estimators import LMNN as LMNN
 from .estimators import LRSML as LRSML
 from .estimators import MDML as MDML
 from .estimators import MLR as MLR
 from .estimators import MMC as MMC
 from .estimators import NCA as NCA
+from .estimators import RCA as RCA
+from .estimators import SCML as SCML
+from .estimators import SDML as SDML
 from .estimators import MetricLearnerCV as MetricLearnerCV
 from .estimators import OnlineReg as OnlineReg
 from .estimators import PairClassifier as PairClassifier

@@ -96,13 +96,28 @@ class Peer:
             raise PeerError(f"{self.package} failed:\n{finished.stderr.strip()}")
 
 
-PEERS = {
-    "metric-learn-lmnn": Peer(
+def _metric_learn(estimator: str, rows: str = "X") -> Peer:
+    return Peer(
         package="metric-learn",
-        requirements=("metric-learn==0.7.0", "scikit-learn<=1.7.2"),
-        imports="from metric_learn import LMNN",
-        expression="LMNN(random_state=0).fit(X, y).components_",
+        # Its SDML fails on any data with scikit-learn 1.5 or later.
+        requirements=("metric-learn==0.7.0", "scikit-learn<1.5"),
+        imports="import metric_learn",
+        expression=f"metric_learn.{estimator}.fit({rows}, y).components_",
+    )
+
+
+PEERS = {
+    "metric-learn-lmnn": _metric_learn("LMNN(random_state=0)"),
+    "metric-learn-mmc-diagonal": _metric_learn("MMC_Supervised(diagonal=True, random_state=0)"),
+    # Its default balance fails on the whole panel. This one, for its 20 c^2 pairs of each kind
+    # from c classes, is about 0.8 of the limit.
+    "metric-learn-sdml": _metric_learn(
+        "SDML_Supervised(0.02 / len(set(y)) ** 2, prior='covariance', random_state=0)",
+        rows="X / np.sqrt(X.var(axis=0).mean())",
     ),
+    "metric-learn-scml": _metric_learn("SCML_Supervised(random_state=0)"),
+    "metric-learn-rca": _metric_learn("RCA()"),
+    "metric-learn-lfda": _metric_learn("LFDA()"),
 }
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from convexdml import RCA, closed_forms
 from convexdml.closed_forms import gmml, kissme
 from tests.problems import all_pairs, blobs
 
@@ -94,3 +95,34 @@ def test_bad_options_are_named():
         gmml(*data("tall"), t=1.5)
     with pytest.raises(ValueError, match="ridge must not be negative"):
         kissme(*data("tall"), ridge=-1)
+
+
+def test_rca_whitens_the_rows_within_their_chunks():
+    rows = np.random.default_rng(0).normal(size=(14, 3))
+    chunks = np.array([0, 0, 0, 5, 5, 2, 2, 2, 2, -1, -1, -1, -1, 9])
+    centered = np.vstack([rows[chunks == c] - rows[chunks == c].mean(axis=0) for c in (0, 5, 2)])
+    M = closed_forms.rca(rows, chunks).metric.to_dense()
+    np.testing.assert_allclose(M, np.linalg.inv(centered.T @ centered / 9))
+    fitted = RCA(ridge=0, scale=None).fit(rows, chunks).get_mahalanobis_matrix()
+    np.testing.assert_allclose(fitted, M)
+    with pytest.raises(ValueError, match="No two rows share a chunk"):
+        closed_forms.rca(rows, np.full(14, -1))
+    with pytest.raises(ValueError, match=r"singular\. Raise ridge"):
+        closed_forms.rca(rows, [0, 0, *range(1, 13)])
+
+
+@pytest.mark.parametrize("n_features", [3, 30])
+def test_lfda_is_its_sums_over_pairs(n_features):
+    rows = np.random.default_rng(0).normal(size=(17, n_features))
+    y = np.repeat([0, 1, 2], [9, 5, 3])
+    sizes, is_same = np.bincount(y)[y], y[:, None] == y
+    differences = rows[:, None] - rows
+    squares = np.sum(differences**2, axis=2)
+    ranked = np.sort(np.where(is_same, squares, np.inf))
+    widths = np.sqrt(ranked[np.arange(17), np.minimum(3, sizes - 1)])
+    affinity = np.exp(-squares / np.outer(widths, widths))
+    weights = is_same * affinity / sizes, np.where(is_same, affinity * (1 / 17 - 1 / sizes), 1 / 17)
+    W, B = (np.einsum("ij,ijk,ijl->kl", w, differences, differences) / 34 for w in weights)
+    inverse = np.linalg.inv(W + 0.1 * np.eye(n_features))
+    M = closed_forms.lfda(rows, y, n_neighbors=3, ridge=0.1).metric.to_dense()
+    np.testing.assert_allclose(M, inverse @ B @ inverse, atol=1e-9)

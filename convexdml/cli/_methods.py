@@ -11,7 +11,7 @@ from convexdml.cli._terminal import complain
 from convexdml.cli.readers import InputError, Tuples
 from convexdml.tables._encoded import Encoded
 
-_PAIR_METHODS = ("mdml", "itml", "ldml", "mmc", "onlinereg", "gmml", "kissme")
+_PAIR_METHODS = ("mdml", "itml", "ldml", "mmc", "sdml", "onlinereg", "gmml", "kissme")
 _NOT_SETTABLE = {"device", "preprocessor", "random_state", "verbose", "warm_start"}
 
 

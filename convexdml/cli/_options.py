@@ -12,8 +12,8 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
 METHODS = (
-    *("auto", "lmnn", "mdml", "lrsml", "itml", "ldml"),
-    *("nca", "mmc", "mlr", "onlinereg", "gmml", "kissme"),
+    *("auto", "lmnn", "mdml", "lrsml", "itml", "ldml", "nca", "mmc", "mlr", "onlinereg"),
+    *("sdml", "scml", "gmml", "kissme", "rca", "lfda"),
 )
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _DECIMAL_NAMES = {"point": ".", "comma": ",", ".": ".", ",": ","}

@@ -26,6 +26,7 @@ from convexdml.estimators._inputs import check_n_components
 from convexdml.estimators._learner_cv.estimator import MetricLearnerCV
 from convexdml.estimators._pairwise import MDML, PairEstimator, fit_pairs
 from convexdml.estimators._scaling import scaled_rows
+from convexdml.estimators._scml import BasisEstimator
 from convexdml.estimators._threshold import best_threshold, check_calibration
 from convexdml.estimators._tuple_search.search import PairSearch, choose, copy_report
 from convexdml.estimators._tuple_search.tasks import TripletTask
@@ -98,7 +99,7 @@ class PairClassifier(_TupleClassifier):
 
     Parameters
     ----------
-    estimator : MetricLearnerCV, MDML, ITML, LDML, MMC, OnlineReg, GMML or KISSME, optional
+    estimator : MetricLearnerCV, MDML, ITML, LDML, MMC, SDML, OnlineReg, GMML or KISSME, optional
         The method and its options, of which those for labels and sampling are not used. The
         default is ``MDML()``. `MetricLearnerCV` chooses the weight and the scaling of a logistic
         loss on held-out pairs, and keeps the Euclidean metric unless the gain is clear. Its
@@ -152,7 +153,7 @@ class PairClassifier(_TupleClassifier):
             learner = PairSearch.like(learner)
         if not isinstance(learner, PairEstimator):
             raise ValueError(
-                "estimator must learn from pairs: MetricLearnerCV, MDML, ITML, LDML, MMC, "
+                "estimator must learn from pairs: MetricLearnerCV, MDML, ITML, LDML, MMC, SDML, "
                 f"OnlineReg, GMML or KISSME, not {type(learner).__name__}."
             )
         learner = clone(learner)
@@ -232,7 +233,7 @@ class PairClassifier(_TupleClassifier):
 
 @shared_docs
 @parameters
-class TripletClassifier(_TupleClassifier, RegularizedEstimator):
+class TripletClassifier(_TupleClassifier, BasisEstimator, RegularizedEstimator):
     """Learn a metric from triplets (a, b, c), each of which says that a is nearer to b than to c.
 
     Triplets are an (m, 3, d) array of vectors, or an (m, 3) array of row indices. It solves
@@ -247,6 +248,10 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
     ----------
     pull_weight : float, default=0
         A positive one suits triplets in which b is not only nearer to a, but near.
+    basis : "local" or array-like of shape (K, d), optional
+    n_basis : int, default=400
+        Learn only weights for fixed directions, as `SCML` does. With ``regularizer="trace"``,
+        this is SCML on the given triplets.
     preprocessor : array-like or sparse matrix of shape (n, d), or callable, optional
         As for `PairClassifier`.
 
@@ -259,6 +264,8 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
     """
 
     pull_weight: float = 0.0
+    basis: Any = None
+    n_basis: int = 400
     preprocessor: Any = None
 
     def fit(self, triplets: Any, y: Any = None) -> Self:
@@ -274,10 +281,12 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
             check_n_components(self.n_components, rows.shape[1])
             self._require_room(rows, len(indices))
             copy_report(None, self)
+            self.__dict__.pop("basis_", None)
             if declared := self._declare(rows, indices, rng):
                 problem, scales = declared
                 # Existing checkpoints hash the terms with the hinge first.
-                self._solve(replace(problem, terms=problem.terms[::-1]), scales, rng)
+                solve = self._solve if self.basis is None else self._solve_on_basis
+                solve(replace(problem, terms=problem.terms[::-1]), scales, rng)
         self._record_features(rows, np.array([-1, 1]))
         return self
 
@@ -321,9 +330,9 @@ class TripletClassifier(_TupleClassifier, RegularizedEstimator):
             return objectives.triplet_hinge(
                 rows, triplets, pull_weight=self.pull_weight, regularizer=regularizer
             ), scales
-        if self.constraints:
+        if self.constraints or self.basis is not None:
             raise ValueError(
-                "weight='cv' may keep the Euclidean metric, so it takes no constraints."
+                "weight='cv' may keep the Euclidean metric, so it takes no constraints or basis."
             )
         assert regularizer is not None
         pull_weight = check_number(self.pull_weight, "pull_weight", minimum=0)

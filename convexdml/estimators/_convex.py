@@ -25,7 +25,7 @@ from convexdml._program.collapse import (
 )
 from convexdml._program.dual import Dual
 from convexdml._program.placement import regularizer_of
-from convexdml.constraints import Constraint
+from convexdml.constraints import Constraint, Diagonal
 from convexdml.estimators._base import MetricEstimator, parameters, without_remote_parts
 from convexdml.estimators._constraints import in_problem_units
 from convexdml.estimators._inputs import encoder_of
@@ -71,8 +71,14 @@ class ConvexEstimator(MetricEstimator):
         regularizer = self._make_regularizer()
         return 0.0 if regularizer is None else regularizer.rest_value
 
+    def _is_diagonal(self) -> bool:
+        given = self.constraints if isinstance(self.constraints, Sequence) else [self.constraints]
+        return any(isinstance(each, Diagonal) for each in given)
+
     def _require_room(self, X: Data, n_comparisons: int) -> None:
-        require_room(X, n_comparisons, self._make_regularizer(), self.solver, self._backend)
+        # The estimate is for a whole matrix, and `solve` makes its own for a diagonal one.
+        if not self._is_diagonal():
+            require_room(X, n_comparisons, self._make_regularizer(), self.solver, self._backend)
 
     def _solve(
         self,

@@ -7,14 +7,14 @@ import numpy as np
 
 from convexdml import objectives
 from convexdml._base.backend import Data, Indices
-from convexdml._base.validation import check_count, frozen
+from convexdml._base.validation import check_choice, check_count, frozen
 from convexdml._problem.problem import Problem
 from convexdml._supervision.labels import encode_labels
 from convexdml._supervision.pair_sets import RowGroups
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import draw_triplets
 from convexdml.comparisons import Distances
-from convexdml.constraints import Constraint
+from convexdml.constraints import Constraint, Diagonal
 from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import ConvexEstimator, RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
@@ -180,16 +180,35 @@ class MMC(ConvexPairEstimator, RegularizedEstimator):
 
     It solves `objectives.mmc` on pairs drawn from the labels, holding the dissimilar pairs at a
     mean distance of one. With ``scale=None`` their sum is one, as in the paper.
+
+    Parameters
+    ----------
+    diagonal : bool, default=False
+        Learn only a weight for each feature, as `constraints.Diagonal` does.
     """
 
+    diagonal: bool = False
     n_pairs: int = 5_000
 
-    _auto_weight = 1e-2
+    @property
+    def _auto_weight(self) -> float:  # type: ignore[override]
+        # A diagonal M cannot mix features, and under a light weight it keeps too few of them.
+        return 1e-1 if self._is_diagonal() else 1e-2
 
     def _declare(self, X: Data, similar: Indices, dissimilar: Indices) -> Problem:
         regularizer = self._make_regularizer(len(similar))
         spread = 1 if self.scale is None else len(dissimilar)
-        return objectives.mmc(X, similar, dissimilar, regularizer=regularizer, spread=spread)
+        return objectives.mmc(
+            X, similar, dissimilar, regularizer=regularizer, spread=spread, constraints=self._own
+        )
+
+    @property
+    def _own(self) -> list[Constraint]:
+        check_choice(self.diagonal, "diagonal", (False, True))
+        return [Diagonal()] if self.diagonal else []
+
+    def _is_diagonal(self) -> bool:
+        return bool(self._own) or super()._is_diagonal()
 
     def _with_constraints(self, problem: Problem, constraints: list[Constraint]) -> Problem:
         # The weight that makes the penalty exact depends on the constraints.
@@ -203,7 +222,7 @@ class MMC(ConvexPairEstimator, RegularizedEstimator):
             regularizer=regularizer,
             spread=spread,
             prior=prior,
-            constraints=constraints,
+            constraints=[*self._own, *constraints],
         )
 
 

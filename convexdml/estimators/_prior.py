@@ -1,4 +1,4 @@
-"""ITML's prior, in the units of the scaled rows."""
+"""The prior of ITML and SDML, in the units of the scaled rows."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from convexdml._base.validation import check_choice
 from convexdml._program.prior import check_prior
 
 _SINGULAR = 1e-12
+_RIDGE = 0.1
 
 
 def scaled_prior(prior: Any, rows: Data, scales: Floats) -> Floats | None:
@@ -20,6 +21,13 @@ def scaled_prior(prior: Any, rows: Data, scales: Floats) -> Floats | None:
         check_choice(prior, "prior", ("identity", "covariance"))
         return None if prior == "identity" else _inverse_covariance(rows)
     return None if prior is None else check_prior(prior, len(scales)) / np.outer(scales, scales)
+
+
+def shrunk_inverse_covariance(rows: Data) -> Floats:
+    """Return the inverse of the covariance, with a share of its mean eigenvalue as a ridge."""
+    covariance = _scatter(rows) / rows.shape[0]
+    ridge = _RIDGE * np.trace(covariance) / min(rows.shape) or 1.0
+    return np.linalg.inv(covariance + ridge * np.eye(len(covariance)))
 
 
 def _inverse_covariance(rows: Data) -> Floats:

@@ -28,8 +28,10 @@ from convexdml._terms.class_pairs import ClassPairTerm
 from convexdml._terms.impostors import Impostors
 from convexdml._terms.softmax import SoftmaxTerm
 from convexdml._terms.term import Term
+from convexdml.estimators._basis import OnBasis
 from convexdml.estimators._kernel import Kernel, KernelMapping
 from convexdml.estimators._mapping import Mapping
+from convexdml.estimators._sdml import AsSDML
 from convexdml.losses._mean_root import MeanRootShortfall
 from convexdml.objectives._arguments import check_sample_weight
 from convexdml.regularizers._sums import SpectralSum, Sum
@@ -79,6 +81,8 @@ def _public_classes(module: ModuleType) -> Iterator[type]:
 
 
 def _metric_fields(metric: Metric) -> dict[str, Any]:
+    # Equal weights can stand in any order, but the same metric must give the same bytes.
+    metric = Metric.from_diagonal(metric.diagonal()) if is_diagonal(metric) else metric
     basis = basis_of(metric).coefficients if is_diagonal(metric) else metric.basis
     return {"basis": basis, "eigenvalues": metric.eigenvalues, "rest_value": metric.rest_value}
 
@@ -178,7 +182,9 @@ KINDS: dict[str, Kind] = {
     "Result": _plain(Result, *_RESULT_FIELDS.split()),
     "Record": _plain(Record, "n_iter", "seconds", "objective", "lower_bound", "gap"),
     "Dual": _plain(Dual, "multipliers", "matrix", "tangent_point", "constraints"),
-    "Problem": _plain(Declaration, "rows", "terms", "regularizer", "prior", "constraints"),
+    "Problem": _options(Declaration),
+    "AsSDML": _options(AsSDML),
+    "OnBasis": _options(OnBasis),
     "Term": _plain(Term, "comparisons", "loss", "weight", "scale", "offset"),
     "SoftmaxTerm": _plain(SoftmaxTerm, *_CANDIDATES, "score", "weight", "scale"),
     "ClassPairTerm": _plain(

@@ -1,12 +1,13 @@
 """A problem without its rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from convexdml._base.backend import Data, to_host
 from convexdml._problem.problem import Problem, on_named_rows
 from convexdml._terms.term import Term
 from convexdml.constraints import Constraint
+from convexdml.estimators._derived import Derivation, DerivedProblem
 from convexdml.regularizers import Regularizer
 from convexdml.storage._digests import RowDigests
 
@@ -20,6 +21,7 @@ class Declaration:
     regularizer: Regularizer | None
     prior: Any
     constraints: tuple[Constraint, ...] = ()
+    derivation: Derivation | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.rows, RowDigests) or not self.terms:
@@ -29,6 +31,8 @@ class Declaration:
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
+        if isinstance(problem, DerivedProblem):
+            return replace(cls.of(problem.source), derivation=problem.derivation)
         problem = on_named_rows(problem)
         rows = RowDigests.of(to_host(problem.X))
         terms, constraints = tuple(problem.terms), tuple(problem.constraints)
@@ -36,10 +40,11 @@ class Declaration:
 
     def on(self, rows: Data) -> Problem:
         """Return the problem, taking its rows from the scaled training data."""
-        return Problem(
+        problem = Problem(
             self.rows.select(rows),
             self.terms,
             regularizer=self.regularizer,
             prior=self.prior,
             constraints=self.constraints,
         )
+        return problem if self.derivation is None else self.derivation.apply(problem)

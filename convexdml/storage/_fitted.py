@@ -100,6 +100,7 @@ def _check_consistent(estimator: Model, private: dict[str, Any]) -> None:
     names, encoding = getattr(estimator, "feature_names_in_", None), encoder_of(estimator)
     n_columns = n_features if encoding is None else len(encoding.owners)
     declaration = estimator._loaded.declaration
+    basis = getattr(estimator, "basis_", None)
     is_consistent = (
         isinstance(mapping, Mapping)
         and isinstance(mapping.metric, Metric)
@@ -115,7 +116,11 @@ def _check_consistent(estimator: Model, private: dict[str, Any]) -> None:
         <= max(n_columns, mapping.n_coordinates)
         and (
             result is None
-            or (isinstance(result, Result) and result.metric.n_features == mapping.n_coordinates)
+            or (
+                isinstance(result, Result)
+                and result.metric.n_features
+                == (mapping.n_coordinates if basis is None else len(basis))
+            )
         )
         and (declaration is None or (isinstance(declaration, Declaration) and result is not None))
     )

@@ -20,11 +20,11 @@ from sklearn.model_selection import train_test_split
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from sklearn.preprocessing import StandardScaler
 
-from convexdml.estimators import NCA, MetricLearnerCV
+from convexdml.estimators import LFDA, MMC, NCA, RCA, SCML, SDML, MetricLearnerCV
 from convexdml.evaluation import knn_accuracy, mean_average_precision
 from solvers.datasets import Split, read_npz
 from solvers.measure import timed
-from solvers.peers import PEERS, Peer, boosting, tuned_svm
+from solvers.peers import PEERS, Peer, PeerError, boosting, tuned_svm
 from solvers.terminal import Row, data_option, print_table
 
 _BUNDLED = {"wine": load_wine, "digits": load_digits}
@@ -114,7 +114,14 @@ def _one_fit(kind: Any, split: Split) -> Fit:
 
 
 def _peer(peer: Peer, split: Split) -> Fit:
-    components, seconds = peer.fit(split.train, split.train_labels)
+    """Fit a peer. Where it fails, it is scored as the Euclidean metric, and its row says so."""
+    peer.install()
+    try:
+        components, seconds = peer.fit(split.train, split.train_labels)
+    except PeerError as error:
+        return _euclidean(split)._replace(choice=f"Euclidean: {str(error).splitlines()[-1]:.60}")
+    if not (np.isfinite(components).all() and components.any()):
+        return _euclidean(split)._replace(choice="Euclidean: its map is zero or not finite")
     return Fit(lambda rows: rows @ components.T, seconds)
 
 
@@ -128,6 +135,8 @@ METHODS: dict[str, Callable[[Split], Fit]] = {
     "svm": _svm,
     "boosting": _boosting,
     "nca": partial(_one_fit, NCA),
+    "mmc-diagonal": partial(_one_fit, partial(MMC, diagonal=True)),
+    **{kind.__name__.lower(): partial(_one_fit, kind) for kind in (SDML, SCML, RCA, LFDA)},
     "sklearn-nca": partial(_one_fit, NeighborhoodComponentsAnalysis),
     **{name: partial(_peer, peer) for name, peer in PEERS.items()},
 }

@@ -7,13 +7,13 @@ from scipy.spatial.distance import pdist
 
 import convexdml
 
-PAIRWISE = ["MDML", "ITML", "LDML", "MMC", "OnlineReg", "GMML", "KISSME"]
-CLOSED_FORMS = ["GMML", "KISSME"]
-SINGLE = [*PAIRWISE, "LMNN", "MLR", "NCA", "LRSML"]
+PAIRWISE = ["MDML", "ITML", "LDML", "MMC", "SDML", "OnlineReg", "GMML", "KISSME"]
+CLOSED_FORMS = ["GMML", "KISSME", "RCA", "LFDA"]
+SINGLE = [*PAIRWISE, "LMNN", "MLR", "NCA", "LRSML", "SCML", "RCA", "LFDA"]
 CONVEX = [name for name in SINGLE if name not in CLOSED_FORMS]
 ALL = [*SINGLE, "MetricLearnerCV"]
 
-_SMALL = {"random_state": 0, "n_pairs": 200, "n_triplets": 600, "tol": 1e-3, "cv": 2}
+_SMALL = {"random_state": 0, "n_pairs": 200, "n_triplets": 600, "n_basis": 20, "tol": 1e-3, "cv": 2}
 
 
 def make(name, **options):

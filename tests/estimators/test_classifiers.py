@@ -79,7 +79,9 @@ def test_bad_tuples_are_named(kind, tuples, y):
 @pytest.mark.parametrize("name", PAIRWISE)
 def test_every_pair_learner_takes_a_dissimilar_pair_of_equal_rows(name):
     pairs, signs = np.vstack([PAIRS, [[4, 4]]]), np.append(SIGNS, -1)
-    model = PairClassifier(estimator=make(name)).fit(X[pairs], signs)
+    # Near its limit, SDML favours one direction, and three classes need two.
+    options = {"balance_ratio": 0.95} if name == "SDML" else {}
+    model = PairClassifier(estimator=make(name, **options)).fit(X[pairs], signs)
     assert model.result_.status in ("optimal", "closed_form")
     assert model.score(X[pairs], signs) > 0.8
 

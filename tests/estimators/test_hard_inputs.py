@@ -99,7 +99,8 @@ def test_sparse_text_with_an_empty_row_equals_the_dense_result(name):
     np.testing.assert_allclose(pdist(csr.transform(rows)), expected, atol=0.01 * expected.max())
 
 
-@every_estimator
+# SDML's matrix and SCML's basis are dense by their nature.
+@pytest.mark.parametrize("name", [name for name in ALL if name not in ("SDML", "SCML")])
 def test_sparse_rows_are_not_made_dense(name, monkeypatch):
     # Temporaries have a fixed size, which small data would fit into whole.
     monkeypatch.setattr(_backend, "_MEMORY_BLOCK", 2**16)
@@ -166,7 +167,7 @@ def test_any_kind_of_label_is_a_class(name):
     words = np.array(["a", "b"])[y]
     expected = make(name).fit(rows, y)
     for labels in (words.tolist(), y > 0, 2 * y - 1, pd.Series(words, dtype="category")):
-        assert_same_metric(make(name).fit(rows, labels), expected, 0)
+        assert_same_metric(make(name, unlabeled=None).fit(rows, labels), expected, 0)
 
 
 @every_estimator
@@ -269,7 +270,7 @@ def test_many_rows_need_no_square_array(name, monkeypatch):
     monkeypatch.setattr("convexdml.selection._row_folds._MOST_QUERIES", 100)
     monkeypatch.setattr("convexdml.estimators._learner_cv.triplets._MOST_ANCHORS", 500)
     # The exact neighbour search takes time in n^2, so it gets fewer rows. NCA is slow too.
-    n_rows = 6000 if name in ("LMNN", "NCA", "MetricLearnerCV") else 65_000
+    n_rows = 6000 if name in ("LMNN", "NCA", "SCML", "LFDA", "MetricLearnerCV") else 65_000
     rows, y = blobs(n_rows, 20)
     model = make(name)
     options = {"tol": 0.1, "max_rows": 300, "n_impostors": 5}

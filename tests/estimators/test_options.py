@@ -37,8 +37,9 @@ def test_all_views_of_the_metric_agree_in_the_units_of_the_input(name, rows, y, 
     L, M = model.components_, model.get_mahalanobis_matrix()
     np.testing.assert_allclose(model.transform(first), first @ L.T, atol=1e-9)
     np.testing.assert_allclose(L.T @ L, M, atol=1e-9)
-    scaled = model.result_.metric.to_dense() * np.outer(model.scale_, model.scale_)
-    np.testing.assert_allclose(scaled, M)
+    solved = model.result_.metric.to_dense()
+    solved = model.basis_.T @ solved @ model.basis_ if name == "SCML" else solved
+    np.testing.assert_allclose(solved * np.outer(model.scale_, model.scale_), M)
     expected = np.linalg.norm((first - second) @ L.T, axis=1)
     np.testing.assert_allclose(model.pair_distance(pairs), expected)
     for others in (second, scipy.sparse.csr_matrix(second)):

@@ -23,6 +23,8 @@ def waived(estimator):
 
 # The checks' data has equal rows, of which ITML is meant to warn.
 @pytest.mark.filterwarnings("ignore:ITML dropped")
-@parametrize_with_checks([quick(name) for name in SINGLE], expected_failed_checks=waived)
+@parametrize_with_checks(
+    [*map(quick, SINGLE), quick("MMC").set_params(diagonal=True)], expected_failed_checks=waived
+)
 def test_scikit_learn_check(estimator, check):
     check(estimator)

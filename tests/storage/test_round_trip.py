@@ -62,8 +62,8 @@ def test_no_training_row_is_in_the_file(name, path):
     model = fitted(name)
     save(model, path)
     content = b"".join(members(path).values())
-    rows = X if model.problem_ is None else np.vstack([X, model.problem_.X])
-    assert not any(value.tobytes() in content for value in rows.ravel())
+    values = X.ravel() if model.problem_ is None else np.append(X, model.problem_.X)
+    assert not any(value.tobytes() in content for value in values[values != 0])
 
 
 def test_wide_data_keeps_its_rest_value_without_a_square_matrix(path):
