@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from unittest import mock
@@ -14,6 +15,15 @@ from convexdml._base.backend import Backend
 from convexdml._kernels.gallery import Gallery
 from convexdml._kernels.nearest import nearest
 from convexdml._problem.problem import place
+from convexdml.comparisons import Distances
+from convexdml.constraints import (
+    BlockDiagonal,
+    ComparisonBounds,
+    Constraint,
+    Diagonal,
+    EigenvalueBounds,
+    TraceBound,
+)
 from convexdml.solvers import Factored, MatrixFree, Solver
 from convexdml.solvers._factored import screening
 from solvers.gpu.problems import gaussian_classes, generate_softmax, mdml
@@ -27,6 +37,9 @@ _MOST_STEPS = 2000
 _LEAST_ROWS = 520
 _N_NEIGHBORS, _N_CONFIRMED = 10, 100
 
+_BLOCKS = BlockDiagonal([feature % 4 for feature in range(30)])
+_HARD_PAIRS = ComparisonBounds(Distances([[0, 1], [2, 3]]), lower=10)
+
 Finding = tuple[bool, str]
 
 
@@ -38,6 +51,12 @@ def check_paths(device: str, shrink: int) -> bool:
         "matrix_free on wide sparse data": (_sparse_all_pairs, 2500),
         "Screening": (_screening, 20_000),
         "The softmax loss": (_softmax, 5000),
+        "Bounds on the spectrum": (
+            partial(_constrained, [TraceBound(3), EigenvalueBounds(0, 0.2)]),
+            5000,
+        ),
+        "A diagonal M": (partial(_constrained, [Diagonal()]), 5000),
+        "Blocks and hard pairs": (partial(_constrained, [_BLOCKS, _HARD_PAIRS]), 5000),
         "A repeated column": (_repeated_column, 200_000),
         "The neighbour search": (_neighbors, 100_000),
     }
@@ -93,6 +112,11 @@ def _screening(device: str, n_rows: int) -> Finding:
 
 def _softmax(device: str, n_rows: int) -> Finding:
     return _certify(generate_softmax(n_rows, 30), Factored(), device, 1e-3)
+
+
+def _constrained(constraints: list[Constraint], device: str, n_rows: int) -> Finding:
+    problem = mdml(*gaussian_classes(n_rows, 30, spread=2), 4 * n_rows)
+    return _certify(replace(problem, constraints=constraints), Factored(), device, 1e-3)
 
 
 def _repeated_column(device: str, n_rows: int) -> Finding:
