@@ -107,7 +107,7 @@ class _ClusterPlacement(ShardedPlacement):
         return float(min(self.problem.shards.ask(_loss_resolution)))
 
     def require_memory(self, solver_floats: float) -> None:
-        self._require(32 * self.n_features**2)
+        self.sizes.require_floats(32 * self.n_features**2)
 
 
 def _shifted_terms(shard: Shard, start: int) -> list[Term | None]:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
-from convexdml._base.backend import Array, Backend, Data, Floats, Indices, is_sparse, to_host
+from convexdml._base.backend import Array, Backend, Data, Floats, is_sparse, to_host
 from convexdml._base.memory import require_memory
 from convexdml._base.stored import loaded
 from convexdml._metric import (
@@ -24,13 +24,13 @@ from convexdml._program.bound_term import BoundTerm, slopes_of
 from convexdml._program.cvxpy_form import cvxpy_form
 from convexdml._program.dual import Dual, from_dual
 from convexdml._program.duality import dual_function
-from convexdml._program.feasible_set import group_codes
 from convexdml._program.in_blocks import diagonal_table
 from convexdml._program.linear_bounds import comparison_norms, violation_of
 from convexdml._program.prior import Prior
-from convexdml._program.reduction import Reduction, center, keeps_span, row_bounds
+from convexdml._program.reduction import Reduction, center, row_bounds
 from convexdml._program.shard import Shards
 from convexdml._program.sharded import ShardedProgram, declared_values
+from convexdml._program.sizes import Sizes
 from convexdml._program.smooth import Tangent
 from convexdml._program.softmax import Softmax, anchor_losses
 from convexdml._program.spectral_set import SpectralSet
@@ -114,45 +114,16 @@ class Placement:
     def n_features(self) -> int:
         return int(self.problem.X.shape[1])
 
-    @property
-    def order(self) -> int:
-        """An upper bound on the order of the matrix that is left after the reduction."""
-        constraints, has_prior = self.problem.constraints, self.problem.prior is not None
-        is_reduced = keeps_span(self.regularizer, constraints, has_prior)
-        return min(self.n_rows, self.n_features) if is_reduced else self.n_features
-
     @cached_property
-    def codes(self) -> Indices | None:
-        """The block of each feature, or None if there is only one."""
-        return group_codes(self.problem.constraints, self.n_features)
-
-    @property
-    def width(self) -> int:
-        """An upper bound on the order of the largest matrix that a solver works on."""
-        if self.codes is None or self.prior or any(term.loss.is_smooth for term in self.terms):
-            return self.order
-        largest = int(np.bincount(self.codes).max())
-        return largest if largest == 1 or self.regularizer.is_spectral else self.order
-
-    @property
-    def n_nonlinear(self) -> int:
-        """The number of comparisons in the terms that are not linear."""
-        return sum(len(term.comparisons) for term in self.terms if not term.loss.is_linear)
-
-    @property
-    def n_held(self) -> int:
-        """About how many numbers the multipliers of those comparisons take."""
-        return self.n_nonlinear
-
-    @property
-    def n_listed(self) -> int:
-        """The number of comparisons that CVXPY lists, with each candidate of a softmax."""
-        n_bounded = sum(each.n_multipliers for each in row_bounds(self.problem.constraints))
-        return self.n_nonlinear + self.n_scores + n_bounded
-
-    @property
-    def n_scores(self) -> int:
-        return sum(map(n_scores, self.terms))
+    def sizes(self) -> Sizes:
+        terms = self.terms
+        n_nonlinear = sum(len(term.comparisons) for term in terms if not term.loss.is_linear)
+        return replace(
+            self._sizes_of_rows(n_nonlinear),
+            term_sizes=[len(term.comparisons) for term in terms],
+            n_scores=sum(map(n_scores, terms)),
+            has_smooth_term=any(term.loss.is_smooth for term in terms),
+        )
 
     @cached_property
     def loss_at_zero(self) -> float:
@@ -246,7 +217,7 @@ class Placement:
         return self._reduction_of(self.terms, reduce)
 
     def to_cvxpy(self) -> tuple[Any, Any]:
-        n_coefficients = (self.n_listed + 1) * self.n_features**2
+        n_coefficients = (self.sizes.n_listed + 1) * self.n_features**2
         require_memory(4 * n_coefficients, "The CVXPY form", "solve() needs far less.")
         rows, constraints = to_host(self.rows), self.problem.constraints
         form = cvxpy_form(rows, self.terms, self.regularizer, constraints, prior=self.prior)
@@ -254,16 +225,7 @@ class Placement:
 
     def require_memory(self, solver_floats: float) -> None:
         """Raise unless there is room for the rows, the certificate and a solver's own arrays."""
-        is_reduced = self.order < self.n_features
-        is_kept_sparse = is_sparse(self.problem.X) and self.problem.prior is None
-        is_kept_sparse = is_kept_sparse and (self.backend.is_host or is_reduced)
-        is_kept_sparse = is_kept_sparse and (self.codes is None or self.width == 1)
-        copies = 0 if is_kept_sparse else 2 * self.n_rows * self.n_features
-        coordinates = self.n_rows * self.order if is_reduced else 0
-        certificate = 8 * self.order * self.width + 4 * self.n_held
-        # A softmax holds three arrays of rows in both precisions, and as many during a pass.
-        copies += 6 * self.n_rows * self.order if self.n_scores else 0
-        self._require(copies + coordinates + certificate + solver_floats, self.backend)
+        self.sizes.require_memory(solver_floats, self.backend)
 
     def _tangent(self, reduction: Reduction, dual: Dual) -> Tangent | None:
         """Return the largest share of the smooth terms' tangent that all multipliers allow."""
@@ -279,14 +241,17 @@ class Placement:
         share = max(float(least), 0.0)
         return tangent._replace(offset=share * tangent.offset, gradient=share * tangent.gradient)
 
-    def _require(self, n_floats: float, backend: Backend | None = None) -> None:
-        job = f"Solving for a matrix of order {self.order:,}"
-        if self.n_nonlinear:
-            job, fewer = f"{job} with {self.n_nonlinear:,} comparisons", ", fewer comparisons"
-        else:
-            job, fewer = f"{job}, from {self.n_rows:,} rows of {self.n_features:,} features,", ""
-        advice = f"Use fewer rows{fewer} or fewer features (for example by PCA)."
-        require_memory(n_floats, job, advice, backend)
+    def _sizes_of_rows(self, n_nonlinear: int) -> Sizes:
+        return Sizes(
+            n_rows=self.n_rows,
+            n_features=self.n_features,
+            is_sparse=is_sparse(self.problem.X),
+            regularizer=self.regularizer,
+            n_nonlinear=n_nonlinear,
+            n_held=n_nonlinear,
+            constraints=self.problem.constraints,
+            has_prior=self.problem.prior is not None,
+        )
 
     def _reduction_of(self, terms: Sequence[Term], reduce: bool) -> Reduction:
         parts = self.rows, terms, self.regularizer, self.prior, self.problem.constraints
@@ -350,13 +315,9 @@ class ShardedPlacement(Placement):
 
     is_in_parts = True
 
-    @property
-    def n_nonlinear(self) -> int:
-        return sum(term.size for term in self.shards.term_stats if not term.is_linear)
-
-    @property
-    def n_scores(self) -> int:
-        return 0
+    @cached_property
+    def sizes(self) -> Sizes:
+        return self._sizes_of_rows(sum(t.size for t in self.shards.term_stats if not t.is_linear))
 
     def term_values(self, metric: Metric) -> list[float]:
         return declared_values(self.shards, factor_of(metric))
@@ -367,4 +328,4 @@ class ShardedPlacement(Placement):
         return Reduction(program, None, self.n_features, self.prior)
 
     def require_memory(self, solver_floats: float) -> None:
-        self._require(32 * self.n_features**2 + 12 * self.n_nonlinear)
+        self.sizes.require_floats(32 * self.n_features**2 + 12 * self.sizes.n_nonlinear)

@@ -76,9 +76,10 @@ class ConvexEstimator(MetricEstimator):
         return any(isinstance(each, Diagonal) for each in given)
 
     def _require_room(self, X: Data, n_comparisons: int) -> None:
-        # The estimate is for a whole matrix, and `solve` makes its own for a diagonal one.
-        if not self._is_diagonal():
-            require_room(X, n_comparisons, self._make_regularizer(), self.solver, self._backend)
+        regularizer, backend = self._make_regularizer(), self._backend
+        require_room(
+            X, n_comparisons, regularizer, self.solver, backend, constraints=self.constraints
+        )
 
     def _solve(
         self,

@@ -1,49 +1,16 @@
 """Refusing a fit that cannot be solved in memory, from its sizes alone and before its set-up."""
 
-import math
-from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-import scipy.sparse
 
 from convexdml._base.backend import Backend, Data, is_sparse
 from convexdml._base.memory import require_memory
 from convexdml._base.stored import StoredRows
-from convexdml._problem.problem import Problem
-from convexdml._program.placement import Placement
+from convexdml._program.sizes import Sizes
 from convexdml._program.tiled.placement import held_under_hinge
 from convexdml._supervision.relation import Relation
-from convexdml._terms.term import Term
-from convexdml.comparisons import Distances
-from convexdml.losses import Hinge
-from convexdml.regularizers import Regularizer
+from convexdml.constraints import Constraint, Structure
+from convexdml.regularizers import Regularizer, Trace
 from convexdml.solvers import Factored, MatrixFree
-
-
-@dataclass(frozen=True, eq=False)
-class _Planned(Placement):
-    """A stand-in that reports the sizes of a problem which is yet to be declared."""
-
-    shape: tuple[int, int]
-    n_comparisons: int
-    n_in_tiles: int | None = None
-
-    @property
-    def n_rows(self) -> int:
-        return self.shape[0]
-
-    @property
-    def n_features(self) -> int:
-        return self.shape[1]
-
-    @property
-    def n_nonlinear(self) -> int:
-        return self.n_comparisons
-
-    @property
-    def n_held(self) -> int:
-        return self.n_comparisons if self.n_in_tiles is None else self.n_in_tiles
 
 
 def require_room(
@@ -54,6 +21,7 @@ def require_room(
     backend: Backend,
     *,
     n_rows: int | None = None,
+    constraints: Any = None,
 ) -> None:
     """Raise the MemoryError that `solve` would, for at least this many comparisons on X.
 
@@ -62,27 +30,40 @@ def require_room(
     # Stored rows are loaded only as far as the comparisons name them, and maybe never.
     is_stored = isinstance(X, StoredRows) and n_rows is None
     n_rows = min(X.shape[1], n_comparisons) if is_stored else n_rows or X.shape[0]
-    shape = n_rows, X.shape[1]
-    problem = _stand_in(regularizer, has_sparse_rows=is_stored or is_sparse(X))
-    planned = _Planned(problem, Backend() if is_stored else backend, shape, n_comparisons)
+    sizes = Sizes(
+        n_rows=n_rows,
+        n_features=X.shape[1],
+        is_sparse=is_stored or is_sparse(X),
+        regularizer=regularizer if regularizer and regularizer.weight else Trace(0.0),
+        n_nonlinear=n_comparisons,
+        n_held=n_comparisons,
+        constraints=_structures(constraints, X.shape[1]),
+    )
     is_factored = isinstance(solver, Factored) or solver in ("auto", Factored.name)
-    n_floats = Factored().peak_floats(planned) if is_factored else 0
-    has_scaled_copy = backend.is_host and not (is_stored or is_sparse(X))
-    planned.require_memory(n_floats + (math.prod(shape) if has_scaled_copy else 0))
+    n_floats = Factored().peak_floats(sizes) if is_factored else 0
+    n_floats += n_rows * X.shape[1] if backend.is_host and not sizes.is_sparse else 0
+    sizes.require_memory(n_floats, Backend() if is_stored else backend)
 
 
 def require_room_for_all_pairs(X: Data, relation: Relation, backend: Backend) -> None:
     """Do as `require_room` for LRSML on the rows that `relation` labels, by its leanest solver."""
-    n_rows, problem = len(relation), _stand_in(None, has_sparse_rows=is_sparse(X))
-    shape = n_rows, X.shape[1]
-    planned = _Planned(problem, backend, shape, n_rows**2, held_under_hinge(relation))
+    sizes = Sizes(
+        n_rows=len(relation),
+        n_features=X.shape[1],
+        is_sparse=is_sparse(X),
+        regularizer=Trace(0.0),
+        n_nonlinear=len(relation) ** 2,
+        n_held=held_under_hinge(relation),
+    )
     if relation.label_sets is None:
-        job = f"LRSML on {n_rows:,} rows"
-        require_memory(MatrixFree().peak_floats(planned), job, "Lower max_rows.")
+        job = f"LRSML on {len(relation):,} rows"
+        require_memory(MatrixFree().peak_floats(sizes), job, "Lower max_rows.")
     else:
-        planned.require_memory(Factored().peak_floats(planned))
+        sizes.require_memory(Factored().peak_floats(sizes), backend)
 
 
-def _stand_in(regularizer: Regularizer | None, *, has_sparse_rows: bool) -> Problem:
-    rows = scipy.sparse.eye_array(2) if has_sparse_rows else np.eye(2)
-    return Problem(rows, [Term(Distances([[0, 1]]), Hinge())], regularizer=regularizer)
+def _structures(constraints: Any, n_features: int) -> list[Constraint]:
+    """Return the constraints that lower the need. They have not been checked yet."""
+    given = constraints if isinstance(constraints, list | tuple) else [constraints]
+    structures = [each for each in given if isinstance(each, Structure)]
+    return [each for each in structures if len(each.codes(n_features)) == n_features]

@@ -12,6 +12,7 @@ from convexdml._problem.problem import Problem
 from convexdml._program.dual import Dual
 from convexdml._program.placement import Placement, regularizer_of
 from convexdml._program.reduction import Reduction
+from convexdml._program.sizes import Sizes
 from convexdml._program.unlisted import UnlistedPlacement
 from convexdml.constraints import EigenvalueBounds, TraceBound
 from convexdml.solvers._driver.incumbent import Incumbent
@@ -79,9 +80,9 @@ class Solver:
                 )
         return None
 
-    def peak_floats(self, placement: Placement) -> float:
+    def peak_floats(self, sizes: Sizes) -> float:
         """Return about how many doubles the iteration holds at its peak."""
-        return 12 * placement.n_features**2 + placement.n_rows * placement.n_features
+        return 12 * sizes.n_features**2 + sizes.n_rows * sizes.n_features
 
     def steps(self, program: Any, start: Start) -> Steps:
         """Yield the iterates on the scorer's program. A step that is due gets feedback."""
@@ -102,7 +103,7 @@ class Solver:
         return Incumbent(placement, self._reduction(placement))
 
     def _reduction(self, placement: Placement) -> Reduction:
-        placement.require_memory(self.peak_floats(placement))
+        placement.require_memory(self.peak_floats(placement.sizes))
         return placement.reduction(reduce=self._reduces(placement))
 
     def _reduces(self, placement: Placement) -> bool:

@@ -18,6 +18,7 @@ from convexdml._program.cvxpy_form import cvxpy_form
 from convexdml._program.dual import Dual
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.placement import Placement
+from convexdml._program.sizes import Sizes
 from convexdml._program.spectral_set import SpectralSet
 from convexdml._program.unlisted import UnlistedPlacement
 from convexdml.constraints import BlockDiagonal, Constraint, Structure
@@ -62,7 +63,7 @@ class CVXPY(Solver):
 
     def refusal(self, problem: Problem) -> str | None:
         placement = place(problem)
-        order = placement.order if self._may_reduce(placement) else placement.n_features
+        order = placement.sizes.order if self._may_reduce(placement) else placement.n_features
         excess = self._excess(placement, order) if self.check_size else None
         return excess and (
             f"the problem is too large: {excess}. Use solver='auto', which is certified too, or "
@@ -72,7 +73,7 @@ class CVXPY(Solver):
     def _excess(self, placement: Placement, order: int) -> str | None:
         ratio = _SCS_ORDER_RATIO if self.engine == "scs" else 1
         limit = int(ratio * placement.regularizer.max_cvxpy_order)
-        n_comparisons = placement.n_listed
+        n_comparisons = placement.sizes.n_listed
         if order > limit:
             regularizer = placement.problem.regularizer
             return f"M is of order {order}, and the limit for {regularizer} is {limit}"
@@ -95,10 +96,10 @@ class CVXPY(Solver):
         # The reference takes the problem whole, and so checks the working set too.
         return placement.impostors.all_positions()
 
-    def peak_floats(self, placement: Placement) -> float:
-        order = placement.order
+    def peak_floats(self, sizes: Sizes) -> float:
+        order = sizes.order
         dense_cone = (order * (order + 1) / 2) ** 2 if self.engine == "clarabel" else 0
-        return 16 * placement.n_listed * order**2 + 4 * dense_cone
+        return 16 * sizes.n_listed * order**2 + 4 * dense_cone
 
     def steps(self, program: InMemoryProgram, start: Start) -> Steps:
         started = time.perf_counter()

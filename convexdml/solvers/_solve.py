@@ -203,7 +203,7 @@ def solve_silently(
         placement = place(problem, backend, in_parts=method.takes_parts(problem))
         scorer: Scorer
         if not certify:
-            scorer = Unchecked(placement, method.peak_floats(placement))
+            scorer = Unchecked(placement, method.peak_floats(placement.sizes))
         elif method.finds_multipliers:
             scorer = method.scorer(placement, tol, metric, dual)
         else:

@@ -89,8 +89,8 @@ def check_reference(evidence: Evidence, reference: Reference) -> Check:
 def _is_quick(problem: Problem, objective: Objective) -> bool:
     limit = objective.regularizer.max_cvxpy_order
     # The reference leaves a problem unreduced for as long as it can.
-    order = objective.n_features if objective.n_features <= limit else place(problem).order
-    count = place(problem).n_listed
+    order = objective.n_features if objective.n_features <= limit else place(problem).sizes.order
+    count = place(problem).sizes.n_listed
     return (
         order <= _QUICK_ORDER_SHARE * limit
         and count <= _QUICK_COMPARISONS

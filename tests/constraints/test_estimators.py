@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_wine
 
@@ -74,3 +75,13 @@ def test_a_model_file_holds_constraints_and_sums(options, tmp_path):
         assert repr(copy.constraints) == repr(model.constraints)
         assert copy.regularizer == model.regularizer
     assert verify(storage.restore_problem(loaded, X), loaded.result_, reference=False).passed
+
+
+def test_a_weight_for_each_of_many_sparse_features(tmp_path):
+    y = np.arange(200) % 2
+    rows = scipy.sparse.random_array((200, 100_000), density=1e-4, rng=0, format="lil")
+    rows[:, 7] = y[:, None]
+    model = MDML(regularizer="trace", constraints=[Diagonal()], n_pairs=300, random_state=0)
+    model.fit(rows.tocsr(), y).save(tmp_path / "model")
+    assert load(tmp_path / "model").result_.metric.diagonal().argmax() == 7
+    assert model.transform(rows.tocsr()).shape[0] == 200

@@ -9,6 +9,7 @@ from convexdml._base.linalg import qr
 from convexdml._metric import Metric
 from convexdml._program.placement import Placement
 from convexdml._program.reduction import Reduction
+from convexdml._program.sizes import Sizes
 from convexdml._program.tiled.all_pairs import AllPairs
 from convexdml._program.tiled.program import TiledProgram
 from convexdml._supervision.relation import Relation
@@ -44,10 +45,11 @@ class TiledPlacement(Placement):
         assert isinstance(term, ClassPairTerm)
         return AllPairs(term, self.backend)
 
-    @property
-    def n_held(self) -> int:
+    @cached_property
+    def sizes(self) -> Sizes:
         is_hinge, relation = self.pairs.is_hinge, self.pairs.term.relation
-        return held_under_hinge(relation) if is_hinge else self.n_rows**2 // 4
+        n_held = held_under_hinge(relation) if is_hinge else self.n_rows**2 // 4
+        return replace(super().sizes, n_held=n_held)
 
     def reduction(self, *, reduce: bool = True) -> Reduction:
         (term,) = self.terms

@@ -17,7 +17,8 @@ from convexdml._problem.problem import Problem
 from convexdml._problem.result import AdmmRun
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml._program.placement import Placement, regularizer_of
+from convexdml._program.placement import regularizer_of
+from convexdml._program.sizes import Sizes
 from convexdml.regularizers import Regularizer
 from convexdml.solvers._admm.coupling import Coupling, Iterate
 from convexdml.solvers._admm.spectral import SpectralForm
@@ -100,11 +101,11 @@ class LinearizedADMM(Solver):
             return f"{regularizer} has no closed proximal step; use factored"
         return super().refusal(problem)
 
-    def peak_floats(self, placement: Placement) -> float:
-        regularizer = placement.regularizer
+    def peak_floats(self, sizes: Sizes) -> float:
+        regularizer = sizes.regularizer
         n_copies = 24 if regularizer.is_entrywise else 16 if self._whitens(regularizer) else 12
-        variables = placement.order**2 + placement.n_nonlinear
-        return (n_copies + self.record) * variables + 3 * placement.n_rows * placement.order
+        variables = sizes.order**2 + sizes.n_nonlinear
+        return (n_copies + self.record) * variables + 3 * sizes.n_rows * sizes.order
 
     def steps(self, program: InMemoryProgram, start: Start) -> Steps:
         form = SplitForm(program) if program.regularizer.is_entrywise else SpectralForm(program)

@@ -20,7 +20,7 @@ class Unchecked(Incumbent):
     def __init__(self, placement: Placement, solver_floats: float) -> None:
         placement.require_memory(solver_floats)
         # Only a bound needs the null directions of tall rows taken out.
-        is_wide = placement.order < placement.n_features
+        is_wide = placement.sizes.order < placement.n_features
         super().__init__(placement, placement.reduction(reduce=is_wide))
         self.latest: Spectrum | None = None
 

@@ -6,8 +6,9 @@ from typing import Literal
 from convexdml._base.validation import check_choice
 from convexdml._problem.problem import Problem
 from convexdml._program.consistency import wall_of
-from convexdml._program.placement import Placement, regularizer_of
+from convexdml._program.placement import regularizer_of
 from convexdml._program.program import Program
+from convexdml._program.sizes import Sizes
 from convexdml.solvers._base import Solver
 from convexdml.solvers._driver.steps import Start, Steps
 from convexdml.solvers._factored.blocks import BlockRun
@@ -51,16 +52,16 @@ class Factored(Solver):
     def takes_parts(self, problem: Problem) -> bool:
         return regularizer_of(problem).is_spectral
 
-    def peak_floats(self, placement: Placement) -> float:
-        n_rows, order = placement.n_rows, placement.order
-        if (width := placement.width) < order:
+    def peak_floats(self, sizes: Sizes) -> float:
+        n_rows, order = sizes.n_rows, sizes.order
+        if (width := sizes.width) < order:
             embedding = 0 if width == 1 else 3 * n_rows * order
-            return (2 * MEMORY + 24) * order * width + embedding + 8 * placement.n_held
-        rank = order if placement.regularizer.rest_value else min(order, 128)
+            return (2 * MEMORY + 24) * order * width + embedding + 8 * sizes.n_held
+        rank = order if sizes.regularizer.rest_value else min(order, 128)
         factors = (2 * MEMORY + 8) * order * rank
-        if placement.problem.constraints or not placement.regularizer.is_spectral:
+        if sizes.constraints or not sizes.regularizer.is_spectral:
             factors += 16 * order**2
-        return factors + 2 * n_rows * rank + 4 * order**2 + 8 * placement.n_held
+        return factors + 2 * n_rows * rank + 4 * order**2 + 8 * sizes.n_held
 
     def steps(self, program: Program, start: Start) -> Steps:
         if program.layout.is_whole:

@@ -23,6 +23,7 @@ from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml._program.dual import Dual
 from convexdml._program.placement import Placement
+from convexdml._program.sizes import Sizes
 from convexdml._program.tiled.placement import TiledPlacement
 from convexdml._terms.class_pairs import ClassPairTerm
 from convexdml.losses import Hinge
@@ -88,15 +89,15 @@ class MatrixFree(Solver):
         # The terms of a problem on a cluster must not be fetched to find out.
         return n_rows >= least_rows and not is_dask(problem.X) and self.refusal(problem) is None
 
-    def peak_floats(self, placement: Placement) -> float:
-        return 2 * min(placement.n_rows, placement.n_features) ** 2 + 8 * placement.n_held
+    def peak_floats(self, sizes: Sizes) -> float:
+        return 2 * min(sizes.n_rows, sizes.n_features) ** 2 + 8 * sizes.n_held
 
     def scorer(
         self, placement: Placement, tol: float, metric: Metric | None, dual: Dual | None
     ) -> MatrixFreeIncumbent:
         placement = TiledPlacement(placement.problem, placement.backend)
         job = f"LRSML's certificate on {placement.n_rows:,} rows"
-        require_memory(self.peak_floats(placement), job, "Use fewer rows.")
+        require_memory(self.peak_floats(placement.sizes), job, "Use fewer rows.")
         automatic = "float32" if tol >= _FLOAT32_TOLERANCE else "float64"
         dtype = automatic if self.precision == "auto" else self.precision
         return MatrixFreeIncumbent(placement, tol, dtype)

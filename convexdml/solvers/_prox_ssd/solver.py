@@ -6,7 +6,8 @@ from typing import Literal
 from convexdml._base.validation import check_choice, check_count, check_number
 from convexdml._problem.problem import Problem
 from convexdml._program.in_memory import InMemoryProgram
-from convexdml._program.placement import Placement, regularizer_of
+from convexdml._program.placement import regularizer_of
+from convexdml._program.sizes import Sizes
 from convexdml.solvers._base import Solver
 from convexdml.solvers._driver.steps import Start, Steps
 from convexdml.solvers._prox_ssd.mirrored import batch_size_for, mirrored_steps
@@ -80,14 +81,14 @@ class ProxSSD(Solver):
                 return f"{term.loss} couples its comparisons, so a minibatch gives no subgradient"
         return super().refusal(problem)
 
-    def peak_floats(self, placement: Placement) -> float:
-        order, sizes = placement.order, [len(term.comparisons) for term in placement.terms]
+    def peak_floats(self, sizes: Sizes) -> float:
+        order, counts = sizes.order, sizes.term_sizes
         batches = [
             self.batch_size if self._is_printed else batch_size_for(order, size, self.batch_size)
-            for size in sizes
+            for size in counts
         ]
-        drawn = 4 * order * sum(map(min, batches, sizes))
-        return 14 * order**2 + placement.n_rows * order + drawn + 8 * sum(sizes)
+        drawn = 4 * order * sum(map(min, batches, counts))
+        return 14 * order**2 + sizes.n_rows * order + drawn + 8 * sum(counts)
 
     def steps(self, program: InMemoryProgram, start: Start) -> Steps:
         if self._is_printed:
