@@ -25,7 +25,7 @@ from convexdml._program.collapse import (
 )
 from convexdml._program.dual import Dual
 from convexdml._program.placement import regularizer_of
-from convexdml.constraints import Constraint, Diagonal
+from convexdml.constraints import Constraint
 from convexdml.estimators._base import MetricEstimator, parameters, without_remote_parts
 from convexdml.estimators._constraints import in_problem_units
 from convexdml.estimators._inputs import encoder_of
@@ -71,14 +71,15 @@ class ConvexEstimator(MetricEstimator):
         regularizer = self._make_regularizer()
         return 0.0 if regularizer is None else regularizer.rest_value
 
-    def _is_diagonal(self) -> bool:
-        given = self.constraints if isinstance(self.constraints, Sequence) else [self.constraints]
-        return any(isinstance(each, Diagonal) for each in given)
+    def _all_constraints(self) -> list[Any]:
+        """Return the user's constraints, which may not be valid, and any of the method's own."""
+        given = self.constraints or []
+        return list(given) if isinstance(given, Sequence) else [given]
 
     def _require_room(self, X: Data, n_comparisons: int) -> None:
-        regularizer, backend = self._make_regularizer(), self._backend
+        regularizer, constraints = self._make_regularizer(), self._all_constraints()
         require_room(
-            X, n_comparisons, regularizer, self.solver, backend, constraints=self.constraints
+            X, n_comparisons, regularizer, self.solver, self._backend, constraints=constraints
         )
 
     def _solve(

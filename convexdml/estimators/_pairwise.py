@@ -193,7 +193,7 @@ class MMC(ConvexPairEstimator, RegularizedEstimator):
     @property
     def _auto_weight(self) -> float:  # type: ignore[override]
         # A diagonal M cannot mix features, and under a light weight it keeps too few of them.
-        return 1e-1 if self._is_diagonal() else 1e-2
+        return 1e-1 if any(isinstance(c, Diagonal) for c in self._all_constraints()) else 1e-2
 
     def _declare(self, X: Data, similar: Indices, dissimilar: Indices) -> Problem:
         regularizer = self._make_regularizer(len(similar))
@@ -207,8 +207,8 @@ class MMC(ConvexPairEstimator, RegularizedEstimator):
         check_choice(self.diagonal, "diagonal", (False, True))
         return [Diagonal()] if self.diagonal else []
 
-    def _is_diagonal(self) -> bool:
-        return bool(self._own) or super()._is_diagonal()
+    def _all_constraints(self) -> list[Any]:
+        return [*super()._all_constraints(), *self._own]
 
     def _with_constraints(self, problem: Problem, constraints: list[Constraint]) -> Problem:
         # The weight that makes the penalty exact depends on the constraints.

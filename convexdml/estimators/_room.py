@@ -1,5 +1,6 @@
 """Refusing a fit that cannot be solved in memory, from its sizes alone and before its set-up."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from convexdml._base.backend import Backend, Data, is_sparse
@@ -21,7 +22,7 @@ def require_room(
     backend: Backend,
     *,
     n_rows: int | None = None,
-    constraints: Any = None,
+    constraints: Sequence[Any] = (),
 ) -> None:
     """Raise the MemoryError that `solve` would, for at least this many comparisons on X.
 
@@ -62,8 +63,7 @@ def require_room_for_all_pairs(X: Data, relation: Relation, backend: Backend) ->
         sizes.require_memory(Factored().peak_floats(sizes), backend)
 
 
-def _structures(constraints: Any, n_features: int) -> list[Constraint]:
+def _structures(constraints: Sequence[Any], n_features: int) -> list[Constraint]:
     """Return the constraints that lower the need. They have not been checked yet."""
-    given = constraints if isinstance(constraints, list | tuple) else [constraints]
-    structures = [each for each in given if isinstance(each, Structure)]
+    structures = [each for each in constraints if isinstance(each, Structure)]
     return [each for each in structures if len(each.codes(n_features)) == n_features]
