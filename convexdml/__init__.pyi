@@ -18,6 +18,8 @@ from . import verification as verification
 from ._cross_check import CrossCheck as CrossCheck
 from ._cross_check import cross_check as cross_check
 from ._metric import Metric as Metric
+from ._neighbors import neighbors as neighbors
+from ._neighbors import predict as predict
 from ._problem.problem import Problem as Problem
 from ._problem.result import Record as Record
 from ._problem.result import Result as Result

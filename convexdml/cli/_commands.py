@@ -144,22 +144,30 @@ def fit(**options: Any) -> None:
 @click.option(
     "-k", "count", type=click.IntRange(1), metavar="N", default=5, help="How many; 5 if absent."
 )
+@click.option(
+    "--match",
+    metavar="COLUMN",
+    multiple=True,
+    help="Keep to records that equal the query in this column, even if they are fewer than -k.",
+)
 @output_option
 @label_option("A file with the gallery's labels, or a column to skip where there are no names.")
+@id_options
 @reading_options
 @json_option
 def neighbors(model: Path, **options: Any) -> None:
     """Find each query's most similar records or, given one file, each row's nearest others.
 
-    A line has both rows' numbers, ids and labels, their distance and, for a linear metric, the
-    columns that most separate them.
+    A line has both rows' numbers, ids and labels, their distance, and their values in the columns
+    that matter most. With an adapter, the gallery is the documents to rank.
 
     \b
     Examples:
       convexdml neighbors homes.cdml new.csv --gallery homes.csv -o comparable.xlsx
-      convexdml neighbors homes.cdml --gallery homes.csv -k 3 -o alike.csv
+      convexdml neighbors homes.cdml --gallery homes.csv --match city -k 3 -o alike.csv
+      convexdml neighbors search.cdml queries.parquet --gallery corpus.parquet -o ranked.csv
     """
-    from convexdml.cli._neighbors import run_neighbors
+    from convexdml.cli._gallery import run_neighbors
 
     _run(run_neighbors, model_path=model, **options)
 
@@ -183,14 +191,15 @@ def neighbors(model: Path, **options: Any) -> None:
 def predict(model: Path, **options: Any) -> None:
     """Add the class that each row's neighbours vote for, or the mean of their numbers.
 
-    A tied vote goes to the class with the nearest neighbour.
+    A number comes with a 90% range, as low and high. A tied vote goes to the class with the
+    nearest neighbour.
 
     \b
     Examples:
       convexdml predict wine.cdml new.csv --gallery wine.csv -o predicted.csv
       convexdml predict homes.cdml new.csv --gallery homes.csv -k 20 -o prices.xlsx
     """
-    from convexdml.cli._predict import run_predict
+    from convexdml.cli._gallery import run_predict
 
     _run(run_predict, model_path=model, **options)
 

@@ -90,7 +90,7 @@ def held_out_scores(
     if isinstance(fitted, MetricLearnerCV):
         if np.isnan(fitted.best_score_):
             return {}, "there are too few rows for a fold"
-        return fitted.held_out_, "the held-out folds that chose the method"
+        return fitted.held_out_, "held-out folds"
     rows, encoder, together = dataset.encoded.rows, dataset.encoded.encoder, None
     if tuples is not None:
         classes = np.zeros(len(tuples.indices)) if tuples.signs is None else tuples.signs

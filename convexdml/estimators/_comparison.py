@@ -9,7 +9,8 @@ import numpy as np
 
 from convexdml._base.backend import Data, Floats, Indices, cast, is_sparse, to_dense
 from convexdml._base.stored import loaded
-from convexdml._supervision.labels import is_multilabel
+from convexdml._supervision.labels import encode_labels, is_multilabel
+from convexdml._supervision.relation import Relation
 from convexdml.estimators._base import MetricEstimator, mapping_of
 from convexdml.estimators._inputs import encoder_of
 from convexdml.estimators._mapping import scale_features
@@ -17,11 +18,13 @@ from convexdml.estimators._scaling import column_scales
 from convexdml.evaluation._outcomes import (
     NEIGHBORS_OF_A_NUMBER,
     SCORE_OF,
+    Vote,
     class_outcomes,
     explained,
     guessed_outcomes,
-    neighbor_means,
+    neighbor_numbers,
     unit_of,
+    vote_outcomes,
 )
 from convexdml.evaluation._retrieval import Retrieval
 from convexdml.selection._verdict import Trial, judge
@@ -68,11 +71,17 @@ def compare(
     if main == "r2":
         return judge(_number_trial(spaces, y, known, own), main, is_learned=is_learned)
     outcomes: dict[str, dict[str, Floats]] = {name: {} for name in _CLASS_SCORES}
+    has_vote = main == "knn_accuracy" and not is_multilabel(known)
+    vote = Vote.among(Relation(encode_labels(known)[1])) if has_vote else None
     for space, (queries, searched) in spaces.items():
         metric: Any = getattr(estimator, "similarity", None) if space == "learned" else None
         task = Retrieval(queries, y, searched, known, metric or "euclidean", own=own)
         for name, found in class_outcomes(task, _CLASS_SCORES).items():
             outcomes[name][space] = found
+        if vote and vote.is_uneven:
+            voted = vote_outcomes(task, vote)
+            for name in ("roc_area", "brier_skill"):
+                outcomes.setdefault(name, {})[space] = voted[name]
     for name, rivals in outcomes.items():
         rivals["guess"] = guessed_outcomes(task, name)
     labels = None if is_multilabel(y) else np.ravel(y)[task.rows]
@@ -104,10 +113,12 @@ def _own_records(queries: list[Any], gallery: list[Any]) -> Indices:
     return own if is_overlap else np.full(len(own), -1)
 
 
-def _number_trial(spaces: dict[str, Any], wanted: Floats, known: Floats, own: Indices) -> Trial:
+def _number_trial(
+    spaces: dict[str, tuple[Data, Data]], wanted: Floats, known: Floats, own: Indices
+) -> Trial:
     outcomes = {
         name: explained(
-            neighbor_means(sides[0], sides[1], known, NEIGHBORS_OF_A_NUMBER, own), wanted
+            neighbor_numbers(*sides, known, NEIGHBORS_OF_A_NUMBER, own).mean(axis=1), wanted
         )
         for name, sides in spaces.items()
     }

@@ -10,10 +10,12 @@ from convexdml._base.backend import Data, Floats, Indices, is_sparse, to_dense
 from convexdml._kernels.gallery import Gallery
 from convexdml._kernels.nearest import smallest
 from convexdml._metric import basis_of
+from convexdml._supervision.relation import Relation
 from convexdml.estimators._kernel import KernelMapping
 from convexdml.estimators._mapping import Mapping, scale_features
 from convexdml.estimators._metric_gallery import MetricGallery
-from convexdml.evaluation._outcomes import explained
+from convexdml.evaluation._outcomes import Vote, explained
+from convexdml.selection._row_folds import thin
 
 _N_NEIGHBORS = 10
 _MOST_SEARCHED, _MOST_COLUMNS, _LEAST_QUERIES, _MOST_REPEATS = 1000, 1000, 20, 5
@@ -27,7 +29,10 @@ class Sample:
     labels: Any
 
     def some(self, count: int, rng: np.random.Generator) -> "Sample":
-        chosen = rng.permutation(len(self.labels))[:count]
+        """Return up to `count` rows in a random order. A rare class keeps its own."""
+        is_class = self.labels.ndim == 1 and self.labels.dtype.kind != "f"
+        classes = Relation(self.labels if is_class else np.zeros(len(self.labels), np.int64))
+        chosen = rng.permutation(thin(np.arange(len(classes)), classes, count, False, rng))
         return Sample(self.rows[chosen], self.labels[chosen])
 
 
@@ -36,7 +41,7 @@ def column_importances(
 ) -> Floats:
     """Return the fall in the queries' score when the columns of one owner are shuffled among them.
 
-    The score is the R2 of the mean of 10 neighbours, or else the share of them in the query's
+    The score is the R2 of the mean of 10 neighbours, or else the share of a vote for the query's
     class, with all classes counting alike. With no gallery, the queries search each other. About
     `budget` rows are shuffled in all.
     """
@@ -84,7 +89,8 @@ def _scorer(wanted: Any, known: Any, *, has_itself: bool) -> Callable[[Floats], 
     relevant = wanted[:, None] == known if known.ndim == 1 else wanted @ known.T
     relevant[own, own] = False
     sizes = relevant.sum(axis=1)
-    count = int(min(np.median(sizes), _N_NEIGHBORS))
+    widest = Vote.among(Relation(known)).n_voting if known.ndim == 1 else _N_NEIGHBORS
+    count = int(min(np.median(sizes), widest))
     weights = (sizes > 0) / np.maximum(sizes, 1)
     weights /= weights.sum() or 1.0
     return lambda apart: (

@@ -1,4 +1,4 @@
-"""A metric on the coordinates of an RBF kernel."""
+"""A metric on the coordinates of a Gaussian or a Laplace kernel."""
 
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
@@ -6,6 +6,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import scipy.sparse
 from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
 from sklearn.utils.extmath import row_norms
 
 from convexdml._base.backend import Data, Floats, blocks, fetch, is_sparse, to_dense
@@ -31,7 +32,7 @@ class Kernel:
 
     def __post_init__(self) -> None:
         is_sound = self.landmarks.ndim == self.projection.ndim == 2 and 0 < self.gamma < np.inf
-        if not (is_sound and self.landmarks.shape[0] == len(self.projection)):
+        if not (is_sound and self._n_functions == len(self.projection)):
             raise ValueError("the parts of a kernel do not fit together")
 
     @classmethod
@@ -58,13 +59,54 @@ class Kernel:
     def coordinates(self, rows: Data, then: Floats | None = None) -> Floats:
         """Return the coordinates of float64 rows, times `then` if that is given."""
         matrix = self.projection if then is None else self.projection @ then
-        origin = _origin(self.landmarks)
-        landmarks = self.landmarks if origin is None else self.landmarks - origin
         found = np.empty((rows.shape[0], matrix.shape[1]))
         for block in blocks(rows.shape[0], _ROWS_AT_A_TIME):
-            some = rows[block] if origin is None else to_dense(rows[block]) - origin
-            found[block] = _gaussian(some, landmarks, self.gamma) @ matrix
+            found[block] = self._functions(rows[block]) @ matrix
         return found
+
+    @property
+    def _n_functions(self) -> int:
+        return int(self.landmarks.shape[0])
+
+    def _functions(self, rows: Data) -> Floats:
+        if (origin := _origin(self.landmarks)) is None:
+            return _gaussian(rows, self.landmarks, self.gamma)
+        return _gaussian(to_dense(rows) - origin, self.landmarks - origin, self.gamma)
+
+
+@dataclass(frozen=True, eq=False)
+class LaplaceKernel(Kernel):
+    """The coordinates ``[exp(-gamma |z - landmark|), z] @ projection``.
+
+    Here z is ``with_ranks(x, quantiles) @ root``.
+    """
+
+    quantiles: Floats
+    root: Floats
+
+    @property
+    def _n_functions(self) -> int:
+        return int(len(self.landmarks) + self.root.shape[1])
+
+    def _functions(self, rows: Data) -> Floats:
+        mapped = with_ranks(rows, self.quantiles) @ self.root
+        # Near zero, the root of a distance from matrix products would have only half the digits.
+        return np.hstack([np.exp(-self.gamma * cdist(mapped, self.landmarks)), mapped])
+
+
+def with_ranks(rows: Data, quantiles: Floats) -> Floats:
+    """Append the rank of each column that has more than two values, on that column's scale.
+
+    A skewed column, such as an age or an income, often acts more evenly through its rank.
+    """
+    rows, ranks = to_dense(rows), []
+    for column, knots in zip(rows.T, quantiles.T, strict=True):
+        values, counts = np.unique(knots, return_counts=True)
+        if len(values) > 2:
+            middles = np.cumsum(counts) - counts / 2
+            size = knots[1:-1].std() / np.repeat(middles, counts).std()
+            ranks.append(size * np.interp(column, values, middles))
+    return np.column_stack([rows, *ranks])
 
 
 def _gaussian(rows: Data, landmarks: Data, gamma: float) -> Floats:

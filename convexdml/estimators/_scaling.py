@@ -106,9 +106,14 @@ def nearest_impostor_pairs(problem: Problem, rows: Data) -> Indices:
     return pairs if is_apart else triplets.indices[:, :2]
 
 
+def has_indicators(X: Data, encoder: TableEncoder | None) -> bool:
+    """Tell whether some of the encoded columns stand for a level or a gap."""
+    return encoder is not None and len(encoder.medians_) < X.shape[1]
+
+
 def scalings_to_try(X: Data, encoder: TableEncoder | None = None) -> tuple[str, ...]:
     """Return the scalings between which a search has to choose."""
-    if encoder is not None and len(encoder.medians_) < X.shape[1]:
+    if encoder is not None and has_indicators(X, encoder):
         # Beside indicators, even the numbers' common unit matters.
         return ("global", "features") if len(encoder.medians_) else ("global",)
     return ("global", "features") if may_gain_by_standardizing(X) else ("global",)

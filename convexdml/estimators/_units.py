@@ -12,7 +12,7 @@ _LEAST_ROWS, _MOST_ROWS, _MOST_CELLS = 8, 2048, 2**22
 # Deviations within this ratio count as alike.
 _ALIKE = 2.5
 # A table of measurements seldom has this many columns.
-_WIDE = 64
+WIDE = 64
 # An encoder's few outlying dimensions stay within this ratio of the others.
 _OUTLYING = 20
 # Sorted by size, counts of common and rare things have no step as large as this.
@@ -72,7 +72,7 @@ def _are_amounts(rows: Floats, deviations: Floats) -> bool:
     larger = np.sort(deviations)[(len(deviations) - 1) // 2 :]
     if share_on_floor < 0.8 or (larger[1:] >= _STEP * larger[:-1]).any():
         return False
-    if len(deviations) >= _WIDE / 2:
+    if len(deviations) >= WIDE / 2:
         return True
     grain = np.diff(np.unique(rows)).min()
     return bool(np.median(deviations) < _MOST_GRAINS * grain)
@@ -82,4 +82,4 @@ def _are_embedded(rows: Floats, deviations: Floats) -> bool:
     """There are many, and all but a few are alike. Some encoders leave a few dimensions unused."""
     least, low, middle, high, most = np.quantile(deviations, [0.02, 0.1, 0.5, 0.9, 1])
     is_tame = most < _OUTLYING * middle and middle < _OUTLYING * least
-    return bool(len(deviations) >= _WIDE and high < _ALIKE * low and is_tame)
+    return bool(len(deviations) >= WIDE and high < _ALIKE * low and is_tame)

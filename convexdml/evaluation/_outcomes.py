@@ -1,19 +1,25 @@
 """Each query's own part in a score, from which a difference gets its standard error."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse
+import scipy.stats
 
 from convexdml._base.backend import Floats, Indices
 from convexdml._kernels.gallery import Gallery
 from convexdml._kernels.nearest import nearest, smallest
+from convexdml._supervision.relation import Relation
 from convexdml.evaluation._neighbors import knn_hits, recall_hits
 from convexdml.evaluation._ranking import average_precisions
 from convexdml.evaluation._retrieval import QueryBlock, Retrieval, float_rows, own_rows
 
 NEIGHBORS_OF_A_CLASS, NEIGHBORS_OF_A_NUMBER = 3, 10
 SCORE_OF = {"knn": "knn_accuracy", "map": "mean_average_precision", "r2": "r2"}
+# Classes are uneven where one has this many times the rows of another.
+UNEVEN = 2.0
+_NARROWEST_VOTE, _WIDEST_VOTE = 10, 100
 
 
 def class_outcomes(task: Retrieval, names: Sequence[str]) -> dict[str, Floats]:
@@ -32,6 +38,10 @@ def class_outcomes(task: Retrieval, names: Sequence[str]) -> dict[str, Floats]:
 
 def guessed_outcomes(task: Retrieval, name: str) -> Floats:
     """Return the outcomes of always naming the commonest class or, for a ranking, of a tie."""
+    if name == "brier_skill":
+        return 1 - (brier := _brier_of_shares(task)) / (brier.mean() or 1.0)
+    if name == "roc_area":
+        return np.full(len(task.rows), 0.5)
     if name == "mean_average_precision":
         counts = np.concatenate([block.relevant.sum(axis=1) for block in task.blocks()])
         return np.asarray(counts / task.n_candidates)
@@ -49,34 +59,110 @@ def unit_of(wanted: Floats) -> float:
     return float(wanted.var()) or 1.0
 
 
-def vote_quality(block: QueryBlock, sizes: Sequence[int], widest: int) -> Floats:
-    """Return a score of each query's neighbours that is less noisy than a hit or a miss.
+class Vote(NamedTuple):
+    """How many neighbours decide a class, how many give its chance, and the commonest's odds."""
 
-    It is the mean of its share of the winning labels in votes of several `sizes`, and of one minus
-    the Brier score of the `widest` vote, which also tells how sure that vote is.
+    n_deciding: int
+    n_voting: int
+    odds: float
+
+    @property
+    def is_uneven(self) -> bool:
+        return self.odds >= UNEVEN
+
+    @classmethod
+    def among(cls, searched: Relation) -> Self:
+        """Widen the vote with the odds of the commonest class, so that the others appear in it."""
+        commonest, n_classmates = searched.n_related.max() + 1, int(np.median(searched.n_related))
+        odds = max(commonest / max(len(searched) - commonest, 1), 1.0)
+        odds = odds if searched.label_sets is None else 1.0
+        n_voting = min(_NARROWEST_VOTE * odds, _WIDEST_VOTE, n_classmates + 1)
+        # A class of one or two rows could hardly win a vote of three.
+        n_deciding = NEIGHBORS_OF_A_CLASS if n_classmates >= 2 else 1
+        return cls(n_deciding, int(n_voting), odds)
+
+
+def vote_outcomes(task: Retrieval, vote: Vote) -> dict[str, Floats]:
+    """Return each query's "knn_accuracy" and "quality", and two more scores for uneven classes.
+
+    "quality" is a proper score to choose by. It is minus the Brier score of a wide vote, which
+    guessing the common class does not earn. Alone, that would punish tight classes for their
+    unanimous votes. So the query's share of the winners among 1, 3 and 5 neighbours is added,
+    which counts the less, the commoner one class is.
+
+    "roc_area" is that of the commonest class against the others. "brier_skill" is the share of the
+    Brier score that the vote saves, against giving every query the classes' shares.
     """
-    task = block.task
-    places = smallest(block.distances, min(max(*sizes, widest), task.n_candidates)).rows
-    voters = block.gallery_rows(np.arange(len(places))[:, None], places)
-    own, parts = task.query_indicator[block.rows].toarray(), []
-    votes = np.zeros(own.shape, dtype=np.int8)
-    for count, rows in enumerate(voters.T, start=1):
-        votes += task.gallery_indicator[rows].toarray()
-        if count in sizes:
-            wins = votes == votes.max(axis=1, keepdims=True)
-            parts.append(np.sum(wins & own, axis=1) / np.sum(wins, axis=1))
-    errors = np.sum((votes / np.float32(voters.shape[1]) - own) ** 2, axis=1)
-    return np.asarray(np.mean([*parts, 1 - errors / np.maximum(own.sum(axis=1), 1)], axis=0))
+    sizes = [k for k in ((1, 3, 5) if vote.n_deciding > 1 else (1,) * 3) if k <= task.n_candidates]
+    count = min(max(vote.n_voting, *sizes), task.n_candidates)
+    commonest = task.gallery_indicator.sum(axis=0).argmax()
+
+    def score(block: QueryBlock) -> list[Floats]:
+        queries, own = (
+            np.arange(len(block.rows))[:, None],
+            task.query_indicator[block.rows].toarray(),
+        )
+        voters = block.gallery_rows(queries, smallest(block.distances, count).rows)
+
+        def chances(k: int) -> Floats:
+            entries = np.ones(k * len(voters)), (queries.repeat(k), voters[:, :k].ravel())
+            ballots = scipy.sparse.csr_array(
+                entries, (len(voters), task.gallery_indicator.shape[0])
+            )
+            return np.asarray((ballots @ task.gallery_indicator).toarray() / k)
+
+        wide = chances(count)
+        brier = _brier(wide, own)
+        quality = -brier
+        for narrow in map(chances, sizes):
+            wins = narrow == narrow.max(axis=1, keepdims=True)
+            quality += np.sum(wins & own, axis=1) / wins.sum(axis=1) / vote.odds**2
+        hits = knn_hits(block, min(vote.n_deciding, task.n_candidates))
+        return [hits, quality, brier, wide[:, commonest].round(9), own[:, commonest]]
+
+    hits, quality, brier, chance, is_common = task.score_nearest(count, score)
+    outcomes = {"knn_accuracy": hits, "quality": quality}
+    if vote.is_uneven:
+        outcomes["roc_area"] = roc_influences(chance, is_common > 0)
+        outcomes["brier_skill"] = 1 - brier / (_brier_of_shares(task).mean() or 1.0)
+    return outcomes
 
 
-def neighbor_means(
+def _brier(chances: Floats, own: Any) -> Floats:
+    return np.asarray(np.sum((chances - own) ** 2, axis=1) / np.maximum(own.sum(axis=1), 1))
+
+
+def _brier_of_shares(task: Retrieval) -> Floats:
+    """Return each query's Brier score if the chance of each class is its share of the gallery."""
+    shares = task.gallery_indicator.mean(axis=0)
+    return np.asarray(1 + shares @ shares - 2 * (task.query_indicator @ shares)[task.rows])
+
+
+def roc_influences(scores: Floats, is_positive: Any) -> Floats:
+    """Return terms whose mean is the ROC area, with its standard error (DeLong et al., 1988)."""
+    n_positive, n_all = int(is_positive.sum()), len(scores)
+    if n_positive in (0, n_all):
+        return np.full(n_all, 0.5)
+    # An item's rank among all, less that in its own class, counts the others below it.
+    below = scipy.stats.rankdata(scores)
+    for side in (is_positive, ~is_positive):
+        below[side] -= scipy.stats.rankdata(scores[side])
+    placements = np.where(is_positive, below / (n_all - n_positive), 1 - below / n_positive)
+    area, sizes = (
+        placements[is_positive].mean(),
+        np.where(is_positive, n_positive, n_all - n_positive),
+    )
+    return np.asarray(area + (placements - area) * n_all / sizes)
+
+
+def neighbor_numbers(
     queries: Any, gallery: Any, numbers: Floats, n_neighbors: int, own: Indices | None = None
 ) -> Floats:
-    """Return the mean of the `numbers` of each query's nearest gallery rows, or other queries."""
+    """Return the `numbers` of each query's nearest gallery rows, or other queries."""
     queries = float_rows(queries, "queries")
     searched = queries if gallery is None else float_rows(gallery, "gallery")
     own = own_rows(queries.shape[0], own, has_gallery=gallery is not None)
     count = min(n_neighbors, len(numbers) - bool(own.max() >= 0))
     if count < 1:
         raise ValueError("One row has no neighbour from which to predict its number.")
-    return np.asarray(numbers[nearest(Gallery(searched), queries, count, own=own).rows].mean(1))
+    return np.asarray(numbers[nearest(Gallery(searched), queries, count, own=own).rows])

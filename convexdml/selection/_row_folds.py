@@ -5,9 +5,10 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.model_selection import check_cv
 
-from convexdml._base.backend import Data, Indices
+from convexdml._base.backend import Data, Floats, Indices
 from convexdml._base.stored import select_rows
 from convexdml._base.validation import check_count
 from convexdml._supervision.copies import distinct_rows
@@ -21,17 +22,21 @@ _MOST_QUERIES = 2000
 # A solver's step costs n d^2, where d is at most n.
 _MOST_WORK = 5e8
 _CLASSMATES_KEPT_TOGETHER = 4
+# This share of the thinned rows is reserved in equal parts for the classes.
+_RESERVED = 0.2
 
 
 class RowFold(NamedTuple):
     """Rows to learn from, and held-out ones.
 
     The queries search the training rows, or each other if their classes are all unseen.
+    `query_weights` undo the favour that thinning shows to small classes.
     """
 
     train: Indices
     queries: Indices
     has_unseen_classes: bool
+    query_weights: Floats
 
 
 def without_copies(X: Data, relation: Relation) -> Indices:
@@ -111,11 +116,14 @@ def usable_folds(
             continue
         findable = test[_has_relative(relation, test, train)]
         if len(findable):
-            yield RowFold(train, thin(findable, relation, _MOST_QUERIES, balanced, rng), False)
+            queries = thin(findable, relation, _MOST_QUERIES, balanced, rng)
+            before, after = (np.bincount(relation.groups[rows]) for rows in (findable, queries))
+            classes = relation.groups[queries]
+            yield RowFold(train, queries, False, before[classes] / after[classes])
             continue
         test = thin(test, relation, most, balanced, rng)
         if subset(relation, test).is_anchor.any():
-            yield RowFold(train, test, True)
+            yield RowFold(train, test, True, np.ones(len(test)))
 
 
 def _has_relative(relation: Relation, rows: Indices, among: Indices) -> Any:
@@ -128,8 +136,13 @@ def _has_relative(relation: Relation, rows: Indices, among: Indices) -> Any:
 def thin(
     rows: Indices, relation: Relation, most: int, balanced: bool, rng: np.random.Generator
 ) -> Indices:
-    """Keep up to `most` rows, a few of a class at a time so that small classes keep their pairs."""
-    return np.sort(in_bundles(rows, relation, balanced, rng)[:most] if len(rows) > most else rows)
+    """Keep up to `most` rows, such that small classes keep their pairs and a rare one its rows."""
+    if len(rows) <= most:
+        return np.sort(rows)
+    rows = in_bundles(rows, relation, balanced, rng)
+    classes = pd.Series(relation.groups[rows])
+    is_later = classes.groupby(classes).cumcount() >= int(_RESERVED * most / classes.nunique())
+    return np.sort(rows[np.argsort(is_later.to_numpy(), kind="stable")[:most]])
 
 
 def in_bundles(

@@ -1,8 +1,8 @@
 """The one search: candidates compared item by item on the same held-out folds."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -24,6 +24,7 @@ from convexdml.solvers._solve import solve_silently
 MARGIN, CLEAR = 0.5, 2.0
 # A rival is dropped once the other folds have less than one chance in twenty to make it win.
 _HOPELESS, _LEAST_ITEMS_TO_DROP = 1.65, 100
+_N_PARTS = 5
 
 
 class Gain(NamedTuple):
@@ -35,7 +36,8 @@ class Gain(NamedTuple):
 
     @classmethod
     def of(cls, differences: Floats) -> Self:
-        count = len(differences)
+        if (count := len(differences)) == 0:
+            return cls(0.0, 0.0, 0)
         error = float(differences.std()) / math.sqrt(max(count - 1, 1))
         return cls(float(differences.mean()), error, count)
 
@@ -93,6 +95,7 @@ class Search(Generic[_C]):
     scores: dict[_C, list[Score]] = field(default_factory=dict)
     lost_to: dict[_C, _C] = field(default_factory=dict)
     was_cut_short: bool = False
+    _may_score: bool = True
 
     def __enter__(self) -> Self:
         self._progress = tqdm(desc="Choosing", unit=" candidates", disable=not self.verbose)
@@ -105,17 +108,19 @@ class Search(Generic[_C]):
         """Return the first candidate, unless a later one gains more than `margin` on it."""
         best = None
         for rival in candidates:
-            if self._score(rival, best) and (best is None or self._beats(rival, best, margin)):
+            if self._score(rival, best, margin) and (
+                best is None or self._beats(rival, best, margin)
+            ):
                 best = rival
         return candidates[0] if best is None else best
 
-    def walk(self, best: _C, name: str, values: Sequence[float]) -> _C:
+    def walk(self, best: _C, name: str, values: Sequence[float], margin: float = MARGIN) -> _C:
         """Step a setting to earlier `values` for as long as that gains, or else to later ones."""
         start = values.index(getattr(best, name))
         for steps in (values[:start][::-1], values[start + 1 :]):
             for value in steps:
                 step = best._replace(**{name: value})  # type: ignore[attr-defined]
-                if self.best([best, step]) != step:
+                if self.best([best, step], margin) != step:
                     break
                 best = step
             if getattr(best, name) != values[start]:
@@ -137,6 +142,27 @@ class Search(Generic[_C]):
         """Return the outcomes of all folds, end to end."""
         return np.concatenate([score.outcomes for score in self.scores[candidate]])
 
+    def cross_chosen(self, choose: Callable[[Self], _C]) -> list[tuple[_C, list[Any]]]:
+        """Part the held-out items, and let the other parts choose for each among those tried.
+
+        Returns each choice with its part, as a mask for each fold. The winner's own score is
+        flattered by the items that chose it, and the scores of these choices are not.
+        """
+        places = [
+            np.arange(len(score.items)) % _N_PARTS for score in next(iter(self.scores.values()))
+        ]
+        choices = []
+        for part in range(_N_PARTS):
+            masks = [place == part for place in places]
+            scores = {
+                candidate: [
+                    s._replace(items=s.items[~mask]) for s, mask in zip(found, masks, strict=False)
+                ]
+                for candidate, found in self.scores.items()
+            }
+            choices.append((choose(replace(self, scores=scores, _may_score=False)), masks))
+        return choices
+
     def _beats(self, rival: _C, best: _C, margin: float) -> bool:
         # M = 0 always votes for one class, which can score well but is no metric.
         if self._is_collapsed(rival) or self._is_collapsed(best):
@@ -146,25 +172,25 @@ class Search(Generic[_C]):
     def _is_collapsed(self, candidate: _C) -> bool:
         return any(score.is_collapsed for score in self.scores[candidate])
 
-    def _is_hopeless(self, rival: _C, best: _C) -> bool:
+    def _is_hopeless(self, rival: _C, best: _C, margin: float) -> bool:
         gain, n_all = self.gain(rival, best), sum(len(score.items) for score in self.scores[best])
         if rival.is_plain or self._is_collapsed(best):
             return False
         # The items that are left can move the mean by sqrt(1 - share) of its present error.
         share = gain.n_items / n_all
-        needed = MARGIN * math.sqrt(share) - _HOPELESS * math.sqrt(1 - share)
+        needed = margin * math.sqrt(share) - _HOPELESS * math.sqrt(1 - share)
         return _LEAST_ITEMS_TO_DROP <= gain.n_items < n_all and not gain.exceeds(needed)
 
-    def _score(self, candidate: _C, best: _C | None) -> bool:
+    def _score(self, candidate: _C, best: _C | None, margin: float) -> bool:
         """Score fold after fold while it may still beat `best`. Return whether all were scored."""
-        if candidate in self.scores or not self.folds:
+        if candidate in self.scores or not (self.folds and self._may_score):
             return candidate in self.scores and candidate not in self.lost_to
         self._progress.set_postfix_str(", ".join(str(setting) for setting in candidate if setting))
         self._progress.update()
         scores = self.scores[candidate] = []
         for score in self._fold_scores(candidate):
             scores.append(score)
-            if best is not None and self._is_hopeless(candidate, best):
+            if best is not None and self._is_hopeless(candidate, best, margin):
                 self.lost_to[candidate] = best
                 return False
         if len(scores) < len(self.folds):

@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 
 from convexdml._base.backend import Floats, Indices
+from convexdml.evaluation._outcomes import UNEVEN
 from convexdml.selection._search import CLEAR, Gain
 
 TITLES = {
     "knn_accuracy": "k-NN accuracy",
     "balanced_accuracy": "balanced accuracy",
+    "roc_area": "ROC area",
+    "brier_skill": "Brier skill",
     "recall_at_1": "Recall@1",
     "mean_average_precision": "mean average precision",
     "r2": "k-NN R2",
@@ -21,7 +24,12 @@ TITLES = {
     "mrr": "MRR",
     "recall_at_10": "Recall@10",
 }
-_GUESSES = {"r2": "always guessing the mean", "mean_average_precision": "no ranking at all"}
+_GUESSES = {
+    "r2": "always guessing the mean",
+    "mean_average_precision": "no ranking at all",
+    "roc_area": "chance",
+    "brier_skill": "always giving the classes' shares",
+}
 _COLUMNS = {
     "guess": "guessing",
     "euclidean": "Euclidean",
@@ -34,7 +42,6 @@ _COLUMNS = {
 }
 _PLAIN = {"euclidean": "raw", "standardized": "standardised"}
 
-_UNEVEN = 2.0
 _MOST_CLASSES_LISTED, _N_RANGES = 20, 5
 
 
@@ -60,10 +67,12 @@ def judge(trial: Trial, main: str, *, is_learned: bool) -> dict[str, Any]:
     if main == "knn_accuracy" and trial.labels is not None:
         codes = pd.factorize(trial.labels)[0]
         totals = np.bincount(codes, weights)
-        if totals.max() >= _UNEVEN * totals.min():
+        if totals.max() >= UNEVEN * totals.min():
             balancing = weights * totals.mean() / totals[codes]
             scores["balanced_accuracy"] = _compare(trial.outcomes[main], balancing)
-    deciding = [name for name in (main, "balanced_accuracy") if name in scores]
+    deciding = [
+        name for name in (main, "roc_area", "brier_skill", "balanced_accuracy") if name in scores
+    ]
     won = [name for name in deciding if is_learned and scores[name]["is_clear"]]
     return {
         "verdict": _sentence(scores, main, won, is_learned),
@@ -88,7 +97,7 @@ def _compare(outcomes: dict[str, Floats], weights: Floats) -> dict[str, Any]:
 
 
 def _sentence(scores: dict[str, Any], main: str, won: list[str], is_learned: bool) -> str:
-    name = won[0] if won else main
+    name = won[0] if won else "roc_area" if "roc_area" in scores else main
     score, title = scores[name], TITLES[name]
     plain = f"{score[score['best_plain']]:z.3f}"
     guess = f"{score['guess']:z.3f} for {_GUESSES.get(name, 'always guessing the commonest class')}"
@@ -105,7 +114,8 @@ def _sentence(scores: dict[str, Any], main: str, won: list[str], is_learned: boo
         return f"Learning did not help, and did harm: {figures}."
     if not won:
         return f"Learning did not help beyond the noise: {figures}."
-    return f"Learning helped{'' if name == main else ' with the rarer classes only'}: {figures}."
+    whom = " with the rarer classes only" if name == "balanced_accuracy" else ""
+    return f"Learning helped{whom}: {figures}."
 
 
 def _errors(trial: Trial, outcomes: dict[str, Floats], plain: str) -> dict[str, dict[str, float]]:

@@ -29,7 +29,7 @@ from convexdml._terms.impostors import Impostors
 from convexdml._terms.softmax import SoftmaxTerm
 from convexdml._terms.term import Term
 from convexdml.estimators._basis import OnBasis
-from convexdml.estimators._kernel import Kernel, KernelMapping
+from convexdml.estimators._kernel import Kernel, KernelMapping, LaplaceKernel
 from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._sdml import AsSDML
 from convexdml.losses._mean_root import MeanRootShortfall
@@ -176,6 +176,7 @@ KINDS: dict[str, Kind] = {
     "Map": _plain(Mapping, "scales", "metric", "width"),
     "KernelMap": _plain(KernelMapping, "scales", "metric", "width", "kernel"),
     "Kernel": _options(Kernel),
+    "LaplaceKernel": _options(LaplaceKernel),
     "Encoding": _options(Encoding),
     "TableEncoder": Kind(TableEncoder, encoder_parts, encoder_from_parts),
     "Metric": Kind(Metric, _metric_fields, _metric),

@@ -3,8 +3,8 @@
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +15,31 @@ from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.datasets import make_classification
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
-from sklearn.metrics import get_scorer
+from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from convexdml import MetricLearnerCV, load
 from solvers.measure import timed
 from solvers.terminal import Row, data_option, file_argument, print_table
 
-TARGETS = {
+LABELS = {
     "credit.csv": "Status",
     "attrition.csv": "Attrition",
+    "hmda.csv.gz": "deny",
+    "email.csv.gz": "spam",
+    "nmes.csv.gz": "health",
+}
+TARGETS = {
     "concrete.csv": "compressive_strength",
     "sacramento.csv": "price",
     "ames.csv.gz": "Sale_Price",
+    "saratoga.csv.gz": "price",
+    "wage.csv.gz": "wage",
+    "hotel.csv.gz": "avg_price_per_room",
 }
+METHODS = ("plain", "linear", "auto", "boosting", "catboost")
 # The command reports its own peak, since a child's counts that of its parent at the fork.
 _MEASURED = """import sys
 from convexdml.cli import main
@@ -46,21 +55,25 @@ def _read(path: Path, target: str) -> tuple[pd.DataFrame, Any]:
     return table.drop(columns=target), table[target].to_numpy()
 
 
-def _models(is_number: bool) -> dict[str, Any]:
+def _model(method: str, X: pd.DataFrame, is_number: bool) -> Any:
     voter = KNeighborsRegressor(10) if is_number else KNeighborsClassifier(25)
+    if method in ("linear", "auto"):
+        return make_pipeline(MetricLearnerCV(kernel=method, random_state=0), voter)
+    if method == "catboost":
+        import catboost
+
+        words = X.select_dtypes(exclude="number").columns.tolist()
+        kind = catboost.CatBoostRegressor if is_number else catboost.CatBoostClassifier
+        filled = FunctionTransformer(lambda table: table.fillna(dict.fromkeys(words, "")))
+        quiet = {"verbose": 0, "allow_writing_files": False}
+        return make_pipeline(filled, kind(cat_features=words, thread_count=1, **quiet))
     numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
     encoder = make_column_transformer(
         (numbers, make_column_selector(dtype_include="number")),
         remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
     )
-    search = {"scoring": "r2" if is_number else "knn", "random_state": 0}
     trees = HistGradientBoostingRegressor if is_number else HistGradientBoostingClassifier
-    return {
-        "plain k-NN": make_pipeline(encoder, voter),
-        "linear": make_pipeline(MetricLearnerCV(**search), voter),  # type: ignore[arg-type]
-        "auto": make_pipeline(MetricLearnerCV(kernel="auto", **search), voter),  # type: ignore[arg-type]
-        "boosting": make_pipeline(encoder, trees(random_state=0)),
-    }
+    return make_pipeline(encoder, voter if method == "plain" else trees(random_state=0))
 
 
 @click.group()
@@ -70,19 +83,35 @@ def main() -> None:
 
 @main.command()
 @data_option
-def scores(data: Path) -> None:
-    """Fit to two thirds of each table. Print the ROC area or R2 on the rest."""
-    print_table({"Table": name, **_scores(data / name, y)} for name, y in TARGETS.items())
+@click.option("--method", "methods", type=click.Choice(METHODS), multiple=True)
+def scores(data: Path, methods: tuple[str, ...]) -> None:
+    """Fit to two thirds of each table. Print the ROC area or R2 on the rest, and the CPU time."""
+    print_table(_score_rows(data, methods or METHODS))
 
 
-def _scores(path: Path, target: str) -> Row:
-    X, y = _read(path, target)
-    cut, is_number, cells = 2 * len(y) // 3, y.dtype.kind in "if", {}
-    for method, model in _models(is_number).items():
-        seconds, _ = timed(partial(model.fit, X[:cut], y[:cut]))
-        score = get_scorer("r2" if is_number else "roc_auc")(model, X[cut:], y[cut:])
-        cells[method] = f"{score:.3f} ({seconds:.0f} s)"
-    return cells
+def _score_rows(folder: Path, methods: tuple[str, ...]) -> Iterator[Row]:
+    seconds = dict.fromkeys(methods, 0.0)
+    for title, tables in (("ROC area", LABELS), ("R2", TARGETS)):
+        rows = []
+        for name, target in tables.items():
+            X, y = _read(folder / name, target)
+            cut, row = 2 * len(y) // 3, {}
+            for method in methods:
+                model, started = _model(method, X, tables is TARGETS), time.process_time()
+                model.fit(X[:cut], y[:cut])
+                seconds[method] += time.process_time() - started
+                row[method] = _score(model, X[cut:], y[cut:], tables is TARGETS)
+            rows.append(row)
+            yield {"Table": f"{name.partition('.')[0]:<13}", **row}
+        yield {"Table": f"Mean {title}", **{m: np.mean([r[m] for r in rows]) for m in methods}}
+    yield {"Table": "CPU seconds", **{method: f"{each:.0f}" for method, each in seconds.items()}}
+
+
+def _score(model: Any, X: pd.DataFrame, y: Any, is_number: bool) -> float:
+    """Return R2, or the mean ROC area of each class against the others."""
+    if is_number:
+        return float(r2_score(y, model.predict(X)))
+    return float(roc_auc_score(y[:, None] == np.unique(y), model.predict_proba(X)))
 
 
 @main.command()

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from convexdml import RetrievalAdapter, load, plots
+from convexdml import RetrievalAdapter, load, neighbors, plots
 from convexdml.cli.readers import ReadOptions, read_embeddings, read_qrels
 from convexdml.evaluation import retrieval_scores
 from convexdml.report import write_report
@@ -185,6 +185,18 @@ def test_progress_leaves_the_json_whole(run, monkeypatch):
     assert run(f"adapt {FILES} train.tsv -o m --json")["fit"]["status"] == "optimal"
     assert "gap=" in run(f"adapt {FILES} train.tsv -o m")
     assert not load("m").verbose
+
+
+def test_neighbors_ranks_the_documents_by_their_ids(run):
+    run(f"adapt {FILES} train.tsv -o m")
+    run("neighbors m q.parquet --gallery d.parquet -k 2 -o ranked.parquet")
+    ranked, expected = (
+        pd.read_parquet("ranked.parquet"),
+        neighbors(load("m"), QUERIES, DOCUMENTS, 2),
+    )
+    assert ranked.query__id.tolist() == np.repeat(QUERY_IDS, 2).tolist()
+    assert ranked.neighbor_doc_id.tolist() == [DOCUMENT_IDS[row] for row in expected.neighbor_row]
+    assert "predicts nothing" in run("predict m q.parquet --gallery d.parquet -o out.csv", 2)
 
 
 def test_each_kind_of_model_refuses_what_is_for_the_other(run, fitted):

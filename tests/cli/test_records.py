@@ -7,8 +7,8 @@ from sklearn.metrics import pairwise_distances
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
-from convexdml import GMML, LRSML, MetricLearnerCV, load
-from convexdml.cli import _gallery
+from convexdml import GMML, LRSML, MetricLearnerCV, load, predict
+from convexdml._neighbors import search as _search
 
 QUICK = "--set cv=2 --set tol=0.01"
 FEATURES = ["area", "town", "age"]
@@ -36,7 +36,7 @@ OLD, NEW = homes(90, 0), homes(30, 1)
 def _files(_own_folder, monkeypatch):
     OLD.to_csv("old.csv", index=False)
     NEW.drop(columns=["price", "kind"]).iloc[:, ::-1].to_csv("new.csv", index=False)
-    monkeypatch.setattr(_gallery, "_ROWS_AT_A_TIME", 16)
+    monkeypatch.setattr(_search, "_ROWS_AT_A_TIME", 16)
 
 
 @pytest.fixture
@@ -93,6 +93,9 @@ def test_a_number_from_fit_to_prediction(run, kernel):
     search = MetricLearnerCV(scoring="r2", kernel=kernel, cv=2, tol=0.01, random_state=0)
     pipeline = make_pipeline(search, KNeighborsRegressor(10)).fit(OLD[FEATURES], OLD.price)
     np.testing.assert_allclose(np.load("out.npy"), pipeline.predict(NEW[FEATURES]))
+    run("predict m new.csv --gallery old.csv -o out.csv")
+    expected = predict(pipeline[0], NEW, OLD, OLD.price)
+    np.testing.assert_allclose(pd.read_csv("out.csv")[["prediction", "low", "high"]], expected)
     NEW.to_csv("test.csv", index=False, sep=";", decimal=",")
     scores = run("evaluate m test.csv --gallery old.csv --json")["scores"]
     assert scores["r2"]["learned"] == pytest.approx(pipeline.score(NEW[FEATURES], NEW.price))
@@ -111,6 +114,18 @@ def test_neighbors_are_the_nearest_with_their_ids(run, classes):
     assert out.neighbor_kind.tolist() == OLD.kind[nearest].tolist()
     assert out.neighbor_row.tolist() == (nearest + 2).tolist()
     np.testing.assert_allclose(out.distance, np.sort(distances)[:, :4].ravel(), atol=1e-6)
+
+
+def test_match_keeps_to_equal_records_and_counts_those_that_have_too_few(run, classes):
+    pd.concat([OLD[OLD.town == "Alt"], OLD[OLD.town == "Berg"][:2]]).to_csv("few.csv", index=False)
+    facts = run("neighbors m new.csv --gallery few.csv --match town -o out.parquet --json")
+    out = pd.read_parquet("out.parquet")
+    assert (out.query_town == out.neighbor_town).all()
+    assert len(out) == NEW.town.map({"Alt": 5, "Berg": 2, "None": 0}).sum()
+    assert facts["n_short"] == (NEW.town != "Alt").sum()
+    run("neighbors m new.csv --gallery few.csv --match town -o out.npy")
+    assert (np.load("out.npy") >= 0).sum() == len(out)
+    assert "'street'" in run("neighbors m new.csv --gallery few.csv --match street -o out.csv", 2)
 
 
 def test_the_column_that_differs_is_named(run, classes):

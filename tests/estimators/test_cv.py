@@ -48,11 +48,10 @@ def assert_learned(model, rows):
 @pytest.fixture
 def short_search(monkeypatch):
     """One objective at one weight, for the tests that are not about the choice."""
-    for scoring, plan in _cv_plans.PLANS.items():
-        short = plan._replace(objectives=plan.objectives[:1], weights=(1e-2,), usual_weight=1e-2)
-        monkeypatch.setitem(_cv_plans.PLANS, scoring, short)
-    short = _cv_plans.KERNEL_PLAN._replace(weights=(2e-3,), usual_weight=2e-3)
-    monkeypatch.setattr(_cv_plans, "KERNEL_PLAN", short)
+    monkeypatch.setitem(_cv_plans.OBJECTIVES, "knn", ("nearest",))
+    for objective in ("nearest", "ranking", "softmax"):
+        monkeypatch.setitem(_cv_plans.WALKS, objective, _cv_plans.Walk((1e-2,), 1e-2))
+    monkeypatch.setattr(_cv_plans, "KERNEL_WALK", _cv_plans.Walk((2e-3,), 2e-3))
     monkeypatch.setattr(_cv_plans, "GAMMAS", (0.3,))
 
 
@@ -83,7 +82,7 @@ def test_results_agree_with_the_choice(fitted):
     table = pd.DataFrame(fitted.cv_results_)
     best = table.iloc[fitted.best_index_]
     assert table.params[0] == {"objective": "euclidean", "scale": None, "weight": None}
-    assert set(table.param_objective) == {"euclidean", "nearest", "neighborhood"}
+    assert set(table.param_objective) == {"euclidean", "gradient", "nearest"}
     assert (best.params, best.mean_test_score) == (fitted.best_params_, fitted.best_score_)
     assert table.rank_test_score[table.mean_test_score.idxmax()] == 1
     assert fitted.gain_ == fitted.best_score_ - table.mean_test_score[0]
@@ -256,7 +255,7 @@ def test_no_time_keeps_the_plain_metric_and_says_so():
 
 def test_progress_names_the_candidates(short_search, capsys):
     make(verbose=True).fit(X, Y)
-    assert "nearest, global, 0.01" in capsys.readouterr().err
+    assert "nearest, features, 0.01" in capsys.readouterr().err
 
 
 def test_the_same_candidates_are_dropped_for_any_n_jobs():

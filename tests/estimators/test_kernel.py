@@ -13,7 +13,6 @@ from sklearn.pipeline import make_pipeline
 
 from convexdml import MetricLearnerCV, export, load, verify
 from convexdml.estimators import _kernel
-from convexdml.estimators._learner_cv import estimator as _cv
 from convexdml.estimators._learner_cv import paths as _paths
 from convexdml.evaluation import mean_average_precision
 from convexdml.storage import restore_problem
@@ -57,7 +56,7 @@ def test_the_coordinates_of_few_rows_are_exact():
 def test_landmarks_and_blocks(monkeypatch, bent):
     expected = bent.transform(NEW)
     monkeypatch.setattr(_kernel, "_ROWS_AT_A_TIME", 7)
-    monkeypatch.setattr(_cv, "_LANDMARKS", 15)
+    monkeypatch.setattr(_paths, "_LANDMARKS", 15)
     np.testing.assert_allclose(bent.transform(NEW), expected, atol=1e-8)
     model = make(kernel="rbf").fit(X, Y)
     assert model.problem_.X.shape[1] <= 15
@@ -75,6 +74,8 @@ def test_copies_among_the_landmarks_change_no_distance(kind):
 
 @pytest.mark.parametrize("scoring", ["map", "r2"])
 def test_a_start_from_a_subspace_leads_to_the_same_optimum(monkeypatch, scoring):
+    # A number gets this kernel only with too many features for a prior.
+    monkeypatch.setattr("convexdml.estimators._learner_cv.gradient._MOST_FEATURES", 1)
     y = Y if scoring == "map" else np.hypot(*X.T)
     plain = make(kernel="rbf", scoring=scoring).fit(X, y)
     monkeypatch.setattr(_paths, "_LEADING_COORDINATES", 8)

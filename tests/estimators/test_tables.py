@@ -168,7 +168,7 @@ def test_the_verdict_has_the_figures_of_the_folds():
     for train, test in splits:
         for found, rows in zip(votes, (X, X / X[train].std(axis=0)), strict=True):
             found[test] = KNeighborsClassifier(3).fit(rows[train], y[train]).predict(rows[test])
-    accuracy, balanced = model.held_out_["scores"].values()
+    accuracy, balanced = map(model.held_out_["scores"].get, ("knn_accuracy", "balanced_accuracy"))
     assert (accuracy["guess"], balanced["guess"]) == (0.75, 0.5)
     assert accuracy["standardized"] == pytest.approx(np.mean(votes[1] == y))
     assert balanced["euclidean"] == pytest.approx(balanced_accuracy_score(y, votes[0]))

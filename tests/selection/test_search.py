@@ -89,3 +89,17 @@ def test_groups_of_unlike_size_give_folds_of_like_size():
     folds = grouped_folds(groups, 3, np.random.default_rng(0))
     assert np.bincount(folds).tolist() == [20, 20, 20]
     assert pd.Series(folds).groupby(groups).nunique().max() == 1
+
+
+def test_the_best_of_many_is_flattered_but_the_choices_of_other_items_are_not():
+    rivals, own, crossed = [START._replace(weight=weight) for weight in range(1, 30)], [], []
+    for seed in range(20):
+
+        def noise(fold, weight, seed=seed):
+            return np.random.default_rng([seed, fold, weight]).normal(size=30)
+
+        with Search([Fold(number, noise) for number in range(3)]) as search:
+            own.append(search.mean(search.best(rivals)))
+            for choice, masks in search.cross_chosen(lambda part: part.best(rivals)):
+                crossed.append(search.outcomes(choice)[np.concatenate(masks)].mean())
+    assert abs(np.mean(crossed)) < 0.06 < 0.15 < np.mean(own)

@@ -1,7 +1,6 @@
 """The estimator that chooses its own objective, scaling and weight."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
@@ -20,24 +19,24 @@ from convexdml._supervision.relation import Relation
 from convexdml.estimators._base import MetricEstimator, fitting, parameters
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._inputs import check_n_components, encoder_of, read_training_rows
-from convexdml.estimators._kernel import Kernel, KernelMapping
+from convexdml.estimators._kernel import KernelMapping
 from convexdml.estimators._learner_cv.findings import (
     candidate_table,
+    held_out_calibration,
     held_out_findings,
     held_out_importances,
 )
 from convexdml.estimators._learner_cv.held_out import HeldOut, Labels
 from convexdml.estimators._learner_cv.paths import (
-    SOFTMAX_OBJECTIVES,
     Candidate,
     Declarer,
     Fold,
     with_weight,
 )
-from convexdml.estimators._learner_cv.plans import PLANS, choose
+from convexdml.estimators._learner_cv.plans import OBJECTIVES, Plan
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._room import require_room
-from convexdml.estimators._scaling import column_scales, keep_euclidean, scalings_to_try
+from convexdml.estimators._scaling import column_scales, keep_euclidean
 from convexdml.estimators._targets import is_balanced, labeled_rows, measures, numbered_rows
 from convexdml.regularizers import CVND
 from convexdml.selection._row_folds import (
@@ -50,7 +49,6 @@ from convexdml.selection._row_folds import (
 from convexdml.selection._search import Search
 from convexdml.solvers._solve import solve_silently
 
-_LANDMARKS = 1000
 _MOST_SOFTMAX_ROWS = 12_000
 _CUT_SHORT = "The time ran out before all candidates were tried. Raise max_time."
 _NO_FOLD = (
@@ -64,22 +62,22 @@ _NO_FOLD = (
 class MetricLearnerCV(MetricEstimator):
     """Learn a metric, choosing the objective, the scaling and the weight on held-out folds.
 
-    Each candidate is a convex problem. A linear one for classes is a hinge on triplets with
-    `CVND`. One for numbers or on a kernel is a `SoftmaxTerm` with an elastic net. The best is
-    solved again on all rows, with a certificate. If none clearly beats the Euclidean metric, that
-    one is kept. Copies of a row with the same label count once, and on large data the folds are
-    thinned to at most 3,000 training rows. A last softmax fit takes at most 12,000 rows, and any
-    last fit takes a sample of a large memory map.
+    Each candidate is a convex problem: a `SoftmaxTerm` near a prior that the gradients of a smooth
+    fit give, a hinge on triplets, or a softmax on a kernel. The best is solved again on all rows,
+    with a certificate. If none beats the Euclidean metric, that one is kept. Copies of a row with
+    the same label count once, and on large data the folds are thinned to at most 3,000 training
+    rows. A last softmax fit takes at most 12,000 rows, and any last fit takes a sample of a large
+    memory map.
 
     Parameters
     ----------
     scoring : {"auto", "knn", "map", "r2"}, default="auto"
-        What to be good at: 3-NN accuracy, retrieval by mean average precision, or predicting a
-        number as the mean of 10 neighbours. "auto" is "r2" if y is a measurement, such as a price,
-        and "knn" if it is classes. Where y may be either, it is an error.
+        What to be good at: the neighbours' vote, retrieval by mean average precision, or predicting
+        a number as the mean of 10 neighbours. "auto" is "r2" if y is a measurement, such as a
+        price, and "knn" if it is classes. Where y may be either, it is an error.
     kernel : {"linear", "rbf", "auto"}, default="linear"
-        "rbf" learns on the coordinates of a Gaussian kernel, and "auto" does so if that wins. Such
-        a model holds up to 1,000 training rows as landmarks, and has no `components_`.
+        "rbf" learns on the coordinates of a kernel, and "auto" does so if that wins. Such a model
+        holds up to 1,000 training rows as landmarks, and has no `components_`.
     cv : int, splitter or iterable of (train, test) indices, default=3
         A number gives shuffled folds that are stratified by class, or that keep the `groups` of
         `fit` whole. Held-out rows search the training rows, or each other if none of their
@@ -105,28 +103,34 @@ class MetricLearnerCV(MetricEstimator):
     scoring_ : str
         The scoring that was used.
     best_params_ : dict
-        The chosen "objective" ("nearest", "neighborhood", "ranking", "softmax", "nca" or
-        "euclidean"), "scale" ("global", "features" or None) and "weight". Unless `kernel` is
+        The chosen "objective" ("gradient", "nearest", "ranking", "softmax" or "euclidean"),
+        "scale" ("global", "features" or None) and "weight". Unless `kernel` is
         "linear" there is also "gamma", for rows of total variance one, which is None for a linear
         metric. A weight that would make M zero on all rows is lowered. Where the
         objective is "euclidean", nothing was solved, and `problem_` and `result_` are None.
     best_score_, euclidean_score_ : float
         The mean held-out scores of that candidate, and of the Euclidean metric on X as given.
-        With too few rows for any fold they are NaN, and the Euclidean metric is kept.
+        For "knn" they are 3-NN accuracies. With too few rows for any fold they are NaN, and the
+        Euclidean metric is kept.
     gain_ : float
-        Their difference. It is a little optimistic, since the same folds made the choice.
+        Their difference. It is a little optimistic, since the same folds made the choice. For
+        "knn" it can be negative, since the choice goes by a proper score and not by accuracy.
     verdict_ : str
         Whether learning helped, in a sentence. It did if the held-out score is two standard
         errors above both the best plain metric's, raw or standardised, and a constant guess's.
+        Each row is scored under the candidate that the other rows chose.
     held_out_ : dict
-        The figures behind that: "helped", "n_queries", "scores" (with a balanced accuracy where
-        classes are uneven), and the "errors" by class or by range of the number. With
-        `n_components`, "all_columns" is the best plain metric's score with no cut.
+        The figures behind that: "helped", "n_queries", "scores" (with a ROC area, a Brier skill
+        and a balanced accuracy where classes are uneven), and the "errors" by class or by range of
+        the number. With `n_components`, "all_columns" is the best plain metric's score with no cut.
     feature_importances_ : ndarray of shape (d,)
         How far the held-out rows' score falls when a column of X is shuffled among them, and 0
-        if it rises. That score is the R2, or the share of 10 neighbours in the right class, with
+        if it rises. That score is the R2, or the share of neighbours in the right class, with
         classes counting alike. Columns that can stand in for each other all get little. Of more
         than 1,000 columns, only those that the map follows most are tried.
+    calibration_ : dict or None
+        For a number, the tails of the held-out errors, from which `predict` gives a 90% range.
+        It is None for classes, and with fewer than 19 held-out rows.
     cv_results_ : dict
         One entry for each tried candidate under "params", "param_objective", "param_scale",
         "param_weight", "split0_test_score" and so on, "mean_test_score", "std_test_score" and
@@ -214,13 +218,14 @@ class MetricLearnerCV(MetricEstimator):
             if not folds and (splits is not None or groups is not None):
                 warnings.warn(_NO_FOLD, UserWarning, stacklevel=2)
             parts = [HeldOut.of(table, labels, fold) for fold in folds]
-            best = self._choose(scalings_to_try(X, table.encoder), parts, classes, declarer)
+            plan = Plan.of(table, labels, self.scoring_, self.kernel)
+            best = self._choose(plan, parts, classes, declarer)
             most = min(
                 sample_size(X),
-                _MOST_SOFTMAX_ROWS if best.objective in SOFTMAX_OBJECTIVES else len(relation),
+                _MOST_SOFTMAX_ROWS if best.objective in ("softmax", "gradient") else len(relation),
             )
             used = thin(distinct, relation, most, balanced, rng)
-            self._refit(X[used], labels[used], best, declarer)
+            self._refit(X[used], labels[used], best, replace(declarer, is_last=True))
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -233,7 +238,7 @@ class MetricLearnerCV(MetricEstimator):
         return {k: value for k, value in super().__getstate__().items() if k != "_source_rows"}
 
     def _check_options(self) -> None:
-        check_choice(self.scoring, "scoring", ("auto", *PLANS))
+        check_choice(self.scoring, "scoring", ("auto", *OBJECTIVES))
         check_choice(self.kernel, "kernel", ("linear", "rbf", "auto"))
         check_number(self.tol, "tol", minimum=0)
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
@@ -263,14 +268,14 @@ class MetricLearnerCV(MetricEstimator):
         return labeled, Labels(Relation(np.unique(ranges, return_inverse=True)[1]), numbers), None
 
     def _choose(
-        self, scalings: Sequence[str], parts: list[HeldOut], classes: Any, declarer: Declarer
+        self, plan: Plan, parts: list[HeldOut], classes: Any, declarer: Declarer
     ) -> Candidate:
         """Search the folds, record what was found, and return the winner."""
         # The folds' searches for neighbours are short, and the search itself heeds the time.
         declarer.deadline.end_set_up()
         folds = [Fold(part, self.scoring_, declarer, self.n_components) for part in parts]
         with Search[Candidate](folds, self.n_jobs, self.verbose) as search:
-            best = choose(search, self.scoring_, scalings, self.kernel)
+            best = plan.choose(search)
         if search.was_cut_short:
             warnings.warn(_CUT_SHORT, ConvergenceWarning, stacklevel=3)
         self.cv_results_ = candidate_table(search, with_gamma=self.kernel != "linear")
@@ -281,8 +286,9 @@ class MetricLearnerCV(MetricEstimator):
         means = self.cv_results_["mean_test_score"]
         self.best_score_, self.euclidean_score_ = float(means[self.best_index_]), float(means[0])
         self.gain_ = self.best_score_ - self.euclidean_score_
-        self.held_out_ = held_out_findings(search, best, classes)
+        self.held_out_ = held_out_findings(search, plan.choose, classes)
         self.verdict_ = self.held_out_["verdict"]
+        self.calibration_ = held_out_calibration(search, best)
         self.feature_importances_ = held_out_importances(search, best, self.n_features_in_)
         return best
 
@@ -292,16 +298,16 @@ class MetricLearnerCV(MetricEstimator):
             keep_euclidean(self, X, scales)
             return
         rows = scale_features(X, scales)
-        if best.gamma is None:
-            problem, factor = declarer.declare(rows, labels, best.objective)
+        kernel = declarer.kernel(rows, labels, best) if best.gamma else None
+        problem, factor = declarer.declare(
+            kernel.coordinates(rows) if kernel else rows, labels, best
+        )
+        if kernel is None:
             self._solve(problem, best, scales * factor, None, declarer)
             return
-        kernel = Kernel.fit(rows, best.gamma, _LANDMARKS, declarer.seed)
-        coordinates = kernel.coordinates(rows)
-        # These coordinates have unit variance already, and must stay as the kernel gives them.
-        problem = replace(declarer.declare(coordinates, labels, best.objective)[0], X=coordinates)
-        start = declarer.kernel_start(with_weight(problem, best), labels)
-        self._solve(problem, best, np.ones(coordinates.shape[1]), start, declarer)
+        is_softmax = best.objective == "softmax"
+        start = declarer.kernel_start(with_weight(problem, best), labels) if is_softmax else None
+        self._solve(problem, best, np.ones(problem.X.shape[1]), start, declarer)
         self._mapping = KernelMapping(scales, self._mapping.metric, self._mapping.width, kernel)
         self.scale_, self._source_rows = scales, rows
 

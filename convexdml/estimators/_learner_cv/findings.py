@@ -1,5 +1,6 @@
 """What the search reports: its table of candidates, its verdict and the columns that matter."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from convexdml.estimators._importance import Sample, column_importances
 from convexdml.estimators._learner_cv.paths import Candidate
 from convexdml.estimators._learner_cv.plans import EUCLIDEAN
 from convexdml.evaluation._outcomes import SCORE_OF, unit_of
+from convexdml.selection._ranges import calibrate
 from convexdml.selection._search import Search
 from convexdml.selection._verdict import TITLES, Trial, judge
 
@@ -47,19 +49,30 @@ def _summary(row: Floats, better: Floats) -> tuple[float, float]:
     return filled.mean(), filled.std()
 
 
-def held_out_findings(search: Search[Candidate], best: Candidate, classes: Any) -> dict[str, Any]:
+def held_out_findings(
+    search: Search[Candidate], choose: Callable[[Search[Candidate]], Candidate], classes: Any
+) -> dict[str, Any]:
     """Return `held_out_`. `classes` has the label of each class code, unless a row has several."""
     if not search.folds:
         return {"verdict": NO_VERDICT, "helped": False, "n_queries": 0, "scores": {}, "errors": {}}
-    parts, first = [fold.part for fold in search.folds], search.folds[0]
-    scoring, standardized = first.scoring, EUCLIDEAN._replace(scale="features")
-    rivals = {"euclidean": EUCLIDEAN, "standardized": standardized, "learned": best}
-    outcomes = {
-        name: search.outcomes(candidate)
-        for name, candidate in rivals.items()
-        if candidate in search.scores
-    }
-    outcomes["guess"] = np.concatenate([part.guessed(scoring) for part in parts])
+    parts, first, best = [fold.part for fold in search.folds], search.folds[0], choose(search)
+    scoring, choices = first.scoring, search.cross_chosen(choose)
+    plain = {"euclidean": EUCLIDEAN, "standardized": EUCLIDEAN._replace(scale="features")}
+
+    def found(candidate: Candidate, name: str) -> Floats:
+        return np.concatenate([score.outcomes[name] for score in search.scores[candidate]])
+
+    outcomes = {}
+    for name in filter(
+        lambda name: all(name in score.outcomes for score in search.scores[best]), TITLES
+    ):
+        rivals = {key: found(each, name) for key, each in plain.items() if each in search.scores}
+        rivals["learned"] = found(best, name)
+        for choice, masks in [] if best.is_plain else choices:
+            rivals["learned"] = np.where(
+                np.concatenate(masks), found(choice, name), rivals["learned"]
+            )
+        outcomes[name] = rivals | {"guess": np.concatenate([part.guessed(name) for part in parts])}
     # Folds count alike, as in `best_score_`.
     weights = [part.weights(first.declarer.balanced) for part in parts]
     shares = np.concatenate([each / each.sum() for each in weights])
@@ -70,7 +83,7 @@ def held_out_findings(search: Search[Candidate], best: Candidate, classes: Any) 
         units = np.repeat([unit_of(numbers) for numbers in wanted], list(map(len, wanted)))
     else:
         labels = None if classes is None else classes[labels]
-    trial = Trial({SCORE_OF[scoring]: outcomes}, labels, shares, units)
+    trial = Trial(outcomes, labels, shares, units)
     findings = judge(trial, SCORE_OF[scoring], is_learned=best.weight is not None)
     if first.n_components is not None:
         findings["all_columns"] = _best_uncut_score(search)
@@ -80,6 +93,16 @@ def held_out_findings(search: Search[Candidate], best: Candidate, classes: Any) 
             f"{findings['all_columns']:z.3f}."
         )
     return findings
+
+
+def held_out_calibration(search: Search[Candidate], best: Candidate) -> dict[str, Any] | None:
+    """Return `calibration_`, from the errors of each fold's own metric on its held-out rows."""
+    if not search.folds or search.folds[0].scoring != "r2":
+        return None
+    numbers = [score.outcomes["numbers"] for score in search.scores[best]]
+    depth = min(each.shape[1] for each in numbers)
+    wanted = np.concatenate([fold.part.query_targets for fold in search.folds])
+    return calibrate(np.vstack([each[:, :depth] for each in numbers]), wanted)
 
 
 def _best_uncut_score(search: Search[Candidate]) -> float:

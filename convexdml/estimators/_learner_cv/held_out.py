@@ -12,24 +12,22 @@ from convexdml._base.span import Basis, find_span
 from convexdml._supervision.relation import Relation
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._scaling import column_scales
-from convexdml.evaluation._neighbors import knn_hits
 from convexdml.evaluation._outcomes import (
-    NEIGHBORS_OF_A_CLASS,
     NEIGHBORS_OF_A_NUMBER,
     SCORE_OF,
+    Vote,
     class_outcomes,
     explained,
     guessed_outcomes,
-    neighbor_means,
-    vote_quality,
+    neighbor_numbers,
+    vote_outcomes,
 )
 from convexdml.evaluation._retrieval import Retrieval
+from convexdml.selection._ranges import MOST_NEIGHBORS
 from convexdml.selection._row_folds import RowFold, subset
 from convexdml.selection._search import Score
 from convexdml.tables._encoded import Encoded
 from convexdml.tables._encoder import TableEncoder
-
-_WIDEST_VOTE = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +40,22 @@ class Labels:
     def __getitem__(self, rows: Any) -> "Labels":
         numbers = None if self.numbers is None else self.numbers[rows]
         return Labels(subset(self.relation, rows), numbers)
+
+    @property
+    def n_columns(self) -> int:
+        """How many numbers, classes or labels there are to predict."""
+        groups, sets = self.relation.groups, self.relation.label_sets
+        return (
+            1 if self.numbers is not None else groups.max() + 1 if sets is None else sets.shape[1]
+        )
+
+    def standardized(self) -> Floats:
+        """Return the numbers, or an indicator for each label, as standardised columns."""
+        groups, sets = self.relation.groups, self.relation.label_sets
+        indicators = np.eye(groups.max() + 1) if sets is None else sets
+        columns = indicators[groups] if self.numbers is None else self.numbers[:, None]
+        deviations = columns.std(axis=0)
+        return np.asarray((columns - columns.mean(axis=0)) / np.where(deviations, deviations, 1))
 
     def targets(self, rows: Indices) -> Any:
         """Return the numbers of some rows, the codes of their classes, or their sets of labels."""
@@ -63,10 +77,11 @@ class HeldOut:
     train_targets: Any
     query_targets: Any
     has_unseen_classes: bool
+    query_weights: Floats
 
     @classmethod
     def of(cls, table: Encoded, labels: Labels, fold: RowFold) -> Self:
-        train, queries, has_unseen_classes = fold
+        train, queries, has_unseen_classes, query_weights = fold
         return cls(
             *table.split(train, queries),
             labels[train],
@@ -74,6 +89,7 @@ class HeldOut:
             labels.targets(train),
             labels.targets(queries),
             has_unseen_classes and labels.numbers is None,
+            query_weights,
         )
 
     @cached_property
@@ -105,43 +121,41 @@ class HeldOut:
 
     def weights(self, balanced: bool) -> Floats:
         """Return the weight of each outcome, with a mean of one."""
-        if not balanced or self.has_unseen_classes:
-            return np.ones(len(self.scored))
-        weights = self.query_labels.relation.balancing_weights()
+        weights = self.query_weights[self.scored]
+        if balanced and not self.has_unseen_classes:
+            weights = self.query_labels.relation.balancing_weights()
         return np.asarray(weights / weights.mean())
 
     def score(self, train: Data, queries: Data, scoring: str, balanced: bool) -> Score:
         """Score the mapped queries among the mapped training rows, or among each other."""
+        name, weights = SCORE_OF[scoring], self.weights(balanced)
         if scoring == "r2":
-            means = neighbor_means(queries, train, self.train_targets, NEIGHBORS_OF_A_NUMBER)
-            outcomes = evidence = explained(means, self.query_targets)
+            numbers = neighbor_numbers(queries, train, self.train_targets, MOST_NEIGHBORS)
+            items = explained(numbers[:, :NEIGHBORS_OF_A_NUMBER].mean(axis=1), self.query_targets)
+            outcomes = {name: items, "numbers": numbers}
         elif scoring == "map":
-            name = SCORE_OF[scoring]
-            outcomes = evidence = class_outcomes(self._task(train, queries), [name])[name]
+            outcomes = class_outcomes(self._task(train, queries), [name])
+            items = outcomes[name]
         else:
-            outcomes, evidence = self._votes(self._task(train, queries))
-        weights = self.weights(balanced)
-        return Score(float(np.mean(weights * outcomes)), weights * evidence, outcomes)
+            outcomes = vote_outcomes(self._task(train, queries), self._vote)
+            items = outcomes.pop("quality")
+        # The voters were thinned like the queries, so the choice must not undo that for one side.
+        items = weights * items if balanced else items
+        return Score(float(np.mean(weights * outcomes[name])), items, outcomes)
 
-    def guessed(self, scoring: str) -> Floats:
+    def guessed(self, name: str) -> Floats:
         """Return the outcomes of an answer that ignores the query."""
-        if scoring == "r2":
+        if name == "r2":
             return explained(self.train_targets.mean(), self.query_targets)
         blank = (np.zeros((len(each), 1)) for each in (self.train_targets, self.query_targets))
-        return guessed_outcomes(self._task(*blank), SCORE_OF[scoring])
+        return guessed_outcomes(self._task(*blank), name)
 
     def _task(self, train: Data, queries: Data) -> Retrieval:
         if self.has_unseen_classes:
             return Retrieval(queries, self.query_targets, None, None, "euclidean")
         return Retrieval(queries, self.query_targets, train, self.train_targets, "euclidean")
 
-    def _votes(self, task: Retrieval) -> Any:
-        searched = (self.query_labels if self.has_unseen_classes else self.train_labels).relation
-        # A class of one or two rows could hardly win a vote of three.
-        n_classmates = int(np.median(searched.n_related))
-        size, sizes = (NEIGHBORS_OF_A_CLASS, (1, 3, 5)) if n_classmates >= 2 else (1, (1,))
-        widest = min(n_classmates + 1, _WIDEST_VOTE)
-        return task.score_nearest(
-            min(max(*sizes, widest), task.n_candidates),
-            lambda block: [knn_hits(block, size), vote_quality(block, sizes, widest)],
-        )
+    @cached_property
+    def _vote(self) -> Vote:
+        searched = self.query_labels if self.has_unseen_classes else self.train_labels
+        return Vote.among(searched.relation)

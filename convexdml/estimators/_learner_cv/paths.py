@@ -7,19 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
-from convexdml._base.backend import Data
+from convexdml._base.backend import Data, Indices
 from convexdml._base.deadline import Deadline
 from convexdml._base.linalg import qr
 from convexdml._base.span import Basis
 from convexdml._metric import Metric
 from convexdml._problem.problem import Problem
 from convexdml.estimators._kernel import Kernel, KernelMapping
+from convexdml.estimators._learner_cv import triplets
+from convexdml.estimators._learner_cv.gradient import (
+    declare_near_prior,
+    fitted_kernel,
+    gradient_root,
+)
 from convexdml.estimators._learner_cv.held_out import HeldOut, Labels
 from convexdml.estimators._learner_cv.softmax import elastic_net, ridge_metric, softmax_terms
-from convexdml.estimators._learner_cv.triplets import declare_triplets
 from convexdml.estimators._mapping import Mapping
 from convexdml.estimators._scaling import euclidean_mapping, total_variance
 from convexdml.regularizers import CVND
+from convexdml.selection._row_folds import thin
 from convexdml.selection._search import Path, Score
 from convexdml.solvers._solve import solve_silently
 
@@ -27,11 +33,8 @@ _ROUGH_TOL = 3e-2
 _ROUGH_MAX_ITER = 300
 # The gap of a softmax lags far behind its objective, so its rough solves count steps.
 _ROUGH_SOFTMAX_STEPS = 10
-_LANDMARKS_OF_A_FOLD = 400
+_LANDMARKS_OF_A_FOLD, _LANDMARKS_OF_A_PRIOR, _LANDMARKS = 400, 700, 1000
 _LEADING_COORDINATES, _STEPS_IN_SUBSPACE = 300, 20
-SOFTMAX_OBJECTIVES = ("softmax", "nca")
-# Rows of total variance one start at a mean squared distance of 16, as in `NCA`.
-_NCA_START, _NCA_ROUNDS, _NCA_WEIGHT = 8**0.5, 2, 4e-4
 
 
 class Candidate(NamedTuple):
@@ -55,16 +58,41 @@ class Declarer:
     device: Any
     seed: int
     deadline: Deadline
+    is_last: bool = False
 
-    def declare(self, rows: Data, labels: Labels, objective: str) -> tuple[Problem, float]:
-        """Return the problem, to be given a weight, and the factor that its rows were given."""
-        rng = np.random.default_rng(self.seed)
-        if objective not in SOFTMAX_OBJECTIVES:
-            return declare_triplets(rows, labels.relation, objective, self.balanced, rng)
-        factor = (total_variance(rows) or 1.0) ** -0.5
+    def declare(self, rows: Data, labels: Labels, candidate: Candidate) -> tuple[Problem, float]:
+        """Return the problem, to be given a weight, and the factor that its rows were given.
+
+        The rows of a kernel's candidate are its coordinates.
+        """
+        rng, objective = np.random.default_rng(self.seed), candidate.objective
+        if objective in triplets.OBJECTIVES:
+            return triplets.declare(rows, labels.relation, objective, self.balanced, rng)
+        # A kernel's coordinates have unit variance already, and must stay as it gives them.
+        factor = 1.0 if candidate.gamma else (total_variance(rows) or 1.0) ** -0.5
         rows = rows * factor
-        mapped = self._locally_mapped(rows, labels, rng) if objective == "nca" else None
-        return Problem(rows, softmax_terms(labels, self.balanced, rng, mapped)), factor
+        if objective == "softmax":
+            return Problem(rows, softmax_terms(labels, self.balanced, rng)), factor
+        root = None if candidate.gamma else gradient_root(rows, labels, self._of_prior(labels))
+        return declare_near_prior(rows, labels, self.balanced, root), factor
+
+    def kernel(self, rows: Data, labels: Labels, candidate: Candidate) -> Kernel:
+        """Return the coordinates on which a candidate with a `gamma` learns."""
+        assert candidate.gamma is not None
+        count = _LANDMARKS if self.is_last else _LANDMARKS_OF_A_FOLD
+        if candidate.objective == "softmax":
+            return Kernel.fit(rows, candidate.gamma, count, self.seed)
+        landmarks = self._landmarks(labels, count)
+        return fitted_kernel(rows, labels, candidate.gamma, self._of_prior(labels), landmarks)
+
+    def _of_prior(self, labels: Labels) -> Indices:
+        return self._landmarks(
+            labels, _LANDMARKS_OF_A_PRIOR if self.is_last else _LANDMARKS_OF_A_FOLD
+        )
+
+    def _landmarks(self, labels: Labels, count: int) -> Indices:
+        rows, rng = np.arange(len(labels.relation)), np.random.default_rng(self.seed)
+        return thin(rows, labels.relation, count, False, rng)
 
     def kernel_start(self, problem: Problem, labels: Labels) -> Metric:
         """Return a start for the last fit on a kernel's coordinates.
@@ -88,27 +116,11 @@ class Declarer:
         ).result.metric
         return Metric(Basis(subspace @ rough.basis), rough.eigenvalues)
 
-    def _locally_mapped(self, rows: Data, labels: Labels, rng: np.random.Generator) -> Data:
-        """Run NCA's first rounds roughly, at one weight, so that a path shares their outcome."""
-        mapped, metric = _NCA_START * rows, None
-        for _ in range(_NCA_ROUNDS):
-            terms = softmax_terms(labels, self.balanced, rng, mapped)
-            metric = solve_silently(
-                Problem(rows, terms, regularizer=elastic_net(_NCA_WEIGHT)),
-                max_iter=2 * _ROUGH_SOFTMAX_STEPS,
-                max_time=self.deadline.time_left,
-                device=self.device,
-                warm_start=metric,
-                certify=False,
-            ).result.metric
-            mapped = metric.transform(rows)
-        return mapped
-
 
 def with_weight(problem: Problem, candidate: Candidate) -> Problem:
     """Return the problem with the candidate's regulariser."""
     assert candidate.weight is not None
-    make = elastic_net if candidate.objective in SOFTMAX_OBJECTIVES else CVND
+    make = elastic_net if candidate.objective == "softmax" else CVND
     return replace(problem, regularizer=make(candidate.weight))
 
 
@@ -138,8 +150,8 @@ class _Family:
 
     def mapped(self, weight: float) -> tuple[Data, Data]:
         """Solve from the answer of the nearest weight, and map the training rows and queries."""
-        (problem, factor), is_softmax = self._problem, self.family.objective in SOFTMAX_OBJECTIVES
-        start = None if self.family.gamma is None else self._ridge
+        (problem, factor), is_softmax = self._problem, self.family.objective == "softmax"
+        start = self._ridge if is_softmax and self.family.gamma else None
         n_softmax_steps = _ROUGH_SOFTMAX_STEPS * (1 if start or self.path.answers else 2)
         metric = self.path.solve(
             with_weight(problem, self.family._replace(weight=weight)),
@@ -168,7 +180,7 @@ class _Family:
         if self.family.gamma is None:
             return _Space(*self.part.narrowed(self.family.scale), None)
         train, queries = self.part.scaled(self.family.scale)
-        kernel = Kernel.fit(train, self.family.gamma, _LANDMARKS_OF_A_FOLD, self.declarer.seed)
+        kernel = self.declarer.kernel(train, self.part.train_labels, self.family)
         return _Space(kernel.coordinates(train), kernel.coordinates(queries), None, kernel)
 
     @cached_property
@@ -178,7 +190,7 @@ class _Family:
     @cached_property
     def _problem(self) -> tuple[Problem, float]:
         labels = self.part.train_labels
-        return self.declarer.declare(self._space.train, labels, self.family.objective)
+        return self.declarer.declare(self._space.train, labels, self.family)
 
     def _cut(self, metric: Metric, rows: Data, factor: float) -> Mapping:
         mapping = Mapping.of(np.full(rows.shape[1], factor), metric)

@@ -5,10 +5,9 @@ import math
 import numpy as np
 import scipy.sparse
 
-from convexdml._base.backend import Data, Floats, Indices
+from convexdml._base.backend import Floats, Indices
 from convexdml._base.linalg import factor_spectrum
 from convexdml._base.span import Basis
-from convexdml._kernels.gallery import Gallery
 from convexdml._metric import Metric
 from convexdml._terms.softmax import SoftmaxTerm
 from convexdml.estimators._learner_cv.held_out import Labels
@@ -23,18 +22,13 @@ _RIDGE = 1e-4
 _VARIANCE_OF_START = 8.0
 
 
-def softmax_terms(
-    labels: Labels, balanced: bool, rng: np.random.Generator, mapped: Data = None
-) -> list[SoftmaxTerm]:
-    """Return MCML's loss as a mean over the rows, which choose among those of their batch.
-
-    With `mapped` rows, a number's targets also favour the rows that are near there, as in NCA.
-    """
+def softmax_terms(labels: Labels, balanced: bool, rng: np.random.Generator) -> list[SoftmaxTerm]:
+    """Return MCML's loss as a mean over the rows, which choose among those of their batch."""
     relation, terms = labels.relation, []
     weights = relation.balancing_weights() if balanced else np.ones(len(relation))
     order = in_bundles(np.arange(len(relation)), relation, False, rng)
     for batch in map(np.sort, np.array_split(order, math.ceil(len(order) / _ROWS_OF_A_BATCH))):
-        targets = _targets(labels, batch, mapped)
+        targets = _targets(labels, batch)
         if (is_anchor := targets.any(axis=1)).any():
             anchors, targets = batch[is_anchor], scipy.sparse.csr_array(targets[is_anchor])
             terms.append(
@@ -43,13 +37,11 @@ def softmax_terms(
     return terms
 
 
-def _targets(labels: Labels, batch: Indices, mapped: Data) -> Floats:
+def _targets(labels: Labels, batch: Indices) -> Floats:
     if labels.numbers is None:
         return labels.relation.related(batch, batch) & ~np.eye(len(batch), dtype=bool)  # type: ignore[return-value]
     numbers = labels.numbers[batch] / (labels.numbers.std() or 1.0)
     exponents = -((numbers[:, None] - numbers) ** 2) / _BANDWIDTH
-    if mapped is not None:
-        exponents -= Gallery(mapped[batch]).distances(mapped[batch])
     np.fill_diagonal(exponents, -np.inf)
     # An outlier still has its nearest numbers as targets.
     exponents -= exponents.max(axis=1, keepdims=True)

@@ -30,7 +30,6 @@ class Objective(NamedTuple):
 
 OBJECTIVES = {
     "nearest": Objective(Reach(n_targets=5, n_impostors=100), pull_weight=0.2),
-    "neighborhood": Objective(Reach(n_targets=20, n_impostors=1000), pull_weight=0.1),
     "ranking": Objective(None, pull_weight=0.1),
 }
 
@@ -42,7 +41,7 @@ _TRIPLETS_PER_ANCHOR = (40, 200)
 _MOST_ANCHORS = 8000
 
 
-def declare_triplets(
+def declare(
     rows: Data, relation: Relation, name: str, balanced: bool, rng: np.random.Generator
 ) -> tuple[Problem, float]:
     """Return the problem, to be given a regulariser, and the factor that its rows were given."""

@@ -12,6 +12,7 @@ from convexdml._problem.problem import Problem
 from convexdml._terms.term import Term
 from convexdml.comparisons import Distances
 from convexdml.estimators._metric_gallery import MetricGallery
+from convexdml.evaluation._outcomes import roc_influences
 from convexdml.losses import Linear, Logistic
 from convexdml.regularizers import CVND, Regularizer
 from convexdml.selection._search import Score
@@ -83,14 +84,8 @@ class PairTask:
         return _distances(rows, metric, tuples) / typical_distance(rows, metric)
 
     def score(self, measures: Floats, positions: Indices) -> Score:
-        """Return the ROC area, as the mean of each pair's influence on it (DeLong et al., 1988)."""
-        is_near = self.signs[positions] > 0
-        near, far = measures[is_near], measures[~is_near]
-        placements = np.where(
-            is_near, 1 - _share_below(measures, far), _share_below(measures, near)
-        )
-        area, shares = placements[is_near].mean(), np.where(is_near, len(near), len(far))
-        return Score(float(area), area + (placements - area) * len(measures) / shares, measures)
+        influences = roc_influences(-measures, self.signs[positions] > 0)
+        return Score(float(influences.mean()), influences, measures)
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,9 +162,3 @@ def ranks(rows: Data, metric: Metric, pairs: Indices, pool: Indices) -> Floats:
         is_other = (pool != first[:, None]) & (pool != second[:, None])
         counts[block] = np.sum(nearer * is_other, axis=1)
     return counts[repeats.ravel()]
-
-
-def _share_below(values: Floats, others: Floats) -> Floats:
-    others = np.sort(others)
-    below = np.searchsorted(others, values, "left") + np.searchsorted(others, values, "right")
-    return below / (2 * len(others))
