@@ -34,7 +34,7 @@ test-cupy: $(CUPY_VENV)/.ready
 test-release: $(VENV)/.test
 	$(ONE_THREAD) $(BIN)/$(PYTEST) tests/compatibility/release_docs.py
 
-# The README's commands in a fresh copy, and then the installed package outside it.
+# The README's commands in a fresh copy, and then outside it from a wheel and a git URL.
 test-install:
 	bash .ci/check-install
 

@@ -28,12 +28,13 @@ numpydoc_show_class_members = False
 # The solvers call further members of an objective's parts, which are not public.
 _PUBLIC_MEMBERS = {
     "convexdml.comparisons": "",
-    "convexdml.losses": "value subgradient prox conjugate to_cvxpy",
+    "convexdml.constraints": "",
+    "convexdml.losses": "value subgradient prox conjugate to_cvxpy total gradient expression",
     "convexdml.regularizers": (
         "value subgradient prox conjugate to_cvxpy rest_value "
         "penalty slope inverse_slope shrink expression"
     ),
-    "convexdml.solvers": "refusal",
+    "convexdml.solvers": "refusal iterate value gradient prox project",
 }
 autosummary_context = {"public_members": _PUBLIC_MEMBERS}
 

@@ -1,4 +1,4 @@
-"""The pictures in the docs."""
+"""The pictures in the docs. That of the cross-check is what the README's first example saves."""
 
 from pathlib import Path
 

@@ -7,6 +7,7 @@ import pkgutil
 import re
 import shlex
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from click.testing import CliRunner
 
 import convexdml
 from convexdml.cli import main
+from docs import solver_table
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -117,6 +119,19 @@ def test_the_api_page_lists_every_public_module():
     }
     listed = re.findall(r"^ +(convexdml\S*)$", read(ROOT / "docs" / "api.md"), flags=re.MULTILINE)
     assert set(listed) == public - set(NOT_IN_THE_API)
+
+
+def test_the_table_of_solvers_is_that_of_the_code():
+    assert solver_table.table() in read(solver_table.PAGE), "Run python docs/solver_table.py."
+
+
+def test_the_layers_are_those_of_the_import_contract():
+    contract = tomllib.loads(read(ROOT / "pyproject.toml"))["tool"]["importlinter"]["contracts"][0]
+    section = read(ROOT / "docs" / "development.md").split("\n## ")[1]
+    shown = re.findall(r"^\| (`.*?`) \|", section, flags=re.MULTILINE)
+    assert [re.findall(r"\w+", layer) for layer in shown] == [
+        re.findall(r"\w+", layer) for layer in contract["layers"]
+    ]
 
 
 def test_the_citation_has_the_version():
