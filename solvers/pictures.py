@@ -57,7 +57,7 @@ def race(output: Path, seconds: float) -> None:
 @click.command()
 @click.argument("output", type=click.Path(dir_okay=False, path_type=Path))
 def digits(output: Path) -> None:
-    """Draw the README's picture: held-out images of 3, 5, 8 and 9, which look alike."""
+    """Draw the site's first picture: held-out images of 3, 5, 8 and 9, which look alike."""
     X, y = load_digits(return_X_y=True)
     kept = [digit in (3, 5, 8, 9) for digit in y]
     train, test, y_train, y_test = train_test_split(

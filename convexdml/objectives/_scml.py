@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convexdml._base.backend import Floats, cast, to_dense, to_host
+from convexdml._base.backend import Backend, Floats, cast, to_dense, to_host
 from convexdml._base.memory import require_memory
 from convexdml._base.stored import loaded
 from convexdml._base.validation import check_data, check_number
@@ -82,4 +82,5 @@ def on_basis(problem: Problem, basis: Floats) -> Problem:
                 "take TraceBound, ComparisonBounds and LinearBound."
             )
         restated.append(each)
-    return replace(problem, X=loaded(to_host(problem.X)) @ basis.T, constraints=restated)
+    coordinates = Backend.of(problem.X).upload(loaded(to_host(problem.X)) @ basis.T)
+    return replace(problem, X=coordinates, constraints=restated)

@@ -15,7 +15,7 @@ import scipy.linalg
 import scipy.sparse
 from numpy.typing import ArrayLike
 
-from convexdml._base.backend import Array, Data, Floats, is_sparse, namespace, to_host
+from convexdml._base.backend import Array, Backend, Data, Floats, is_sparse, namespace, to_host
 from convexdml._base.linalg import eigh, symmetrize
 from convexdml._base.memory import require_memory
 from convexdml._base.stored import loaded
@@ -76,7 +76,7 @@ def sdml(
     X, near, far = labeled_pairs(X, similar, dissimilar)
     balance = check_number(balance, "balance", minimum=0)
     sparsity = check_number(sparsity, "sparsity", minimum=0)
-    X = loaded(to_host(X))
+    backend, X = Backend.of(X), loaded(to_host(X))
     parts = LinearPart.of(X, near, far, prior)
     values, vectors = eigh(parts.inverse_prior - balance * parts.contrast)
     if values[0] <= 1e-12 * abs(values[-1]):
@@ -86,7 +86,10 @@ def sdml(
         )
     n_rows, order = X.shape
     added = np.vstack([(vectors * np.sqrt(values - values[0])).T, np.zeros(order)])
-    rows = scipy.sparse.vstack([X, added], "csr") if is_sparse(X) else np.vstack([X, added])
+    if is_sparse(X):
+        rows = scipy.sparse.vstack([X, added], "csr")
+    else:
+        rows = backend.upload(np.vstack([X, added]))
     from_origin = n_rows + np.column_stack([np.arange(order), np.full(order, order)])
     return Problem(
         rows,

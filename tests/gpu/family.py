@@ -61,6 +61,13 @@ FAMILY = {
     "ldml": partial(objectives.ldml, **PAIRS, regularizer=regularizers.Trace(1)),
     "mmc": partial(objectives.mmc, **PAIRS, regularizer=regularizers.CSFN(1), spread=50),
     "online_reg": partial(objectives.online_reg, **PAIRS, C=10),
+    "sdml": partial(objectives.sdml, **PAIRS, balance=1e-3),
+    "scml": partial(
+        objectives.scml,
+        triplets=np.array([(a, b, np.argmax(Y[a] != Y)) for a, b in SIMILAR]),
+        basis=np.vstack([np.eye(6), np.tri(6)[1:]]),
+        beta=0.1,
+    ),
     "composed": composed,
     "softmax-all": partial(
         softmax, score="distance", is_listed=False, regularizer=regularizers.CVND(3)

@@ -115,7 +115,10 @@ def test_a_step_takes_its_formulas_on_eigenvalues_on_the_host(simulated_cuda, mo
     assert seen == {np.ndarray}
 
 
-@pytest.mark.parametrize(("solver", "name"), [c for c in CASES if c[1] != "lmnn"], ids=case_id)
+# SCML is diagonal, and a program in blocks is always in float64.
+@pytest.mark.parametrize(
+    ("solver", "name"), [c for c in CASES if c[1] not in ("lmnn", "scml")], ids=case_id
+)
 def test_float32_stays_float32(device, monkeypatch, solver, name):
     problem = FAMILY[name](device.upload(X.astype(np.float32)))
     steps, _ = bare_steps(replace(solver, precision="float32"), problem)

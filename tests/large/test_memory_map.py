@@ -53,8 +53,9 @@ def large(tmp_path_factory):
 def test_every_objective_has_the_same_optimum(tiny_blocks, mapped, name):
     declare = family.FAMILY[name]
     plain, stored = declare(family.X), declare(mapped(family.X))
-    assert isinstance(stored.X, StoredRows)
-    if name != "lmnn":
+    # SDML and SCML compute rows of their own.
+    assert isinstance(stored.X, StoredRows) == (name not in ("sdml", "scml"))
+    if name not in ("lmnn", "sdml", "scml"):
         assert isinstance(place(stored).reduction().program, ShardedProgram) == (name not in LOADED)
     expected, result = solve(plain, tol=1e-6), solve(stored, tol=1e-6)
     assert result.status == "optimal"
