@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import pandas as pd
@@ -175,6 +176,9 @@ def cross_check(
     judge = CVXPY() if CVXPY() in applicable else Factored()
     runs = chosen | ({"the reference": judge} if reference and judge not in chosen.values() else {})
     budgets = max_iter if isinstance(max_iter, Mapping) else dict.fromkeys(chosen, max_iter)
+    if any(isinstance(solver, CVXPY) for solver in runs.values()):
+        # Loading the library takes seconds, which are no part of the solver's time.
+        import_module("cvxpy")
     results, reports = {}, {}
     for name, solver in runs.items():
         results[name], _ = solve_silently(

@@ -86,7 +86,7 @@ class FeasibleSet:
     """What M has to meet, beside the zeros that the program's layout gives it.
 
     `declared` holds the problem's constraints, and `places` the place among them of each of the
-    `bounds`.
+    `bounds`. A solver may work on what is left of M without ``shift * I``.
     """
 
     spectral: SpectralSet = SpectralSet()  # noqa: RUF009 - It is frozen.
@@ -94,6 +94,7 @@ class FeasibleSet:
     image: Image | None = None
     declared: tuple[Constraint, ...] = ()
     places: tuple[int, ...] = ()
+    shift: float = 0.0
 
     def admissible(self, multipliers: Multipliers | None) -> list[Floats]:
         """Return multipliers that prove something, given any, or zeros."""

@@ -1,10 +1,11 @@
 """Bounds on linear functions ``<A_i, M>``, on a program's device and in its coordinates."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -54,6 +55,8 @@ class LinearBounds(ABC):
     def __init__(self, constraint: Bounds, layout: Layout, backend: Backend) -> None:
         self.constraint, self.layout, self.backend = constraint, layout, backend
         self.lower, self.upper = constraint.limits
+        # The size of the larger bound of each function.
+        self.sizes = np.nan_to_num(np.abs(constraint.limits), posinf=0).max(axis=0)
 
     @abstractmethod
     def values(self, factor: Array) -> Floats:
@@ -89,10 +92,11 @@ class LinearBounds(ABC):
     def sign(self) -> float:
         """1 if all A_i are positive semidefinite, -1 if all are negative, and otherwise 0."""
 
-    @cached_property
-    def sizes(self) -> Floats:
-        """The size of the larger bound of each function."""
-        return np.asarray(np.nan_to_num(np.abs([self.lower, self.upper]), posinf=0).max(axis=0))
+    def less(self, values: Floats) -> Self:
+        """Return the bounds on what is added to these values. They keep their `sizes`."""
+        shifted = copy.copy(self)
+        shifted.lower, shifted.upper = self.lower - values, self.upper - values
+        return shifted
 
     def admissible(self, multipliers: Floats) -> Floats:
         """Return the multipliers without those on a side that has no bound."""

@@ -242,6 +242,8 @@ class Program(ABC):
     @cached_property
     def argument_unit(self) -> float:
         """The typical size of what the losses are applied to, such as the margin."""
+        if self.whole is not None:
+            return self.whole.argument_unit
         return max((term.largest_offset for term in self._others), default=0) or 1.0
 
     @cached_property

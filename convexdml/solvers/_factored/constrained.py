@@ -73,7 +73,12 @@ def first_penalties(program: Program, start: Start) -> tuple[Penalty, ...]:
         strength = norm.weight / math.sqrt(group_size) * eigenvalue
         penalties.append(
             NormPenalty(
-                multiplier=multiplier, strength=strength, unit=eigenvalue, layout=layout, norm=norm
+                multiplier=multiplier,
+                strength=strength,
+                unit=eigenvalue,
+                layout=layout,
+                norm=norm,
+                shift=feasible.shift,
             )
         )
     return tuple(penalties)

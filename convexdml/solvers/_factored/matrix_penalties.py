@@ -31,11 +31,15 @@ class _Hessian(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MatrixPenalty(Penalty):
-    """A term on all entries of ``y = root M root``, or with no root on those of M itself."""
+    """A term on all entries of ``y = root M root``, or with no root on those of M itself.
+
+    M is ``F F' + shift * I``.
+    """
 
     unit: float
     layout: Layout
     outer_root: Array | None = None
+    shift: float = 0.0
 
     @property
     def own_layout(self) -> Layout:
@@ -50,6 +54,8 @@ class MatrixPenalty(Penalty):
         own, rho = self.own_layout, stiffness * self.strength / self.unit**2
         image = self._image(factor)
         xp, matrix = namespace(factor), own.square(image)
+        if self.shift:
+            matrix = matrix + xp.astype(self.shift * self._identity(matrix), matrix.dtype)
         anchor = xp.astype(self.multiplier, matrix.dtype, copy=False)
         shifted = anchor + rho * matrix
         multiplier, hessian = self._maximize(shifted, rho)

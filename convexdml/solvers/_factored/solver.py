@@ -6,6 +6,7 @@ from typing import Literal
 from convexdml._base.validation import check_choice
 from convexdml._problem.problem import Problem
 from convexdml._program.consistency import wall_of
+from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.placement import regularizer_of
 from convexdml._program.program import Program
 from convexdml._program.sizes import Sizes
@@ -14,6 +15,7 @@ from convexdml.solvers._driver.steps import Start, Steps
 from convexdml.solvers._factored.blocks import BlockRun
 from convexdml.solvers._factored.lbfgs import MEMORY
 from convexdml.solvers._factored.run import Run
+from convexdml.solvers._factored.shift import can_shift, shifted_steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +66,8 @@ class Factored(Solver):
         return factors + 2 * n_rows * rank + 4 * order**2 + 8 * sizes.n_held
 
     def steps(self, program: Program, start: Start) -> Steps:
+        if isinstance(program, InMemoryProgram) and can_shift(program):
+            return shifted_steps(self.steps, program, start)
         if program.layout.is_whole:
             return Run(program, start, self.precision).steps()
         return BlockRun(program, start, "float64").steps()
