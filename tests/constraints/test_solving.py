@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_breast_cancer
+from sklearn.preprocessing import scale
 
 from convexdml import Metric, Problem, SoftmaxTerm, objectives, solve, verify
 from convexdml.constraints import BlockDiagonal, Diagonal, EigenvalueBounds, LinearBound, TraceBound
@@ -238,3 +240,11 @@ def test_a_diagonal_metric_is_its_dense_matrix():
 def test_a_bad_declaration_names_its_fault(declare, message):
     with pytest.raises(ValueError, match=message):
         declare()
+
+
+@pytest.mark.parametrize("bounds", [(0, 0.03), (1e-4, np.inf), (1e-4, 0.03)])
+def test_bounds_on_the_eigenvalues_cost_few_steps_on_ill_conditioned_rows(bounds):
+    rows, y = load_breast_cancer(return_X_y=True)
+    pairs, box = sample_pairs(y, 500, 500, random_state=0), EigenvalueBounds(*bounds)
+    problem = objectives.mdml(scale(rows), *pairs, regularizer=Trace(0.01), constraints=[box])
+    assert solve(problem, "factored", max_iter=150).status == "optimal"

@@ -53,7 +53,8 @@ def first_penalties(program: Program, start: Start) -> tuple[Penalty, ...]:
         )
     box, root = (image.box, image.root) if image else (spectral, None)
     shared = {"multiplier": 0 * program.identity, "layout": layout, "outer_root": root}
-    for side, limit in ((-1.0, box.lower), (1.0, box.upper)):
+    # Without a prior, the steps themselves keep below a cap.
+    for side, limit in ((-1.0, box.lower), (1.0, box.upper if image else math.inf)):
         if 0 < limit < math.inf:
             strength = scale * min(limit / eigenvalue, 1.0) / order
             penalties.append(EigenvaluePenalty(strength=strength, unit=limit, side=side, **shared))

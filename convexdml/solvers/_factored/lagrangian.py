@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from convexdml._base.backend import Array, cast
+from convexdml._base.backend import Array, cast, to_host
 from convexdml._base.entrywise import add_scaled
 from convexdml._base.layout import WHOLE, Layout
 from convexdml._base.linalg import (
@@ -21,6 +21,7 @@ from convexdml._base.linalg import (
 )
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
+from convexdml._program.spectral_set import SpectralSet
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.solvers._driver.steps import Candidate
 from convexdml.solvers._factored.penalties import Penalty, Pull
@@ -31,7 +32,7 @@ class Point(NamedTuple):
 
     `regularization` is the value and half gradient of the regulariser and of any smooth terms,
     which no multiplier changes. `loss_gradient` is kept if the pass has formed it. `pulls`
-    are the penalties there.
+    are the penalties there. Under a change of variable, `mapped` is the point that this stands for.
     """
 
     factor: Array
@@ -43,6 +44,7 @@ class Point(NamedTuple):
     regularization: tuple[Array, Array] = (None, None)
     loss_gradient: Array | None = None
     pulls: tuple[Pull, ...] = ()
+    mapped: "Point | None" = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,12 @@ class Lagrangian:
         factor, values = (
             cast(part, self.program.dtype) for part in (spectrum.factor(), spectrum.values)
         )
+        return self.at_orthogonal(factor, values)
+
+    def at_orthogonal(self, factor: Array, values: Array) -> Point:
+        """Evaluate at a factor whose columns are orthogonal, with the squared lengths `values`."""
+        if not self.program.layout.is_whole:
+            return self(factor)
         regularization = self.regularizer.at_orthogonal_factor(factor, values)
         return self._evaluate(factor, self._with_smooth(factor, regularization))
 
@@ -182,7 +190,12 @@ class Lagrangian:
         pulled = point.gradient / 2 - half_gradient
         product = inner(cast(point.factor, "float64"), cast(pulled, "float64"))
         penalty = float(value) + float(product) + self.constant
-        return penalty + self.regularizer.total_conjugate(eigvalsh(-gradient))
+        slopes, cap = eigvalsh(-gradient), self.program.feasible.spectral.upper
+        if cap < math.inf:
+            return (
+                penalty + SpectralSet(upper=cap).conjugate(self.regularizer, to_host(slopes)).value
+            )
+        return penalty + self.regularizer.total_conjugate(slopes)
 
     def curvatures(self, point: Point) -> Slopes:
         """Return the second derivative of each smoothed loss."""

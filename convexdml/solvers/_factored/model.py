@@ -12,7 +12,7 @@ from functools import partial
 
 from convexdml._base.backend import Array, cast, namespace
 from convexdml._base.layout import WHOLE, Layout
-from convexdml._base.linalg import Spectrum
+from convexdml._base.linalg import Spectrum, positive_part
 from convexdml._program.bound_term import BoundTerm
 from convexdml.regularizers import SpectralRegularizer
 from convexdml.solvers._factored.lagrangian import Lagrangian, Point
@@ -27,6 +27,7 @@ class CurvatureModel:
     """In float64: ``frame' scatter frame = I``, and the rest of the Hessian is `stiffness` there.
 
     `descent` holds the eigenpairs of S against the scatter, whose negative ones M lacks.
+    `gradient_at_cap` is S, if the eigenvalues have an upper bound.
     """
 
     loss_gradient: Array
@@ -36,6 +37,7 @@ class CurvatureModel:
     frame: Array
     total_weight: float
     layout: Layout = WHOLE
+    gradient_at_cap: Array | None = None
 
     @classmethod
     def fit(cls, lagrangian: Lagrangian, point: Point, spectrum: Spectrum) -> "CurvatureModel":
@@ -74,11 +76,18 @@ class CurvatureModel:
         descent = _diagonalize(layout, gradient, whitener)
         # A quadratic regulariser also resists turning a long column, in whatever direction.
         turning, is_steep = _turning_stiffness(regularizer, values)
-        slopes, frame = (
-            _diagonalize(layout, gradient + turning * identity, whitener) if is_steep else descent
+        # So does a cap, for the columns that press on it. The frame is fitted to the hardest.
+        is_capped = program.feasible.spectral.upper < math.inf and values.shape[0] > 0
+        pressure = (
+            float(xp.max(_pressures(layout, gradient, spectrum.vectors))) if is_capped else 0.0
         )
-        turned = turning * layout.column_sums(frame**2)
-        slopes = slopes if is_steep else slopes + turned
+        shift = turning + pressure if is_steep or pressure else 0.0
+        slopes, frame = (
+            _diagonalize(layout, gradient + shift * identity, whitener) if shift else descent
+        )
+        lengths = layout.column_sums(frame**2)
+        turned = turning * lengths
+        slopes = slopes + (turning - shift) * lengths
         # A negative gradient must not cancel the regulariser's curvature.
         overlaps = cast(layout.cross(cast(frame, program.dtype), vectors), "float64")
         resistance = regularizer.weight * xp.sum(
@@ -86,18 +95,31 @@ class CurvatureModel:
         )
         resistance += turned
         stiffness = xp.abs(slopes - resistance) + resistance
-        return cls(loss_gradient, scatter, descent, stiffness, frame, program.total_weight, layout)
+        return cls(
+            loss_gradient,
+            scatter,
+            descent,
+            stiffness,
+            frame,
+            program.total_weight,
+            layout,
+            gradient if is_capped else None,
+        )
 
     def sizes(self, columns: Array) -> Array:
         """Return the mean size of a comparison under ``f f'``, for each column f."""
         scatter = namespace(columns).astype(self.scatter, columns.dtype, copy=False)
         return cast(self.layout.quadratic_forms(scatter, columns), "float64") / self.total_weight
 
-    def scales(self, sizes: Array, curvature: float) -> Array:
+    def scales(self, factor: Array, sizes: Array, curvature: float) -> Array:
         """Return the inverse square root of the Hessian's diagonal, in the frame."""
         xp = namespace(sizes)
         loss_curvature = 4 * curvature * (sizes + 1e-3 * xp.mean(sizes))
         diagonal = 2 * self.stiffness[:, None] + self.layout.by_column(loss_curvature)
+        if self.gradient_at_cap is not None:
+            pressures = _pressures(self.layout, self.gradient_at_cap, cast(factor, "float64"))
+            lengths = self.layout.column_sums(self.frame**2)
+            diagonal += 2 * lengths[:, None] * self.layout.by_column(pressures)
         # The layout's zeros stay zeros.
         return self.layout.by_column(xp.ones_like(sizes)) / xp.sqrt(diagonal + 1e-300)
 
@@ -108,6 +130,12 @@ def is_taken_exactly(penalty: Penalty, point: Point) -> bool:
     return penalty.size == 1 or (
         penalty.size <= _MOST_EXACT_ROWS and n_numbers <= _MOST_EXACT_NUMBERS
     )
+
+
+def _pressures(layout: Layout, gradient: Array, columns: Array) -> Array:
+    """Return how hard the gradient pushes each column to grow. At a cap, that is its multiplier."""
+    squares = layout.column_sums(columns**2) + 1e-300
+    return positive_part(-layout.quadratic_forms(gradient, columns) / squares)
 
 
 def _shares(mean: float, _: BoundTerm, curvatures: Array) -> Array:

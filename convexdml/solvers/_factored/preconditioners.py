@@ -59,7 +59,9 @@ def kronecker(
     """
     program = lagrangian.program
     xp = program.backend.xp
-    scales = cast(model.scales(sizes, lagrangian.mean_curvature(point)), program.dtype)
+    scales = cast(
+        model.scales(point.factor, sizes, lagrangian.mean_curvature(point)), program.dtype
+    )
     frame = cast(model.frame, program.dtype)
     curvatures = lagrangian.curvatures(point)
     mass = 1e-30 + program.total(BoundTerm.total, curvatures)
@@ -81,7 +83,7 @@ def newton(
     nearly linear problem needs, such as one with a tiny weight.
     """
     # A little of the even curvature stays, for the comparisons about to reach their margin.
-    scales = model.scales(sizes, 1e-3 * lagrangian.mean_curvature(point))
+    scales = model.scales(point.factor, sizes, 1e-3 * lagrangian.mean_curvature(point))
     rows = chain(
         _comparison_rows(lagrangian, point, model.frame),
         _penalty_rows(lagrangian.pulls(point), point, model.frame),

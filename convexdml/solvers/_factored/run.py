@@ -12,6 +12,7 @@ from convexdml._base.linalg import Spectrum, count_true, row_products
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.program import Program, Slopes
 from convexdml.solvers._driver.steps import Candidate, DivergenceError, Feedback, Start, Step, Steps
+from convexdml.solvers._factored.cap import descend_under_cap
 from convexdml.solvers._factored.constrained import first_penalties, with_multipliers
 from convexdml.solvers._factored.costs import cycle_cost, is_large, step_cost
 from convexdml.solvers._factored.finish import Finish, is_worth_estimates
@@ -214,7 +215,11 @@ class Run:
         point, n_steps, converged = start, 0, False
         least_steps = 4 if self.n_iter else schedule.first_steps
         finish = Finish(lagrangian, schedule.wanted_gap)
-        for point, gradient in descend(lagrangian, start, preconditioner):
+        if self.exact.feasible.spectral.upper < math.inf:
+            points = descend_under_cap(lagrangian, start, preconditioner, schedule.relative_gap)
+        else:
+            points = descend(lagrangian, start, preconditioner)
+        for point, gradient in points:
             n_steps += 1
             yield Step(self.n_iter + n_steps, partial(self._candidate, all_slopes, point))
             if least_steps <= n_steps < schedule.max_steps and not converged:
