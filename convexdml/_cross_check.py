@@ -174,11 +174,12 @@ def cross_check(
     tol, applicable = check_number(tol, "tol", minimum=0), solvers_for(problem)
     chosen = _labeled(problem, applicable if solvers is None else solvers)
     judge = CVXPY() if CVXPY() in applicable else Factored()
-    runs = chosen | ({"the reference": judge} if reference and judge not in chosen.values() else {})
-    budgets = max_iter if isinstance(max_iter, Mapping) else dict.fromkeys(chosen, max_iter)
-    if any(isinstance(solver, CVXPY) for solver in runs.values()):
+    has_judge = judge in map(solver_named, chosen.values())
+    runs = chosen | ({"the reference": judge} if reference and not has_judge else {})
+    if any(isinstance(solver_named(solver), CVXPY) for solver in runs.values()):
         # Loading the library takes seconds, which are no part of the solver's time.
         import_module("cvxpy")
+    budgets = max_iter if isinstance(max_iter, Mapping) else dict.fromkeys(chosen, max_iter)
     results, reports = {}, {}
     for name, solver in runs.items():
         results[name], _ = solve_silently(
@@ -205,22 +206,22 @@ def cross_check(
     )
 
 
-def _labeled(problem: Problem, solvers: Any) -> dict[str, Solver]:
+def _labeled(problem: Problem, solvers: Any) -> dict[str, str | Solver]:
     """Return the solvers by their labels, which tell two forms of one method apart."""
     given = [solvers] if isinstance(solvers, str | Solver) else solvers
-    methods = list(map(solver_named, given.values() if isinstance(given, Mapping) else given))
+    methods = list(given.values() if isinstance(given, Mapping) else given)
     if not methods:
         raise ValueError("solvers is empty. Leave it out to run every solver that applies.")
-    for method in methods:
+    for method in (solver_named(each) for each in methods if each != "auto"):
         if (refusal := method.refusal(problem)) is not None:
             raise ValueError(f"The {method.name} solver cannot take this problem: {refusal}.")
-    names = [method.name for method in methods]
+    names = [getattr(method, "name", method) for method in methods]
     labels = [
         f"{name} {names[: i + 1].count(name)}" if names.count(name) > 1 else name
         for i, name in enumerate(names)
     ]
     return dict(
-        zip(map(str, given) if isinstance(given, Mapping) else labels, methods, strict=True)
+        zip(map(str, given if isinstance(given, Mapping) else labels), methods, strict=True)
     )
 
 

@@ -28,7 +28,8 @@ __all__ = [
 TOLERANCE = 1e-6
 """The share of a bound by which a feasible M may miss it.
 
-A bound of zero on ``<A, M>`` has the size of A's norm times the largest eigenvalue of M.
+A bound of zero counts as one of size 1 on comparisons, and on ``<A, M>`` as the sum of A's entries
+over the ranges of their features. If A's norm times M's largest eigenvalue is less, that counts.
 """
 
 
@@ -112,6 +113,18 @@ class Structure(Constraint):
     def codes(self, n_features: int) -> Indices:
         """Return the number of each feature's group."""
 
+    def violation(self, X: Data, matrix: Floats) -> float:
+        """Return the largest entry between two blocks, as a share of its features' own size."""
+        codes, roots, units = (
+            self.codes(len(matrix)),
+            np.sqrt(matrix.diagonal()),
+            _inverse_ranges(X),
+        )
+        sizes = np.minimum(np.outer(roots, roots) + np.outer(units, units), matrix.trace())
+        return float(
+            np.max(abs(matrix) / (sizes + 1e-300), where=codes[:, None] != codes, initial=0)
+        )
+
     def to_cvxpy(self, X: Data, matrix: Any) -> list[Any]:
         codes = self.codes(matrix.shape[0])
         between = np.nonzero(np.triu(codes[:, None] != codes))
@@ -182,6 +195,10 @@ class Bounds(Constraint):
         """The lower and the upper bound of each value, which are infinite where there is none."""
         lower = np.full(self.n_multipliers, -math.inf if self.lower is None else self.lower)
         return lower, np.full(self.n_multipliers, math.inf if self.upper is None else self.upper)
+
+    def size_of_zero(self, X: Data) -> float:
+        """Return the most that a bound of zero counts as. See `TOLERANCE`."""
+        return 1.0
 
     def to_cvxpy(self, X: Data, matrix: Any) -> list[Any]:
         """Return the constraints. The dual value of the first is the vector of multipliers."""
@@ -291,6 +308,10 @@ class LinearBound(Bounds):
 
         return cp.sum(cp.multiply(to_dense(self.A), matrix))
 
+    def size_of_zero(self, X: Data) -> float:
+        units = _inverse_ranges(X)
+        return float(units @ (abs(self.A) @ units))
+
     def __repr__(self) -> str:
         return self._describe("<{} x {} matrix>".format(*self.A.shape))
 
@@ -307,6 +328,12 @@ def check_constraints(constraints: Any, shape: tuple[int, int]) -> tuple[Constra
             )
         constraint.check_shape(*shape)
     return checked
+
+
+def _inverse_ranges(X: Data) -> Floats:
+    X = to_host(X)
+    ranges = np.ravel(to_dense(X.max(axis=0) - X.min(axis=0)))
+    return np.asarray(1 / np.maximum(ranges, 1e-100, dtype=np.float64))
 
 
 def _check_limit(value: Any, name: str, size: int, missing: float) -> float | Floats:

@@ -139,9 +139,14 @@ _CONTRADICTIONS: list[Callable[[Witness], list[Constraint]]] = [
 
 
 def draw_constraints(X: Any, rng: Generator, *, is_feasible: bool) -> list[Constraint]:
-    """Return one to four constraints that some matrix meets, and else a contradiction too."""
+    """Return one to four constraints that some matrix meets, and else a contradiction too.
+
+    Rows too few for a triplet get none.
+    """
     X = X.toarray() if scipy.sparse.issparse(X) else np.asarray(X)
     order = X.shape[1]
+    if len(np.unique(X, axis=0)) < 3:
+        return []
     groups = [np.zeros(order), np.arange(order), rng.integers(3, size=order)][
         rng.choice(3, p=[0.6, 0.2, 0.2])
     ]

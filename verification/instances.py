@@ -151,4 +151,12 @@ def make_instance(seed: int, number: int) -> Instance:
         regularizer = first + first.weight * second if first and second else first
         return replace(plain, regularizer=regularizer, constraints=constraints)
 
-    return Instance(objective, dataset, stress, extended(problem), extended(gentle), y, draw >= 0.1)
+    return Instance(
+        objective,
+        dataset,
+        stress,
+        extended(problem),
+        extended(gentle),
+        y,
+        draw >= 0.1 or not constraints,
+    )

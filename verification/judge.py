@@ -18,6 +18,9 @@ SOLVERS: dict[str, tuple[solvers.Solver, int | None]] = {
     "ssd as printed": (solvers.ProxSSD(form="printed"), 150),
 }
 
+_DEFAULT_SECONDS = 3.0
+_PROVED = ("optimal", "infeasible")
+
 # As a share of the objective, two float64 evaluations differ by less than this.
 _ROUNDING = 1e-8
 # A point that barely misses a heavy hinge is much better when it is stretched a little.
@@ -47,12 +50,25 @@ def judge(instance: Instance, tol: float) -> tuple[list[Run], list[str]]:
             max_iter={name: budget for name, (_, budget) in takers.items()},
             reference=False,
         )
+        # The default solver starts as "factored", so it has to run only where that fell short.
+        is_proved = "factored" in takers and check.results["factored"].status in _PROVED
+        default = (
+            None
+            if is_proved
+            else cross_check(problem, ["auto"], tol, max_time=_DEFAULT_SECONDS, reference=False)
+        )
     except Exception as error:  # One crash must not hide the other instances' findings.
         return [], [f"raised {error!r}"]
     best, runs, mismatches = _best_objective(instance, check), [], list(check.mismatches)
-    for name, result in check.results.items():
-        report, is_proved = check.reports[name], result.status in ("optimal", "infeasible")
-        runs.append(Run(*names, name, is_proved, _excess(problem, report.objective, best)))
+    answers = {name: (result, check.reports[name]) for name, result in check.results.items()}
+    if default is None:
+        answers["auto"] = answers["factored"]
+    else:
+        answers["auto"] = default.results["auto"], default.reports["auto"]
+        best, mismatches = min(best, default.objective), [*mismatches, *default.mismatches]
+    for name, (result, report) in answers.items():
+        excess = _excess(problem, report.objective, best)
+        runs.append(Run(*names, name, result.status in _PROVED, excess))
         mismatches += [f"{name}: {fault}" for fault in _faults(instance, result, report, best)]
     return runs, mismatches
 

@@ -114,7 +114,7 @@ class FeasibleSet:
         """Return how far a matrix is from meeting each of the `bounds`."""
         factor, largest = layout.factor(spectrum), np.max(to_host(spectrum.values), initial=0.0)
         return [
-            violation_of(bounds.constraint, bounds.values(factor), largest * bounds.norms)
+            violation_of(bounds.constraint, bounds.values(factor), bounds.zero_sizes(largest))
             for bounds in self.bounds
         ]
 

@@ -52,6 +52,8 @@ class LinearBounds(ABC):
     A multiplier is positive at an upper bound, and negative at a lower one.
     """
 
+    size_of_zero = 1.0
+
     def __init__(self, constraint: Bounds, layout: Layout, backend: Backend) -> None:
         self.constraint, self.layout, self.backend = constraint, layout, backend
         self.lower, self.upper = constraint.limits
@@ -91,6 +93,10 @@ class LinearBounds(ABC):
     @abstractmethod
     def sign(self) -> float:
         """1 if all A_i are positive semidefinite, -1 if all are negative, and otherwise 0."""
+
+    def zero_sizes(self, eigenvalue: float) -> Floats:
+        """Return what each bound of zero counts as, if M's largest eigenvalue is this."""
+        return np.minimum(eigenvalue * self.norms, self.size_of_zero)
 
     def less(self, values: Floats) -> Self:
         """Return the bounds on what is added to these values. They keep their `sizes`."""

@@ -183,10 +183,9 @@ class Placement:
             shortfall = constraint.lower and 1 - float(eigenvalues.min()) / constraint.lower
             return max(shortfall, largest / constraint.upper - 1, 0.0)
         if isinstance(constraint, Structure):
-            if is_diagonal(metric) or not largest:
-                return 0.0
-            codes = constraint.codes(self.n_features)
-            return float(np.abs(metric.to_dense() * (codes[:, None] != codes)).max()) / largest
+            return (
+                0.0 if is_diagonal(metric) else constraint.violation(self.rows, metric.to_dense())
+            )
         if isinstance(constraint, LinearBound):
             norm = math.sqrt((constraint.A * constraint.A).sum())
             values, norms = np.full(1, inner_product(metric, constraint.A)), np.full(1, norm)
@@ -195,7 +194,9 @@ class Placement:
             term = BoundTerm.bind(Term(constraint.comparisons, Hinge()), self.backend, self.n_rows)
             values = to_host(self._measure(metric, [term], self._embeddings(metric))[0])
             norms = comparison_norms(term, self._device_rows)
-        return violation_of(constraint, values, largest * norms).share
+        return violation_of(
+            constraint, values, np.minimum(largest * norms, constraint.size_of_zero(self.rows))
+        ).share
 
     def term_values(self, metric: Metric) -> list[float]:
         """Return the value of each term."""

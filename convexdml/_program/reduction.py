@@ -137,6 +137,9 @@ class Reduction:
         program = build_program(backend.upload(rows), terms, regularizer, layout)
         if constraints:
             feasible = _feasible_set(program, constraints, n_features, prior, codes)
+            for bounds, place in feasible.each(feasible.places):
+                if isinstance(declared := constraints[place], LinearBound):
+                    bounds.size_of_zero = declared.size_of_zero(X)
             program = replace(program, feasible=feasible)
         return cls(program, basis, n_features, prior, blocks)
 

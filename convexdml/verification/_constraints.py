@@ -45,6 +45,7 @@ class Constraints:
 
     def __init__(self, problem: Problem, rows: Data) -> None:
         self.declared, self.order = tuple(problem.constraints), rows.shape[1]
+        self._rows = rows
         boxes = [each for each in self.declared if isinstance(each, EigenvalueBounds)]
         traces = [each.upper for each in self.declared if isinstance(each, TraceBound)]
         self.lower = max((box.lower for box in boxes), default=0.0)
@@ -152,10 +153,9 @@ class Constraints:
             nearest = np.clip(eigenvalues, constraint.lower, constraint.upper)
             return _largest_share(abs(eigenvalues - nearest), nearest)
         if isinstance(constraint, Structure):
-            if is_diagonal(metric):
-                return 0.0
-            codes = constraint.codes(self.order)
-            return _largest_share(abs(metric.to_dense()[codes[:, None] != codes]), largest)
+            return (
+                0.0 if is_diagonal(metric) else constraint.violation(self._rows, metric.to_dense())
+            )
         if isinstance(constraint, LinearBound):
             matrix = constraint.A
             if is_diagonal(metric):
@@ -167,10 +167,9 @@ class Constraints:
             terms = self._compared[place]
             (values,), norms = terms.measure_metric(metric), terms.norms()[0]
         assert isinstance(constraint, Bounds)
+        zero_sizes = np.minimum(largest * norms, constraint.size_of_zero(self._rows))
         nearest = np.clip(values, *constraint.limits)
-        return _largest_share(
-            abs(values - nearest), np.where(nearest, abs(nearest), largest * norms)
-        )
+        return _largest_share(abs(values - nearest), np.where(nearest, abs(nearest), zero_sizes))
 
 
 def _limit(constraint: Constraint, multipliers: Floats) -> Any:

@@ -9,7 +9,15 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.preprocessing import scale
 
 from convexdml import Metric, Problem, SoftmaxTerm, objectives, solve, verify
-from convexdml.constraints import BlockDiagonal, Diagonal, EigenvalueBounds, LinearBound, TraceBound
+from convexdml.comparisons import Triplets
+from convexdml.constraints import (
+    BlockDiagonal,
+    ComparisonBounds,
+    Diagonal,
+    EigenvalueBounds,
+    LinearBound,
+    TraceBound,
+)
 from convexdml.regularizers import CVND, L1, L21, LogDet, Trace
 from convexdml.sampling import sample_pairs
 from tests.constraints.cases import (
@@ -248,3 +256,17 @@ def test_bounds_on_the_eigenvalues_cost_few_steps_on_ill_conditioned_rows(bounds
     pairs, box = sample_pairs(y, 500, 500, random_state=0), EigenvalueBounds(*bounds)
     problem = objectives.mdml(scale(rows), *pairs, regularizer=Trace(0.01), constraints=[box])
     assert solve(problem, "factored", max_iter=150).status == "optimal"
+
+
+def test_a_bound_of_zero_is_not_lost_among_features_of_very_different_sizes():
+    units = np.array([1e4, 1e4, 1, 1, 1e-4, 1e-4])
+    free = solve(wine(regularizer="none")).metric.to_dense() / np.outer(units, units)
+    triplets = Triplets(np.c_[SIMILAR[:40], DISSIMILAR[:40, 1]])
+    for constraint in (
+        LinearBound(entry(0, 1), 0, 0),
+        ComparisonBounds(triplets, lower=0),
+        BlockDiagonal([0, 1, 1, 1, 1, 1]),
+    ):
+        problem = wine(constraint, regularizer="none", X=X * units)
+        assert problem.value(free) == np.inf
+        assert verify(problem, free, reference=False).verdict == "failed"

@@ -32,7 +32,7 @@ def test_a_gradient_that_cancels_under_a_tiny_weight_refutes_no_claimed_bound():
     runs, mismatches = judge.judge(
         instance._replace(problem=plain, gentle=plain, is_feasible=True), 1e-4
     )
-    assert (len(runs), mismatches) == (2, [])
+    assert (len(runs), mismatches) == (3, [])
 
 
 def claim_optimal(result):
@@ -60,7 +60,7 @@ def test_the_sweep_fails_on_a_faulty_solver(monkeypatch, spoil, message):
 
     def faulty_solve(problem, solver, **options):
         result, limit = solve(problem, solver, **options)
-        return spoil(result) if solver.name == "factored" else result, limit
+        return spoil(result) if getattr(solver, "name", solver) == "factored" else result, limit
 
     monkeypatch.setattr(_cross_check, "solve_silently", faulty_solve)
     monkeypatch.setattr(judge, "SOLVERS", dict(list(judge.SOLVERS.items())[:2]))

@@ -33,7 +33,7 @@ def first_penalties(program: Program, start: Start) -> tuple[Penalty, ...]:
         scale = eigenvalue * pull or 1.0
     penalties: list[Penalty] = []
     for bounds, multiplier in feasible.each(feasible.admissible(start.multipliers)):
-        natural = eigenvalue * bounds.norms
+        natural = bounds.zero_sizes(eigenvalue)
         units = np.where(bounds.sizes > 0, bounds.sizes, np.where(natural > 0, natural, 1.0))
         strength = scale / len(units)
         penalties.append(
