@@ -23,7 +23,9 @@ def save(estimator: Model, path: FilePath, *, metadata: dict[str, Any] | None = 
     """Write a fitted estimator to one file. An earlier file stays whole until the new one is.
 
     The file holds neither the training rows nor a `preprocessor`. Of `LRSML` it holds the
-    mapped rows, which `predict` compares with.
+    mapped rows, which `predict` compares with. Labels may be NumPy's, or Python's strings, bytes,
+    numbers, tuples, dates, decimals and UUIDs, or pandas' timestamps, periods and intervals. A
+    named time zone becomes its offset. A killed process leaves a hidden ``.tmp`` draft behind.
 
     Parameters
     ----------
@@ -50,6 +52,9 @@ def save(estimator: Model, path: FilePath, *, metadata: dict[str, Any] | None = 
 
 def load(path: FilePath) -> Any:
     """Read an estimator that `save` wrote. No code in the file is run.
+
+    On the same machine it gives the same bits as the saved one, except that a fit on wide sparse
+    data agrees only to rounding. Its result has no `admm`, so `verify` skips those checks.
 
     Parameters
     ----------
