@@ -20,8 +20,8 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from convexdml import MetricLearnerCV, load
-from solvers.measure import timed
+from convexdml import MetricLearnerCV, load, predict
+from solvers.measure import in_own_process, peak_gigabytes, timed
 from solvers.terminal import Row, data_option, file_argument, print_table
 
 LABELS = {
@@ -78,7 +78,7 @@ def _model(method: str, X: pd.DataFrame, is_number: bool) -> Any:
 
 @click.group()
 def main() -> None:
-    """Measure the scores on raw tables, the honesty of the verdict, or a large search."""
+    """Measure the scores and ranges on raw tables, the verdict, or a large fit or search."""
 
 
 @main.command()
@@ -115,9 +115,47 @@ def _score(model: Any, X: pd.DataFrame, y: Any, is_number: bool) -> float:
 
 
 @main.command()
+@data_option
+def ranges(data: Path) -> None:
+    """Print the share of each table's test rows that the 90% range of `predict` holds."""
+    rows = [{"Table": name, **_coverage(*_read(data / name, y))} for name, y in TARGETS.items()]
+    means = {key: np.mean([row[key] for row in rows]) for key in ("Covered", "Width / deviation")}
+    print_table([*rows, {"Table": "Mean", **means}])
+
+
+def _coverage(X: pd.DataFrame, y: Any) -> dict[str, Any]:
+    cut = 2 * len(y) // 3
+    model = MetricLearnerCV(random_state=0).fit(X[:cut], y[:cut])
+    found = predict(model, X[cut:], X[:cut], y[:cut])
+    is_covered = (found.low <= y[cut:]) & (y[cut:] <= found.high)
+    width = (found.high - found.low).mean() / y.std()
+    return {"Covered": is_covered.mean(), "Width / deviation": width}
+
+
+@main.command()
+def large() -> None:
+    """Fit a generated table of 50 mixed columns, with 10,000 rows and with 100,000."""
+    print_table(in_own_process(_fit_large, n_rows) for n_rows in (10_000, 100_000))
+
+
+def _fit_large(n_rows: int) -> Row:
+    rng = np.random.default_rng(0)
+    numbers = rng.normal(size=(n_rows, 35)) * np.geomspace(1, 1e4, 35)
+    levels = rng.integers(np.arange(3, 18), size=(n_rows, 15))
+    y = np.sin(numbers[:, 0]) + (levels[:, 0] == 1) + rng.normal(0, 0.3, n_rows)
+    numbers[rng.random(numbers.shape) < 0.01] = np.nan
+    words = pd.DataFrame(levels).map("level {}".format).add_prefix("kind ")
+    X = pd.DataFrame(numbers).add_prefix("size ").join(words)
+    started = time.process_time()
+    model = MetricLearnerCV(random_state=0, verbose=True).fit(X, y)
+    seconds = f"{time.process_time() - started:.0f}"
+    return {"Rows": n_rows, "CPU seconds": seconds, "GB": peak_gigabytes(), "R2": model.best_score_}
+
+
+@main.command()
 @file_argument
 @click.argument("label")
-@click.option("--seeds", type=click.IntRange(1), default=20)
+@click.option("--seeds", type=click.IntRange(1), default=40)
 def honesty(path: Path, label: str, seeds: int) -> None:
     """Rank a table's columns beside three of noise, and judge it with shuffled classes."""
     X, y = _read(path, label)
