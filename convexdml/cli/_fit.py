@@ -122,7 +122,7 @@ def run_fit(printer: Printer, **options: Any) -> Exit:
         and not request.kernel
         and estimator.best_score_ < 0.95
     ):
-        printer.say("Tip: --kernel auto also tries a kernel, which takes longer.")
+        printer.say("Tip: --kernel auto also tries a nonlinear metric, which takes longer.")
     if request.report:
         with show_activity("Verifying"):
             problem, tol = estimator.problem_, tolerance_of(estimator)

@@ -19,7 +19,7 @@ NEIGHBORS_OF_A_CLASS, NEIGHBORS_OF_A_NUMBER = 3, 10
 SCORE_OF = {"knn": "knn_accuracy", "map": "mean_average_precision", "r2": "r2"}
 # Classes are uneven where one has this many times the rows of another.
 UNEVEN = 2.0
-_NARROWEST_VOTE, _WIDEST_VOTE = 10, 100
+_NARROWEST_VOTE, _WIDEST_VOTE, _SMALL_CLASS = 10, 100, 30
 
 
 def class_outcomes(task: Retrieval, names: Sequence[str]) -> dict[str, Floats]:
@@ -60,76 +60,73 @@ def unit_of(wanted: Floats) -> float:
 
 
 class Vote(NamedTuple):
-    """How many neighbours decide a class, how many give its chance, and the commonest's odds."""
+    """How many neighbours vote, given the size of a typical class and the commonest one's odds."""
 
-    n_deciding: int
-    n_voting: int
+    n_classmates: int
     odds: float
+
+    @classmethod
+    def among(cls, searched: Relation) -> Self:
+        commonest = searched.n_related.max() + 1 if searched.label_sets is None else 0
+        odds = commonest / max(len(searched) - commonest, 1)
+        return cls(int(np.median(searched.n_related)), max(odds, 1.0))
 
     @property
     def is_uneven(self) -> bool:
         return self.odds >= UNEVEN
 
-    @classmethod
-    def among(cls, searched: Relation) -> Self:
-        """Widen the vote with the odds of the commonest class, so that the others appear in it."""
-        commonest, n_classmates = searched.n_related.max() + 1, int(np.median(searched.n_related))
-        odds = max(commonest / max(len(searched) - commonest, 1), 1.0)
-        odds = odds if searched.label_sets is None else 1.0
-        n_voting = min(_NARROWEST_VOTE * odds, _WIDEST_VOTE, n_classmates + 1)
-        # A class of one or two rows could hardly win a vote of three.
-        n_deciding = NEIGHBORS_OF_A_CLASS if n_classmates >= 2 else 1
-        return cls(n_deciding, int(n_voting), odds)
+    @property
+    def n_voting(self) -> int:
+        """The vote widens with the odds of the commonest class, so that the others appear in it."""
+        return int(min(_NARROWEST_VOTE * self.odds, _WIDEST_VOTE, self.n_classmates + 1))
 
 
 def vote_outcomes(task: Retrieval, vote: Vote) -> dict[str, Floats]:
     """Return each query's "knn_accuracy" and "quality", and two more scores for uneven classes.
 
-    "quality" is a proper score to choose by. It is minus the Brier score of a wide vote, which
-    guessing the common class does not earn. Alone, that would punish tight classes for their
-    unanimous votes. So the query's share of the winners among 1, 3 and 5 neighbours is added,
-    which counts the less, the commoner one class is.
+    "quality" is minus the Brier score of the vote: a proper score, which guessing the common class
+    does not earn. Small classes are learned so tightly that it would punish their unanimous votes,
+    so there the query's share of the winners among 1, 3 and 5 neighbours is added.
 
     "roc_area" is that of the commonest class against the others. "brier_skill" is the share of the
     Brier score that the vote saves, against giving every query the classes' shares.
     """
-    sizes = [k for k in ((1, 3, 5) if vote.n_deciding > 1 else (1,) * 3) if k <= task.n_candidates]
+    # A class of one or two rows could hardly win a vote of three.
+    sizes = np.minimum(
+        (1, NEIGHBORS_OF_A_CLASS, 5) if vote.n_classmates >= 2 else (1, 1, 1), task.n_candidates
+    )
     count = min(max(vote.n_voting, *sizes), task.n_candidates)
-    commonest = task.gallery_indicator.sum(axis=0).argmax()
+    commonest, n_searched = (
+        task.gallery_indicator.sum(axis=0).argmax(),
+        task.gallery_indicator.shape[0],
+    )
+    is_small = vote.n_classmates < _SMALL_CLASS and not vote.is_uneven
 
     def score(block: QueryBlock) -> list[Floats]:
-        queries, own = (
-            np.arange(len(block.rows))[:, None],
-            task.query_indicator[block.rows].toarray(),
-        )
-        voters = block.gallery_rows(queries, smallest(block.distances, count).rows)
+        queries, own = np.arange(len(block.rows)), task.query_indicator[block.rows].toarray()
+        voters = block.gallery_rows(queries[:, None], smallest(block.distances, count).rows)
 
         def chances(k: int) -> Floats:
             entries = np.ones(k * len(voters)), (queries.repeat(k), voters[:, :k].ravel())
-            ballots = scipy.sparse.csr_array(
-                entries, (len(voters), task.gallery_indicator.shape[0])
-            )
+            ballots = scipy.sparse.csr_array(entries, (len(voters), n_searched))
             return np.asarray((ballots @ task.gallery_indicator).toarray() / k)
 
-        wide = chances(count)
-        brier = _brier(wide, own)
+        # In a large class, the nearest third of the voters has half of the say.
+        wide = chances(count) if is_small else (chances(count) + chances(-(-count // 3))) / 2
+        brier = np.sum((wide - own) ** 2, axis=1) / np.maximum(own.sum(axis=1), 1)
         quality = -brier
-        for narrow in map(chances, sizes):
+        for narrow in map(chances, sizes if is_small else []):
             wins = narrow == narrow.max(axis=1, keepdims=True)
-            quality += np.sum(wins & own, axis=1) / wins.sum(axis=1) / vote.odds**2
-        hits = knn_hits(block, min(vote.n_deciding, task.n_candidates))
+            quality += np.sum(wins & own, axis=1) / wins.sum(axis=1)
+        hits = knn_hits(block, int(sizes[1]))
         return [hits, quality, brier, wide[:, commonest].round(9), own[:, commonest]]
 
-    hits, quality, brier, chance, is_common = task.score_nearest(count, score)
+    hits, quality, brier, chance, is_common = task.score_nearest(int(count), score)
     outcomes = {"knn_accuracy": hits, "quality": quality}
     if vote.is_uneven:
         outcomes["roc_area"] = roc_influences(chance, is_common > 0)
         outcomes["brier_skill"] = 1 - brier / (_brier_of_shares(task).mean() or 1.0)
     return outcomes
-
-
-def _brier(chances: Floats, own: Any) -> Floats:
-    return np.asarray(np.sum((chances - own) ** 2, axis=1) / np.maximum(own.sum(axis=1), 1))
 
 
 def _brier_of_shares(task: Retrieval) -> Floats:

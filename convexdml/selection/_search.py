@@ -142,10 +142,10 @@ class Search(Generic[_C]):
         """Return the outcomes of all folds, end to end."""
         return np.concatenate([score.outcomes for score in self.scores[candidate]])
 
-    def cross_chosen(self, choose: Callable[[Self], _C]) -> list[tuple[_C, list[Any]]]:
+    def cross_chosen(self, choose: Callable[[Self], _C]) -> list[tuple[_C, Any]]:
         """Part the held-out items, and let the other parts choose for each among those tried.
 
-        Returns each choice with its part, as a mask for each fold. The winner's own score is
+        Returns each choice with its part, as a mask of all items. The winner's own score is
         flattered by the items that chose it, and the scores of these choices are not.
         """
         places = [
@@ -160,7 +160,9 @@ class Search(Generic[_C]):
                 ]
                 for candidate, found in self.scores.items()
             }
-            choices.append((choose(replace(self, scores=scores, _may_score=False)), masks))
+            choices.append(
+                (choose(replace(self, scores=scores, _may_score=False)), np.concatenate(masks))
+            )
         return choices
 
     def _beats(self, rival: _C, best: _C, margin: float) -> bool:

@@ -17,7 +17,7 @@ from convexdml import MetricLearnerCV, verify
 from convexdml._supervision.relation import Relation
 from convexdml._supervision.triplet_sampling import Reach, draw_near_triplets
 from convexdml.estimators._learner_cv import estimator as _cv
-from convexdml.estimators._learner_cv import paths as _cv_paths
+from convexdml.estimators._learner_cv import fold as _cv_fold
 from convexdml.estimators._learner_cv import plans as _cv_plans
 from convexdml.evaluation import knn_accuracy, mean_average_precision
 from convexdml.selection._row_folds import deal, usable_folds
@@ -65,7 +65,7 @@ def fitted():
 )
 def test_scikit_learn_check(estimator, check, short_search, monkeypatch):
     # The checks fit some sixty times, mostly on labels that are noise.
-    monkeypatch.setattr(_cv_paths, "_ROUGH_MAX_ITER", 2)
+    monkeypatch.setattr(_cv_fold, "_ROUGH_MAX_ITER", 2)
     check(estimator)
 
 
@@ -239,7 +239,7 @@ class TestAwkwardData:
         assert model.euclidean_score_ == pytest.approx(expected)
 
     def test_only_the_last_fit_can_warn(self, monkeypatch):
-        monkeypatch.setattr(_cv_paths, "_ROUGH_MAX_ITER", 5)
+        monkeypatch.setattr(_cv_fold, "_ROUGH_MAX_ITER", 5)
         monkeypatch.setattr(_cv, "solve_silently", partial(_cv.solve_silently, max_iter=1))
         with pytest.warns(ConvergenceWarning, match="gap") as caught:
             make(tol=1e-8).fit(X, Y)

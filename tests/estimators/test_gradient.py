@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
 from convexdml import MetricLearnerCV, load, verify
-from convexdml.estimators._learner_cv import gradient, paths
+from convexdml.estimators._learner_cv import candidates, gradient
 from convexdml.storage import restore_problem
 
 X, NEW = np.random.default_rng(0).normal(size=(2, 300, 8))
@@ -62,8 +62,8 @@ def test_the_form_and_the_unit_of_the_rows_do_not_matter(change, kernel):
 
 
 def test_a_class_of_one_row_in_250_shows_its_columns(monkeypatch):
-    monkeypatch.setattr(paths, "_LANDMARKS_OF_A_FOLD", 100)
-    monkeypatch.setattr(paths, "_LANDMARKS_OF_A_PRIOR", 100)
+    monkeypatch.setattr(candidates, "_LANDMARKS_OF_A_FOLD", 100)
+    monkeypatch.setattr(candidates, "_LANDMARKS_OF_A_PRIOR", 100)
     rows, new = np.random.default_rng(0).normal(size=(2, 5000, 20))
     y = np.arange(5000) % 250 == 0
     rows[y, :2] += 2

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 from convexdml import MetricLearnerCV, export, load, verify
 from convexdml.estimators import _kernel
-from convexdml.estimators._learner_cv import paths as _paths
+from convexdml.estimators._learner_cv import candidates
 from convexdml.evaluation import mean_average_precision
 from convexdml.storage import restore_problem
 
@@ -56,7 +56,7 @@ def test_the_coordinates_of_few_rows_are_exact():
 def test_landmarks_and_blocks(monkeypatch, bent):
     expected = bent.transform(NEW)
     monkeypatch.setattr(_kernel, "_ROWS_AT_A_TIME", 7)
-    monkeypatch.setattr(_paths, "_LANDMARKS", 15)
+    monkeypatch.setattr(candidates, "_LANDMARKS", 15)
     np.testing.assert_allclose(bent.transform(NEW), expected, atol=1e-8)
     model = make(kernel="rbf").fit(X, Y)
     assert model.problem_.X.shape[1] <= 15
@@ -78,7 +78,7 @@ def test_a_start_from_a_subspace_leads_to_the_same_optimum(monkeypatch, scoring)
     monkeypatch.setattr("convexdml.estimators._learner_cv.gradient._MOST_FEATURES", 1)
     y = Y if scoring == "map" else np.hypot(*X.T)
     plain = make(kernel="rbf", scoring=scoring).fit(X, y)
-    monkeypatch.setattr(_paths, "_LEADING_COORDINATES", 8)
+    monkeypatch.setattr(candidates, "_LEADING_COORDINATES", 8)
     model = make(kernel="rbf", scoring=scoring).fit(X, y)
     assert model.result_.history[0].objective < plain.result_.history[0].objective
     assert model.result_.objective == pytest.approx(plain.result_.objective, rel=2e-4)

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import scipy.stats
 
+from convexdml.estimators._learner_cv.candidates import Candidate
 from convexdml.estimators._learner_cv.findings import candidate_table
-from convexdml.estimators._learner_cv.paths import Candidate
 from convexdml.selection._search import Gain, Score, Search
 from convexdml.selection._splits import grouped_folds, stratified_folds
 
@@ -100,6 +100,6 @@ def test_the_best_of_many_is_flattered_but_the_choices_of_other_items_are_not():
 
         with Search([Fold(number, noise) for number in range(3)]) as search:
             own.append(search.mean(search.best(rivals)))
-            for choice, masks in search.cross_chosen(lambda part: part.best(rivals)):
-                crossed.append(search.outcomes(choice)[np.concatenate(masks)].mean())
+            for choice, is_judged in search.cross_chosen(lambda part: part.best(rivals)):
+                crossed.append(search.outcomes(choice)[is_judged].mean())
     assert abs(np.mean(crossed)) < 0.06 < 0.15 < np.mean(own)

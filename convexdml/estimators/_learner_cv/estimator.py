@@ -20,19 +20,19 @@ from convexdml.estimators._base import MetricEstimator, fitting, parameters
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._inputs import check_n_components, encoder_of, read_training_rows
 from convexdml.estimators._kernel import KernelMapping
+from convexdml.estimators._learner_cv.candidates import (
+    Candidate,
+    Declarer,
+    with_weight,
+)
 from convexdml.estimators._learner_cv.findings import (
     candidate_table,
     held_out_calibration,
     held_out_findings,
     held_out_importances,
 )
+from convexdml.estimators._learner_cv.fold import Fold
 from convexdml.estimators._learner_cv.held_out import HeldOut, Labels
-from convexdml.estimators._learner_cv.paths import (
-    Candidate,
-    Declarer,
-    Fold,
-    with_weight,
-)
 from convexdml.estimators._learner_cv.plans import OBJECTIVES, Plan
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._room import require_room
@@ -286,7 +286,7 @@ class MetricLearnerCV(MetricEstimator):
         means = self.cv_results_["mean_test_score"]
         self.best_score_, self.euclidean_score_ = float(means[self.best_index_]), float(means[0])
         self.gain_ = self.best_score_ - self.euclidean_score_
-        self.held_out_ = held_out_findings(search, plan.choose, classes)
+        self.held_out_ = held_out_findings(search, plan, best, classes)
         self.verdict_ = self.held_out_["verdict"]
         self.calibration_ = held_out_calibration(search, best)
         self.feature_importances_ = held_out_importances(search, best, self.n_features_in_)

@@ -1,14 +1,13 @@
 """What the search reports: its table of candidates, its verdict and the columns that matter."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from convexdml._base.backend import Floats
 from convexdml.estimators._importance import Sample, column_importances
-from convexdml.estimators._learner_cv.paths import Candidate
-from convexdml.estimators._learner_cv.plans import EUCLIDEAN
+from convexdml.estimators._learner_cv.candidates import Candidate
+from convexdml.estimators._learner_cv.plans import EUCLIDEAN, Plan
 from convexdml.evaluation._outcomes import SCORE_OF, unit_of
 from convexdml.selection._ranges import calibrate
 from convexdml.selection._search import Search
@@ -50,29 +49,13 @@ def _summary(row: Floats, better: Floats) -> tuple[float, float]:
 
 
 def held_out_findings(
-    search: Search[Candidate], choose: Callable[[Search[Candidate]], Candidate], classes: Any
+    search: Search[Candidate], plan: Plan, best: Candidate, classes: Any
 ) -> dict[str, Any]:
     """Return `held_out_`. `classes` has the label of each class code, unless a row has several."""
     if not search.folds:
         return {"verdict": NO_VERDICT, "helped": False, "n_queries": 0, "scores": {}, "errors": {}}
-    parts, first, best = [fold.part for fold in search.folds], search.folds[0], choose(search)
-    scoring, choices = first.scoring, search.cross_chosen(choose)
-    plain = {"euclidean": EUCLIDEAN, "standardized": EUCLIDEAN._replace(scale="features")}
-
-    def found(candidate: Candidate, name: str) -> Floats:
-        return np.concatenate([score.outcomes[name] for score in search.scores[candidate]])
-
-    outcomes = {}
-    for name in filter(
-        lambda name: all(name in score.outcomes for score in search.scores[best]), TITLES
-    ):
-        rivals = {key: found(each, name) for key, each in plain.items() if each in search.scores}
-        rivals["learned"] = found(best, name)
-        for choice, masks in [] if best.is_plain else choices:
-            rivals["learned"] = np.where(
-                np.concatenate(masks), found(choice, name), rivals["learned"]
-            )
-        outcomes[name] = rivals | {"guess": np.concatenate([part.guessed(name) for part in parts])}
+    parts, first = [fold.part for fold in search.folds], search.folds[0]
+    scoring, outcomes = first.scoring, _outcomes(search, plan, best)
     # Folds count alike, as in `best_score_`.
     weights = [part.weights(first.declarer.balanced) for part in parts]
     shares = np.concatenate([each / each.sum() for each in weights])
@@ -93,6 +76,26 @@ def held_out_findings(
             f"{findings['all_columns']:z.3f}."
         )
     return findings
+
+
+def _outcomes(search: Search[Candidate], plan: Plan, best: Candidate) -> dict[str, Any]:
+    """Return each score's outcomes for the plain metrics, a guess and the search's choice."""
+
+    def outcomes_of(candidate: Candidate, name: str) -> Floats:
+        return np.concatenate([score.outcomes[name] for score in search.scores[candidate]])
+
+    plain = {"euclidean": EUCLIDEAN, "standardized": EUCLIDEAN._replace(scale="features")}
+    choices = [] if best.is_plain else search.cross_chosen(plan.choose)
+    names = [name for name in TITLES if all(name in s.outcomes for s in search.scores[best])]
+    outcomes = {}
+    for name in names:
+        learned = outcomes_of(best, name)
+        for choice, is_judged in choices:
+            learned[is_judged] = outcomes_of(choice, name)[is_judged]
+        guess = np.concatenate([fold.part.guessed(name) for fold in search.folds])
+        rivals = {key: outcomes_of(c, name) for key, c in plain.items() if c in search.scores}
+        outcomes[name] = rivals | {"learned": learned, "guess": guess}
+    return outcomes
 
 
 def held_out_calibration(search: Search[Candidate], best: Candidate) -> dict[str, Any] | None:

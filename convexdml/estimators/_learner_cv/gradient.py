@@ -24,8 +24,9 @@ from convexdml.estimators._learner_cv.held_out import Labels
 from convexdml.estimators._scaling import total_variance
 from convexdml.losses import Linear
 from convexdml.regularizers import CVND
+from convexdml.selection._row_folds import thin
 
-_MOST_FEATURES, _MOST_CLASSES = 1000, 200
+_MOST_FEATURES, _MOST_CLASSES = 500, 200
 # A class needs a row for so many features.
 _FEATURES_FOR_A_ROW = 2
 _ROUNDS, _RIDGES = 4, 10.0 ** np.arange(-2, 2, 0.5)
@@ -38,7 +39,7 @@ _POWER_FOR_FITS, _POWER_FOR_NEIGHBORS = 0.5, 0.75
 _LEAST_EIGENVALUE, _JITTER = 1e-6, 1e-6
 # An anchor chooses among this many neighbours, of which the last is exp(-3) as likely as the first.
 _CANDIDATES, _FALL = 50, 3.0
-_PULL = 2e-4
+_PULL, _MOST_ANCHORS = 2e-4, 3000
 # Beside a fit of a standardised number, the rows keep this deviation.
 _SHARE_OF_ROWS = 0.8
 _N_QUANTILES = 65
@@ -58,7 +59,9 @@ def suits(X: Data, labels: Labels) -> bool:
     return bool(has_rows and n_features <= _MOST_FEATURES and n_labels <= _MOST_CLASSES)
 
 
-def declare_near_prior(rows: Data, labels: Labels, balanced: bool, root: Floats | None) -> Problem:
+def declare_near_prior(
+    rows: Data, labels: Labels, balanced: bool, root: Floats | None, rng: np.random.Generator
+) -> Problem:
     """Return the problem for the prior ``root @ root.T``, or for the identity.
 
     It is one round of NCA from the prior: each row should favour, among its neighbours there,
@@ -66,20 +69,21 @@ def declare_near_prior(rows: Data, labels: Labels, balanced: bool, root: Floats 
     """
     mapped, n_rows = rows if root is None else rows @ root, rows.shape[0]
     count = min(_CANDIDATES, n_rows - 1)
-    near, squares = nearest(Gallery(mapped), mapped, count, own=np.arange(n_rows))
+    anchors = thin(np.arange(n_rows), labels.relation, _MOST_ANCHORS, balanced, rng)
+    near, squares = nearest(Gallery(mapped), mapped[anchors], count, own=anchors)
     beyond = squares - squares[:, :1]
     # The second part keeps the unit positive where most neighbours are copies.
     unit = np.median(beyond[:, -1]) + 1e-3 * mapped.var(axis=0).sum() or 1.0
-    targets = _likeness(labels, near) * np.exp(-np.minimum(_FALL * beyond / unit, 30))
-    weights = labels.relation.balancing_weights() if balanced else np.ones(n_rows)
+    targets = _likeness(labels, anchors, near) * np.exp(-np.minimum(_FALL * beyond / unit, 30))
+    weights = labels[anchors].relation.balancing_weights() if balanced else np.ones(len(anchors))
     # A row with no similar neighbour has nothing to choose, and gets no weight.
     weights = weights * targets.any(axis=1) / weights.sum()
     targets[weights == 0, 0] = 1
     regularizer = CVND(1.0)
     scale = float(_FALL / (unit * regularizer.rest_value))
-    term = SoftmaxTerm(np.arange(n_rows), near, targets, weight=weights, scale=scale)
+    term = SoftmaxTerm(anchors, near, targets, weight=weights, scale=scale)
     # The prior may fit the targets exactly, and no relative gap can be proved at an optimum of 0.
-    pairs = np.c_[np.arange(n_rows), np.roll(np.arange(n_rows), n_rows // 2)]
+    pairs = np.c_[anchors, np.roll(anchors, len(anchors) // 2)]
     total = regularizer.rest_value * squared_distances(mapped, pairs).sum()
     pull = Term(Distances(pairs), Linear(), weight=_PULL / (total or 1.0))
     prior = None if root is None else root @ root.T
@@ -160,10 +164,10 @@ def _outer_product(
     )
 
 
-def _likeness(labels: Labels, near: Indices) -> Floats:
-    """Return how alike each row's label is to those of its neighbours, from 0 to 1."""
+def _likeness(labels: Labels, anchors: Indices, near: Indices) -> Floats:
+    """Return how alike each anchor's label is to those of its neighbours, from 0 to 1."""
     if labels.numbers is None:
-        anchors = np.repeat(np.arange(len(near)), near.shape[1])
-        return labels.relation.are_related(anchors, near.ravel()).reshape(near.shape).astype(float)
-    squares = (labels.numbers[near] - labels.numbers[:, None]) ** 2
+        are_related = labels.relation.are_related(anchors.repeat(near.shape[1]), near.ravel())
+        return are_related.reshape(near.shape).astype(float)
+    squares = (labels.numbers[near] - labels.numbers[anchors, None]) ** 2
     return np.asarray(np.exp(-squares / (2 * squares.mean() or 1.0)))

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
+from convexdml.estimators._learner_cv.candidates import Candidate
 from convexdml.estimators._learner_cv.gradient import suits
 from convexdml.estimators._learner_cv.held_out import Labels
-from convexdml.estimators._learner_cv.paths import Candidate
 from convexdml.estimators._scaling import has_indicators, scalings_to_try
 from convexdml.estimators._units import WIDE, has_mixed_units
 from convexdml.evaluation._outcomes import Vote
@@ -73,7 +73,8 @@ class Plan(NamedTuple):
             return search.best([self._best_kernel(search), plain])
         if search.mean(plain) == 1:
             return plain
-        best = search.best([plain, self._best_linear(search)])
+        # The folds learn from fewer rows than the last fit, which is margin enough here.
+        best = search.best([plain, self._best_linear(search)], margin=0)
         if self.kernel == "linear" or search.mean(best) == 1:
             return best
         on_kernel = self._best_kernel(search)
@@ -82,14 +83,13 @@ class Plan(NamedTuple):
         return search.best([best, on_kernel], CLEAR if starts_afresh else MARGIN)
 
     def _best_linear(self, search: Search[Candidate]) -> Candidate:
-        """Let the first objective choose the scaling. Walk another's weights if it comes close."""
+        """Let the first objective choose the scaling, and walk the weights of each."""
         first, *others = self.objectives
         start = search.best([Candidate(first, s, WALKS[first].usual) for s in self.scalings])
         best = _walk(search, start)
         for objective in others:
             rival = best._replace(objective=objective, weight=WALKS[objective].usual)
-            if search.best([best, rival], -CLEAR) == rival:
-                best = search.best([best, _walk(search, rival)])
+            best = search.best([best, _walk(search, rival)])
         return best
 
     def _best_kernel(self, search: Search[Candidate]) -> Candidate:

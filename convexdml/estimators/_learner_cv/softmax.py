@@ -1,4 +1,4 @@
-"""The softmax candidate of `MetricLearnerCV`, for kernels and for numbers to predict."""
+"""The softmax candidate of `MetricLearnerCV`, for Gaussian kernels and for numbers on wide rows."""
 
 import math
 

@@ -1,6 +1,6 @@
-"""The linear candidates of `MetricLearnerCV` for classes.
+"""The candidates of `MetricLearnerCV` on triplets.
 
-All are `objectives.triplet_hinge` with CVND. They differ in how near to its anchor the rows of a
+Both are `objectives.triplet_hinge` with CVND. They differ in how near to its anchor the rows of a
 triplet are.
 """
 
