@@ -157,7 +157,7 @@ class MetricEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):
     def _n_features_out(self) -> int:
         return mapping_of(self).width
 
-    def _require_room(self, X: Data, n_comparisons: int) -> None:
+    def _check_memory(self, X: Data, n_comparisons: int) -> None:
         """Raise before the set-up, if at least so many comparisons on X cannot fit in memory."""
         raise NotImplementedError
 

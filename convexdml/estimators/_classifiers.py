@@ -161,7 +161,7 @@ class PairClassifier(_TupleClassifier):
         if self.__sklearn_is_fitted__():
             copy_fit(self, learner)
         with fitting(learner, pairs if self.preprocessor is None else self.preprocessor):
-            rows, indices = read_tuples(pairs, 2, self.preprocessor, "pairs", learner._require_room)
+            rows, indices = read_tuples(pairs, 2, self.preprocessor, "pairs", learner._check_memory)
             signs, classes = read_pair_labels(y, len(indices))
             if np.all(signs > 0):
                 raise ValueError(_ONLY_SIMILAR)
@@ -273,13 +273,13 @@ class TripletClassifier(_TupleClassifier, BasisEstimator, RegularizedEstimator):
         rng = generator_of(self)
         with fitting(self, triplets if self.preprocessor is None else self.preprocessor):
             rows, indices = read_tuples(
-                triplets, 3, self.preprocessor, "triplets", self._require_room
+                triplets, 3, self.preprocessor, "triplets", self._check_memory
             )
             if y is not None:
                 is_in_order = read_signs(y, len(indices))[:, None] > 0
                 indices = np.where(is_in_order, indices, indices[:, [0, 2, 1]])
             check_n_components(self.n_components, rows.shape[1])
-            self._require_room(rows, len(indices))
+            self._check_memory(rows, len(indices))
             copy_report(None, self)
             self.__dict__.pop("basis_", None)
             if declared := self._declare(rows, indices, rng):

@@ -21,7 +21,7 @@ from convexdml.estimators._targets import is_balanced
 
 
 class _ClosedForm(LabelEstimator):
-    def _require_room(self, X: Data, n_comparisons: int) -> None:
+    def _check_memory(self, X: Data, n_comparisons: int) -> None:
         scaled_copy = X.size if isinstance(X, np.ndarray) else 0
         n_floats = scaled_copy + 12 * (min(X.shape) ** 2 + n_comparisons)
         require_memory(n_floats, "The closed form", "Use fewer rows, pairs or features.")
@@ -80,7 +80,7 @@ class _OfGroups(_ClosedForm):
 
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         share, groups = check_number(self.ridge, "ridge", minimum=0), Relation.from_labels(y).groups
-        self._require_room(X, 0)
+        self._check_memory(X, 0)
         scales = feature_scales(X, self.scale)
         rows = loaded(scale_features(X, scales))
         variance = total_variance(rows)

@@ -30,7 +30,7 @@ from convexdml.estimators._base import MetricEstimator, parameters, without_remo
 from convexdml.estimators._constraints import in_problem_units
 from convexdml.estimators._inputs import encoder_of
 from convexdml.estimators._mapping import scale_features
-from convexdml.estimators._room import require_room
+from convexdml.estimators._memory_estimate import check_memory
 from convexdml.estimators._scaling import feature_scales
 from convexdml.regularizers import Regularizer
 from convexdml.solvers import Solver
@@ -76,9 +76,9 @@ class ConvexEstimator(MetricEstimator):
         given = self.constraints or []
         return list(given) if isinstance(given, Sequence) else [given]
 
-    def _require_room(self, X: Data, n_comparisons: int) -> None:
+    def _check_memory(self, X: Data, n_comparisons: int) -> None:
         regularizer, constraints = self._make_regularizer(), self._all_constraints()
-        require_room(
+        check_memory(
             X, n_comparisons, regularizer, self.solver, self._backend, constraints=constraints
         )
 

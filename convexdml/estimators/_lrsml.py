@@ -24,7 +24,7 @@ from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._inputs import read_rows
 from convexdml.estimators._labels import LabelEstimator
 from convexdml.estimators._mapping import scale_features
-from convexdml.estimators._room import require_room_for_all_pairs
+from convexdml.estimators._memory_estimate import check_memory_for_all_pairs
 from convexdml.estimators._scaling import feature_scales, root_mean_square, standardizes
 from convexdml.estimators._targets import row_weights
 from convexdml.regularizers import Trace
@@ -102,7 +102,7 @@ class LRSML(ClassifierMixin, LabelEstimator, ConvexEstimator):
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         is_cosine(self)
         chosen = self._choose_rows(Relation.from_labels(y), rng)
-        require_room_for_all_pairs(X, Relation.from_labels(y[chosen]), self._backend)
+        check_memory_for_all_pairs(X, Relation.from_labels(y[chosen]), self._backend)
         scale = "features" if standardizes(X, self.scale) else self.scale
         scales = feature_scales(X, "features" if scale == "features" else None)
         if scale in ("global", "features"):

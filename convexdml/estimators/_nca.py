@@ -23,8 +23,8 @@ from convexdml.estimators._base import parameters
 from convexdml.estimators._convex import RegularizedEstimator
 from convexdml.estimators._docs import shared_docs
 from convexdml.estimators._labels import LabelEstimator
+from convexdml.estimators._memory_estimate import check_memory
 from convexdml.estimators._metric_gallery import MetricGallery
-from convexdml.estimators._room import require_room
 from convexdml.estimators._scaling import scaled_rows
 from convexdml.estimators._targets import row_weights
 from convexdml.solvers._solve import solve_silently
@@ -86,7 +86,7 @@ class NCA(LabelEstimator, RegularizedEstimator):
         relation = Relation.from_labels(y)
         # A target takes less room than a comparison: about a quarter.
         size = int(np.minimum(relation.n_related, _MOST_TARGETS).sum()) // 4
-        require_room(X, size, self._make_regularizer(), self.solver, self._backend, n_rows=len(y))
+        check_memory(X, size, self._make_regularizer(), self.solver, self._backend, n_rows=len(y))
         # The unit is a property of the data, so it must not change with the seed.
         sample = draw_triplets(
             relation, relation.anchor_shares(), _PAIRS_FOR_SCALE, np.random.default_rng(0)

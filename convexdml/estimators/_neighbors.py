@@ -67,7 +67,7 @@ class LMNN(LabelEstimator, RegularizedEstimator):
         distinct = rows_without_copies(X, Relation.from_labels(y).groups)
         if len(distinct) < len(y):
             X, y = select_rows(X, distinct), y[distinct]
-        self._require_room(X, self._count_triplets(Relation.from_labels(y)))
+        self._check_memory(X, self._count_triplets(Relation.from_labels(y)))
         try:
             self._solve(*self._declare(X, y), rng)
         except OutOfTimeError:
@@ -142,7 +142,7 @@ class MLR(LabelEstimator, ConvexEstimator):
         # Without a limit, `objectives.mlr` refuses to list too many, with its own advice.
         most = 0 if self.n_triplets is None else check_count(self.n_triplets, "n_triplets")
         total = (relation.n_related * relation.n_unrelated).sum(dtype=float)
-        self._require_room(X, int(min(most, total)))
+        self._check_memory(X, int(min(most, total)))
         # The unit is a property of the data, so it must not change with the seed.
         sample = draw_triplets(
             relation, relation.anchor_shares(), _PAIRS_FOR_SCALE, np.random.default_rng(0)

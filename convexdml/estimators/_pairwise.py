@@ -37,7 +37,7 @@ class PairEstimator(LabelEstimator):
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         n_pairs = check_count(self.n_pairs, "n_pairs")
         balanced = is_balanced(self.class_weight)
-        self._require_room(X, n_pairs if balanced else min(n_pairs, _least_dissimilar_pairs(y)))
+        self._check_memory(X, n_pairs if balanced else min(n_pairs, _least_dissimilar_pairs(y)))
         if balanced and y.ndim == 2:
             # Label sets have no classes to draw from, so the first row of a pair is weighted.
             relation = Relation.from_labels(y)
@@ -63,7 +63,7 @@ def fit_pairs(
     learner: PairEstimator, X: Data, pairs: Indices, signs: Indices, rng: np.random.Generator
 ) -> None:
     """Fit the learner to given pairs of rows, which are similar where their sign is positive."""
-    learner._require_room(X, int(np.sum(signs < 0)))
+    learner._check_memory(X, int(np.sum(signs < 0)))
     learner._fit_pairs(X, pairs[signs > 0], pairs[signs < 0], rng)
 
 

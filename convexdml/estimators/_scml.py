@@ -81,7 +81,7 @@ class SCML(BasisEstimator, LabelEstimator):
     n_impostors: int = 10
     tol: float = 1e-3
 
-    def _require_room(self, X: Data, n_comparisons: int) -> None:
+    def _check_memory(self, X: Data, n_comparisons: int) -> None:
         size = check_count(self.n_basis, "n_basis") if isinstance(self.basis, str) else 1
         copies = 3 * X.size if isinstance(X, np.ndarray) else 0
         n_floats = copies + 4 * size * sum(X.shape) + 16 * n_comparisons
@@ -89,7 +89,7 @@ class SCML(BasisEstimator, LabelEstimator):
 
     def _fit_labels(self, X: Data, y: Any, rng: np.random.Generator) -> None:
         regularizer = Trace(check_number(self.beta, "beta", minimum=0))
-        self._require_room(X, min(X.shape[0], _MOST_TRIPLETS))
+        self._check_memory(X, min(X.shape[0], _MOST_TRIPLETS))
         distinct = rows_without_copies(X, Relation.from_labels(y).groups)
         if len(distinct) < len(y):
             X, y = select_rows(X, distinct), y[distinct]

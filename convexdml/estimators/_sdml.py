@@ -54,10 +54,10 @@ class SDML(DerivingEstimator, ConvexPairEstimator):
     def _make_regularizer(self) -> Regularizer:
         return LogDet(1.0) + OffDiagonalL1(1.0)
 
-    def _require_room(self, X: Data, n_comparisons: int) -> None:
+    def _check_memory(self, X: Data, n_comparisons: int) -> None:
         order = X.shape[1]
         require_memory(16 * order**2, f"SDML on {order:,} features", "Use fewer features.")
-        super()._require_room(X, n_comparisons)
+        super()._check_memory(X, n_comparisons)
 
     def _fit_pairs(
         self, X: Data, similar: Indices, dissimilar: Indices, rng: np.random.Generator

@@ -25,11 +25,11 @@ def read_tuples(
     size: int,
     preprocessor: Any,
     name: str,
-    require_room: Callable[[Data, int], None] = lambda rows, n_comparisons: None,
+    check_memory: Callable[[Data, int], None] = lambda rows, n_comparisons: None,
 ) -> tuple[Data, Indices]:
     """Return the rows that the tuples use, and the (m, size) indices of the tuples in them.
 
-    Before dense rows are sorted or copied, `require_room` gets a view of at most as many.
+    Before dense rows are sorted or copied, `check_memory` gets a view of at most as many.
     """
     array = tuple_array(tuples, name)
     if array.ndim == 3 and array.shape[1] == size and len(array):
@@ -37,7 +37,7 @@ def read_tuples(
             check_data(array[:, place], f"{name}[:, {place}]")
         # A row that is in many tuples is then projected once.
         vectors = check_data(array.reshape(-1, array.shape[2]))
-        require_room(vectors[: len(np.unique(vectors.sum(axis=1)))], 0)
+        check_memory(vectors[: len(np.unique(vectors.sum(axis=1)))], 0)
         require_memory(3 * vectors.nbytes / 8, f"Sorting the {name}", "Pass row indices.")
         rows, indices = np.unique(vectors, axis=0, return_inverse=True)
         return rows, indices.reshape(-1, size)
@@ -51,7 +51,7 @@ def read_tuples(
     indices = check_indices(array, name, size, None if data is None else data.shape[0])
     used, indices = np.unique(indices, return_inverse=True)
     if isinstance(data, np.ndarray):
-        require_room(data[: len(used)], 0)
+        check_memory(data[: len(used)], 0)
     rows = (
         check_data(preprocessor(used), "preprocessor's result")
         if data is None

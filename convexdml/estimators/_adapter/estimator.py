@@ -159,7 +159,7 @@ class RetrievalAdapter(Model):
             options = self.side, self.max_candidates, self.normalize
             task = Task(queries, documents, judgements, split.order, *options, base="cosine")
             task = task.on(judgements, split.order)
-            task.require_room(self._backend)
+            task.check_memory(self._backend)
             choice = choose(task, split, self.n_components, self._backend, self.verbose)
             chosen = choice.adapted if choice.helps else choice.frozen
             task, problem, result = replace(task, base=chosen.base), None, None

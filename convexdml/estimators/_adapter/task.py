@@ -19,7 +19,7 @@ from convexdml._terms.softmax import SoftmaxTerm
 from convexdml._terms.term import Term
 from convexdml.comparisons import Distances
 from convexdml.estimators._mapping import Mapping
-from convexdml.estimators._room import require_room
+from convexdml.estimators._memory_estimate import check_memory
 from convexdml.losses import Linear
 from convexdml.regularizers import CVND
 
@@ -155,10 +155,10 @@ class Task:
             return f"{covers} {judged}."
         return f"{covers} those of its batch: at most {most:,} of {judged} (see max_candidates)."
 
-    def require_room(self, backend: Backend) -> None:
+    def check_memory(self, backend: Backend) -> None:
         """Raise a MemoryError if the problem, or the mapped corpus, will not fit."""
         n_rows = len(self.order) + len(self._document_numbers)
-        require_room(self.queries, len(self.order), CVND(1.0), "factored", backend, n_rows=n_rows)
+        check_memory(self.queries, len(self.order), CVND(1.0), "factored", backend, n_rows=n_rows)
         if self.side == "both":
             advice = "Use fewer documents, or side='query'."
             require_memory(self.documents.nbytes / 8, "The mapped corpus", advice)

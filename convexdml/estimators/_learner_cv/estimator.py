@@ -35,7 +35,7 @@ from convexdml.estimators._learner_cv.fold import Fold
 from convexdml.estimators._learner_cv.held_out import HeldOut, Labels
 from convexdml.estimators._learner_cv.plans import OBJECTIVES, Plan
 from convexdml.estimators._mapping import scale_features
-from convexdml.estimators._room import require_room
+from convexdml.estimators._memory_estimate import check_memory
 from convexdml.estimators._scaling import column_scales, keep_euclidean
 from convexdml.estimators._targets import is_balanced, labeled_rows, measures, numbered_rows
 from convexdml.regularizers import CVND
@@ -209,7 +209,7 @@ class MetricLearnerCV(MetricEstimator):
             if self.kernel != "rbf":
                 # The folds are small, so the last fit is what may not fit.
                 n_rows = min(len(distinct), sample_size(X))
-                require_room(X, 0, CVND(1.0), "auto", backend, n_rows=n_rows)
+                check_memory(X, 0, CVND(1.0), "auto", backend, n_rows=n_rows)
             if splits is None:
                 groups = None if groups is None else groups[labeled]
                 folds = dealt_folds(X, relation, distinct, groups, self.cv, balanced, rng)

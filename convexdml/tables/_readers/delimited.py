@@ -16,7 +16,7 @@ from convexdml.tables._readers.table import (
     InputError,
     ReadOptions,
     Table,
-    require_room,
+    check_memory,
 )
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
@@ -35,7 +35,7 @@ def read_delimited(path: Path, text: str, encoding: str, options: ReadOptions) -
     separator = separator or _choose_separator(path, text)
     # A cell takes its text, an offset, and a few copies of its number on the way to the fit.
     n_cells = text.count(separator if separator != " " else "\n") + text.count("\n")
-    require_room(path, 3 * len(text) + 40 * n_cells)
+    check_memory(path, 3 * len(text) + 40 * n_cells)
     form = [f"text separated by {_SEPARATORS.get(separator, repr(separator))}", encoding]
     return build_table(path, _records(path, text, separator), form, options.header, separator)
 

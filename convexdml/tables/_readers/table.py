@@ -168,6 +168,6 @@ def check_size(path: Path, n_bytes: int, *, is_text: bool) -> None:
         )
 
 
-def require_room(path: Path, n_bytes: float) -> None:
+def check_memory(path: Path, n_bytes: float) -> None:
     """Refuse a file that there is too little memory to read."""
     require_memory(n_bytes / 8, f"Reading {path}", LESS_MEMORY)

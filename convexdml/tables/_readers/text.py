@@ -8,7 +8,7 @@ from pathlib import Path
 from xopen import xopen
 
 from convexdml.tables._readers import table
-from convexdml.tables._readers.table import InputError, check_size, require_room
+from convexdml.tables._readers.table import InputError, check_memory, check_size
 
 _NOT_TEXT = (
     "If it is text, give its encoding with --encoding: cp1252 is that of Windows in Western Europe "
@@ -20,7 +20,7 @@ _NOT_TEXT = (
 def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     """Return the text, and the name of its encoding."""
     check_size(path, path.stat().st_size, is_text=True)
-    require_room(path, 3 * path.stat().st_size)
+    check_memory(path, 3 * path.stat().st_size)
     # Given no file name, xopen tells the compression from the content.
     with xopen(io.BytesIO(path.read_bytes()), "rb", threads=0) as file:
         content = bytearray()

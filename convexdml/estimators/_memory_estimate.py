@@ -14,7 +14,7 @@ from convexdml.regularizers import Regularizer, Trace
 from convexdml.solvers import Factored, MatrixFree
 
 
-def require_room(
+def check_memory(
     X: Data,
     n_comparisons: int,
     regularizer: Regularizer | None,
@@ -46,8 +46,8 @@ def require_room(
     sizes.require_memory(n_floats, Backend() if is_stored else backend)
 
 
-def require_room_for_all_pairs(X: Data, relation: Relation, backend: Backend) -> None:
-    """Do as `require_room` for LRSML on the rows that `relation` labels, by its leanest solver."""
+def check_memory_for_all_pairs(X: Data, relation: Relation, backend: Backend) -> None:
+    """Do as `check_memory` for LRSML on the rows that `relation` labels, by its leanest solver."""
     sizes = Sizes(
         n_rows=len(relation),
         n_features=X.shape[1],
