@@ -58,6 +58,16 @@ def test_a_sum_is_the_sum_of_its_parts_and_is_solved(regularizer):
     assert verify(problem, result, tol=1e-5, reference=False).passed
 
 
+@pytest.mark.parametrize("second", [Trace(0.3), Frobenius(0.3)], ids=repr)
+@pytest.mark.parametrize("first", [CVND(0.5), LogDet(0.5), CSFN(0.5)], ids=repr)
+def test_the_prox_and_the_conjugate_of_a_spectral_sum_meet_their_conditions(first, second):
+    total, V = 2 * (first + second), np.diag([1.5, 3.0, 8.0])
+    M = total.prox(V, 0.1)
+    G = total.subgradient(M)
+    np.testing.assert_allclose(M + 0.1 * G, V, atol=1e-9)
+    assert total.value(M) + total.conjugate(G) == pytest.approx(np.sum(G * M))
+
+
 @pytest.mark.parametrize("solver", ["linearized_admm", "prox_ssd"])
 def test_the_papers_solvers_take_a_spectral_sum_and_refuse_one_with_a_norm(solver):
     assert (

@@ -1,5 +1,6 @@
 """A problem written out, in plain text and in LaTeX."""
 
+from dataclasses import fields, is_dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -188,7 +189,14 @@ def _between(lower: Any, middle: Formula, upper: Any) -> Formula:
 
 
 def _call(part: object) -> Formula:
-    return Formula.join(Formula.words(type(part).__name__), "(#)")
+    """Return a part that has no formula here as a call, with its numeric parameters."""
+    names = [field.name for field in fields(part)] if is_dataclass(part) else []
+    parameters = [
+        Formula.join(", ", Formula.words(name), "=", _number(value))
+        for name in names
+        if name != "weight" and isinstance(value := getattr(part, name), float)
+    ]
+    return Formula.join(Formula.words(type(part).__name__), "(#", *parameters, ")")
 
 
 def _factor(value: Any, letter: str) -> Formula:

@@ -165,8 +165,8 @@ class Problem:
         -------
         problem : cvxpy.Problem
             Its optimal value is that of this problem.
-        M : cvxpy.Variable of shape (d, d)
-            The matrix.
+        M : cvxpy.Expression of shape (d, d)
+            The matrix: a symmetric variable or, under `Diagonal`, the diagonal of a vector.
         """
         return place(self, Backend(), in_parts=False).to_cvxpy()
 

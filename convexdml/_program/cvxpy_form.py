@@ -10,7 +10,7 @@ from convexdml._base.backend import Data, Floats
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.prior import Prior
 from convexdml._terms.term import Term, has_slopes, smooth_to_cvxpy
-from convexdml.constraints import Bounds, Constraint
+from convexdml.constraints import Bounds, Constraint, Structure
 from convexdml.regularizers import Regularizer
 from convexdml.regularizers._sums import norms_of
 
@@ -43,7 +43,14 @@ def cvxpy_form(
     import cvxpy as cp
 
     order = X.shape[1]
-    matrix = cp.Variable((order, order), symmetric=True, name="M")
+    structures = [each for each in declared if isinstance(each, Structure)]
+    if image_root is None and any(len(set(each.codes(order))) == order for each in structures):
+        # A diagonal M needs no semidefinite cone, and each comparison has only d coefficients.
+        matrix, cone = cp.diag(cp.Variable(order, nonneg=True, name="m")), []
+        declared = [each for each in declared if not isinstance(each, Structure)]
+    else:
+        matrix = cp.Variable((order, order), symmetric=True, name="M")
+        cone = [matrix >> 0]
     # Summed first, the linear terms have d^2 coefficients instead of d^2 for each pair.
     linear = InMemoryProgram.build(
         X, [term for term in terms if term.loss.is_linear], regularizer
@@ -56,7 +63,7 @@ def cvxpy_form(
         comparisons = term.comparisons.to_cvxpy(X, matrix)
         term_links.append(term.offset + cp.multiply(term.scale, comparisons) - arguments == 0)
         objective += np.full(size, term.weight) @ term.loss.to_cvxpy(arguments)
-    constraints = [matrix >> 0, *term_links]
+    constraints = [*cone, *term_links]
     for term in (term for term in terms if term.loss.is_smooth):
         loss, definitions = smooth_to_cvxpy(term, X, matrix)
         objective += loss

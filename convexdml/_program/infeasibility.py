@@ -120,4 +120,5 @@ def _name(place: int, constraint: Constraint, multipliers: Floats | None) -> str
     strongest = np.argsort(-abs(multipliers), kind="stable")[: np.count_nonzero(multipliers)]
     listed = ", ".join(map(str, sorted(strongest[:_NAMED_COMPARISONS])))
     n_more = len(strongest) - _NAMED_COMPARISONS
-    return f"{name}, at position {listed}" + (f" and {n_more} more" if n_more > 0 else "")
+    noun = "positions" if len(strongest) > 1 else "position"
+    return f"{name}, at {noun} {listed}" + (f" and {n_more} more" if n_more > 0 else "")

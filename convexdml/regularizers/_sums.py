@@ -142,10 +142,23 @@ class SpectralSum(SpectralRegularizer, Sum):
         return sum(part.weight * part.slope(p) for part in self.parts)
 
     def inverse_slope(self, g: Array) -> Array:
+        if (split := self._as_one_curve) is not None:
+            price, curved = split
+            return curved.inverse_slope((g - price) / curved.weight)
         return _solve_increasing(self.slope, g)
 
     def shrink(self, v: Array, t: float) -> Array:
+        if (split := self._as_one_curve) is not None:
+            price, curved = split
+            return curved.shrink(v - t * price, t * curved.weight)
         return _solve_increasing(lambda p: p + t * self.slope(p), v)
+
+    @cached_property
+    def _as_one_curve(self) -> tuple[float, SpectralRegularizer] | None:
+        """The weight of a trace and the one other part, which lends the sum its closed forms."""
+        others = [part for part in self.parts if not isinstance(part, Trace)]
+        price = sum(part.weight for part in self.parts if isinstance(part, Trace))
+        return (price, others[0]) if len(others) == 1 else None
 
     def expression(self, matrix: Any) -> Any:
         return sum(part.to_cvxpy(matrix) for part in self.parts)

@@ -79,3 +79,7 @@ def test_a_path_gives_each_weights_optimum_in_fewer_steps():
     assert sum(r.n_iter for r in path) < sum(r.n_iter for r in cold)
     with pytest.raises(ValueError, match="with a regulariser"):
         solve_path(wine(regularizer="none"), weights)
+
+
+def test_a_part_with_no_formula_of_its_own_shows_its_parameters():
+    assert "ScaledLogDet(M, price=1)" in str(objectives.sdml(X, SIMILAR, DISSIMILAR, balance=0))
