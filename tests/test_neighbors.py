@@ -45,11 +45,17 @@ def test_the_nearest_records_come_with_their_values(model):
     assert len(found.filter(like="neighbor_noise").columns) <= 3
 
 
-@pytest.mark.parametrize("gallery", [None, OLD])
+@pytest.mark.parametrize("gallery", [None, OLD, OLD[::-1].copy()])
 def test_no_record_finds_itself(model, gallery):
     found = neighbors(model, OLD, gallery, k=2)
     assert len(found) == 800
     assert (found.query_row != found.neighbor_row).all()
+
+
+def test_an_index_label_alone_does_not_make_a_record_the_query(model):
+    queries = OLD[:3].assign(area=OLD.area[:3] + 0.01)
+    assert neighbors(model, queries, OLD, k=1).neighbor_row.tolist() == queries.index.tolist()
+    assert predict(model, OLD[:3], OLD, OLD.price, k=1).prediction.ne(OLD.price[:3]).all()
 
 
 def test_too_few_matches_give_fewer_rows_and_never_other_records(model):

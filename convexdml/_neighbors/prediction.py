@@ -9,7 +9,7 @@ import pandas as pd
 
 from convexdml._base.backend import Indices
 from convexdml._base.validation import check_count
-from convexdml._neighbors.search import NeighborSearch, Records
+from convexdml._neighbors.search import NeighborSearch, Records, own_records
 from convexdml._supervision.labels import encode_labels
 from convexdml.estimators import RetrievalAdapter
 from convexdml.estimators._comparison import scoring_of
@@ -26,7 +26,7 @@ def predict(model: Any, queries: Any, gallery: Any, y: Any, k: int | None = None
     model : fitted convexdml estimator
         It predicts a number if it was fitted to one.
     queries, gallery
-        As for `neighbors`. If they are one object, each record is predicted from the others.
+        As for `neighbors`. A query that is in the gallery is predicted from the other records.
     y : array-like of shape (n_records,)
         The gallery's classes or numbers. Records with none are left out.
     k : int, optional
@@ -51,7 +51,7 @@ def predict(model: Any, queries: Any, gallery: Any, y: Any, k: int | None = None
         kept, labels = labeled_rows(records.rows, y, unlabeled, are_classes=True)
     if labels.ndim != 1:
         raise ValueError("y must have one label a row. For several, see the table of neighbors.")
-    own = pd.Index(kept).get_indexer(pd.RangeIndex(len(asking))) if gallery is queries else None
+    own = pd.Index(kept).get_indexer(pd.Index(own_records(asking, records)))
     count = usual_count(model) if k is None else check_count(k, "k")
     search = NeighborSearch(model, asking, records.take(kept), count, own)
     return pd.concat(list(predictions(search, labels)))

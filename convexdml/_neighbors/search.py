@@ -74,6 +74,19 @@ class Records:
         return self.cells.iloc[:, places_of(self.cells, names)]
 
 
+def own_records(queries: Records, records: Records) -> Indices:
+    """Return the record that each query is, or -1: one of the same index label and features."""
+    if queries is records:
+        return np.arange(len(queries))
+    own = np.full(len(queries), -1)
+    if queries.features and records.features and records.cells.index.is_unique:
+        places = records.cells.index.get_indexer(queries.cells.index)
+        named = np.flatnonzero(places >= 0)
+        is_same = (queries.rows[named] != records.rows[places[named]]).sum(axis=1) == 0
+        own[named[is_same]] = places[named[is_same]]
+    return own
+
+
 def feature_places(model: Any) -> list[int]:
     """Return the places of the features among the columns that a model was fitted on."""
     roles = encoder.roles_ if (encoder := encoder_of(model)) else [NUMBER] * model.n_features_in_

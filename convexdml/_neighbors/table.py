@@ -12,7 +12,7 @@ import scipy.sparse
 from convexdml._base.backend import Floats, Indices, to_dense
 from convexdml._base.stored import loaded, select_rows
 from convexdml._base.validation import check_count
-from convexdml._neighbors.search import Found, NeighborSearch, Records
+from convexdml._neighbors.search import Found, NeighborSearch, Records, own_records
 from convexdml.estimators import RetrievalAdapter
 from convexdml.estimators._base import mapping_of
 from convexdml.estimators._inputs import encoder_of
@@ -35,7 +35,8 @@ def neighbors(
     queries : DataFrame, array-like or sparse matrix of shape (n_queries, d)
         Rows as the model takes them. A DataFrame may have more columns, such as ids.
     gallery : DataFrame, array-like or sparse matrix of shape (n_records, d), optional
-        The records to search. If it is `queries` itself or None, each finds its nearest others.
+        The records to search, or by default the other queries. No row of a DataFrame finds itself:
+        a record with the query's index label and features is left out.
     k : int, default=5
         The most neighbours for a query.
     match : column name or sequence of column names, optional
@@ -67,10 +68,8 @@ def neighbors(
     is_own = gallery is None or gallery is queries
     records = asking if is_own else Records.of(model, gallery, "gallery")
     names = [] if match is None else list(match) if pd.api.types.is_list_like(match) else [match]
-    own = np.arange(len(asking)) if is_own else None
-    search = NeighborSearch(
-        model, asking, records, min(check_count(k, "k"), len(records)), own, names
-    )
+    count = min(check_count(k, "k"), len(records))
+    search = NeighborSearch(model, asking, records, count, own_records(asking, records), names)
     return pd.concat(map(NeighborTable(search).lines, search), ignore_index=True)
 
 

@@ -148,21 +148,15 @@ class Search(Generic[_C]):
         Returns each choice with its part, as a mask of all items. The winner's own score is
         flattered by the items that chose it, and the scores of these choices are not.
         """
-        places = [
-            np.arange(len(score.items)) % _N_PARTS for score in next(iter(self.scores.values()))
-        ]
+        sizes = [len(score.items) for score in next(iter(self.scores.values()))]
         choices = []
         for part in range(_N_PARTS):
-            masks = [place == part for place in places]
-            scores = {
-                candidate: [
-                    s._replace(items=s.items[~mask]) for s, mask in zip(found, masks, strict=False)
-                ]
-                for candidate, found in self.scores.items()
-            }
-            choices.append(
-                (choose(replace(self, scores=scores, _may_score=False)), np.concatenate(masks))
-            )
+            masks = [np.arange(size) % _N_PARTS == part for size in sizes]
+            others = replace(self, scores={}, _may_score=False)
+            for candidate, scores in self.scores.items():
+                pairs = zip(scores, masks, strict=False)
+                others.scores[candidate] = [s._replace(items=s.items[~mask]) for s, mask in pairs]
+            choices.append((choose(others), np.concatenate(masks)))
         return choices
 
     def _beats(self, rival: _C, best: _C, margin: float) -> bool:

@@ -27,7 +27,7 @@ from convexdml.regularizers import CVND
 from convexdml.selection._row_folds import thin
 
 _MOST_FEATURES, _MOST_CLASSES = 500, 200
-# A class needs a row for so many features.
+# A class needs a row for every two features.
 _FEATURES_FOR_A_ROW = 2
 _ROUNDS, _RIDGES = 4, 10.0 ** np.arange(-2, 2, 0.5)
 # The Laplace kernel falls to 1/e at this many median distances.
@@ -39,7 +39,9 @@ _POWER_FOR_FITS, _POWER_FOR_NEIGHBORS = 0.5, 0.75
 _LEAST_EIGENVALUE, _JITTER = 1e-6, 1e-6
 # An anchor chooses among this many neighbours, of which the last is exp(-3) as likely as the first.
 _CANDIDATES, _FALL = 50, 3.0
-_PULL, _MOST_ANCHORS = 2e-4, 3000
+_PULL = 2e-4
+# The prior has learned from all rows, and more anchors would only slow the solve.
+_MOST_ANCHORS = 3000
 # Beside a fit of a standardised number, the rows keep this deviation.
 _SHARE_OF_ROWS = 0.8
 _N_QUANTILES = 65
@@ -52,8 +54,8 @@ class _Fit(NamedTuple):
     error: float
 
 
-def suits(X: Data, labels: Labels) -> bool:
-    """Tell whether the rows are enough to estimate gradients, and a dense prior is small enough."""
+def has_enough_rows(X: Data, labels: Labels) -> bool:
+    """Tell whether gradients can be estimated from these rows, at a bearable cost."""
     (n_rows, n_features), n_labels = X.shape, labels.n_columns
     has_rows = n_rows >= n_features * max(n_labels / _FEATURES_FOR_A_ROW, 1)
     return bool(has_rows and n_features <= _MOST_FEATURES and n_labels <= _MOST_CLASSES)

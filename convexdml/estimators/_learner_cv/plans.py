@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from convexdml.estimators._learner_cv.candidates import Candidate
-from convexdml.estimators._learner_cv.gradient import suits
+from convexdml.estimators._learner_cv.gradient import has_enough_rows
 from convexdml.estimators._learner_cv.held_out import Labels
 from convexdml.estimators._scaling import has_indicators, scalings_to_try
 from convexdml.estimators._units import WIDE, has_mixed_units
@@ -52,7 +52,7 @@ class Plan(NamedTuple):
         plain = (None, *scalings[1:])
         is_table = has_indicators(X, encoder) or has_mixed_units(X)
         objectives = OBJECTIVES[scoring]
-        if not suits(X, labels):
+        if not has_enough_rows(X, labels):
             objectives = tuple(name for name in objectives if name != "gradient") or ("softmax",)
         elif scoring == "knn" and Vote.among(labels.relation).is_uneven:
             # Triplets would mostly serve the common class.
