@@ -30,7 +30,7 @@ def has_mixed_units(X: Data) -> bool:
     rows, deviations = _varying_sample(X)
     if len(deviations) == 0 or deviations.max() <= _ALIKE * deviations.min():
         return False
-    kinds = (_are_principal_components, _are_amounts, _are_embedded)
+    kinds = (_are_principal_components, _are_centred_coordinates, _are_amounts, _are_embedded)
     return not any(is_kind(rows, deviations) for is_kind in kinds)
 
 
@@ -64,6 +64,13 @@ def _are_principal_components(rows: Floats, deviations: Floats) -> bool:
     is_centred = np.median(np.abs(rows.mean(axis=0)) / deviations) < 0.2
     ratios = deviations[1:] / deviations[:-1]
     return bool(is_centred and len(ratios) >= 4 and ratios.max() < 1.5 and ratios[0] > 1 / _STEP)
+
+
+def _are_centred_coordinates(rows: Floats, deviations: Floats) -> bool:
+    """Each takes both signs, which raw measurements seldom do, and their sizes are of one order."""
+    is_centred = np.median(np.abs(rows.mean(axis=0)) / deviations) < 0.5
+    has_both_signs = (rows.min(axis=0) < 0).all() and (rows.max(axis=0) > 0).all()
+    return bool(is_centred and has_both_signs and deviations.max() < 10 * deviations.min())
 
 
 def _are_amounts(rows: Floats, deviations: Floats) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from sklearn.datasets import load_breast_cancer, load_digits, load_wine
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine, make_classification
 from sklearn.decomposition import PCA
 from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsClassifier
@@ -25,6 +25,7 @@ ONE_UNIT = {
     "shares": COUNTS / COUNTS.sum(axis=1, keepdims=True),
     "embeddings": EMBEDDINGS,
     "principal components": PCA(30, random_state=0).fit_transform(load_digits().data)[:N],
+    "generated classes": make_classification(N, 50, n_informative=10, random_state=0)[0],
 }
 MIXED = {
     "measurements": load_breast_cancer().data[:N],
