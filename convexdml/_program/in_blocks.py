@@ -8,9 +8,18 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
-from convexdml._base.backend import Array, Backend, Data, Indices, blocks, is_sparse, to_dense
+from convexdml._base.backend import (
+    Array,
+    Backend,
+    Data,
+    Indices,
+    blocks,
+    is_sparse,
+    take_rows,
+    to_dense,
+)
 from convexdml._base.layout import Blocks, Diagonal
-from convexdml._base.linalg import Spectrum
+from convexdml._base.linalg import Spectrum, true_positions
 from convexdml._program.bound_term import BoundTerm
 from convexdml._program.in_memory import InMemoryProgram
 from convexdml._program.program import Slopes
@@ -64,7 +73,17 @@ class BlockProgram(InMemoryProgram):
 
     @property
     def can_select(self) -> bool:
-        return False
+        return self.is_tabulated and super().can_select
+
+    def select(self, is_kept: Slopes) -> Self:
+        part, terms = super().select(is_kept), []
+        for term, kept, mask in zip(self.terms, part.terms, is_kept, strict=True):
+            assert isinstance(term.operator, _Tabulated)
+            table = take_rows(term.operator.table, true_positions(mask))
+            terms.append(
+                replace(kept, operator=_Tabulated(kept.operator, term.operator.layout, table))
+            )
+        return replace(part, terms=tuple(terms))
 
     def among(self, rows: Indices) -> None:
         return None

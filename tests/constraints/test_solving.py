@@ -9,6 +9,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.preprocessing import scale
 
 from convexdml import Metric, Problem, SoftmaxTerm, objectives, solve, verify
+from convexdml._program.in_blocks import BlockProgram
 from convexdml.comparisons import Triplets
 from convexdml.constraints import (
     BlockDiagonal,
@@ -194,6 +195,20 @@ def test_a_diagonal_on_sparse_rows_holds_no_square_array(regularizer):
     assert result.status == "optimal"
     assert result.metric.diagonal().argmax() == 7
     assert peak < 30e6
+
+
+def test_a_diagonal_leaves_out_the_pairs_that_are_far_from_their_margin(monkeypatch):
+    kept, select = [], BlockProgram.select
+    monkeypatch.setattr(
+        BlockProgram,
+        "select",
+        lambda self, masks: kept.append(masks[0].mean()) or select(self, masks),
+    )
+    rows, y = blobs(400, 128)
+    pairs = sample_pairs(y, 2000, 15_000, random_state=0)
+    problem = objectives.mdml(rows, *pairs, regularizer=Trace(0.01), constraints=[Diagonal()])
+    assert verify(problem, solve(problem, "factored"), reference=False).passed
+    assert 0 < min(kept) < 0.4
 
 
 def test_blocks_cost_their_own_decompositions(monkeypatch):

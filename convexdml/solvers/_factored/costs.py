@@ -21,6 +21,8 @@ def step_cost(program: Program, rank: int) -> float:
 
 def fixed_step_cost(program: Program, rank: int) -> float:
     """Return the part of a step that does not shrink with the number of comparisons."""
+    if not program.layout.is_whole:
+        return _INTERPRETER
     return 4 * rank * program.order * (program.n_fixed_rows + program.order) + _INTERPRETER
 
 
