@@ -32,7 +32,8 @@ def test_a_checkpoint_survives_the_renaming_of_private_classes(name, is_pickled,
         relations = [getattr(owner, "relation", term) for owner in (term, term.comparisons)]
         for part in (term, term.comparisons, term.loss, *relations):
             if type(part).__name__ not in PUBLIC:
-                object.__setattr__(part, "__class__", type("Renamed", (type(part),), {}))
+                renamed = type("Renamed", (type(part),), {"__module__": "convexdml._moved"})
+                object.__setattr__(part, "__class__", renamed)
                 vars(part)["new_attribute"] = 1
     path = shutil.copy(FOLDER / f"{name}.checkpoint", tmp_path)
     result = solve(problem, tol=2 * TOL, checkpoint=path)
