@@ -81,12 +81,13 @@ class Vote(NamedTuple):
         return int(min(_NARROWEST_VOTE * self.odds, _WIDEST_VOTE, self.n_classmates + 1))
 
 
-def vote_outcomes(task: Retrieval, vote: Vote) -> dict[str, Floats]:
+def vote_outcomes(task: Retrieval, vote: Vote, *, has_kernel: bool = False) -> dict[str, Floats]:
     """Return each query's "knn_accuracy" and "quality", and two more scores for uneven classes.
 
     "quality" is minus the Brier score of the vote: a proper score, which guessing the common class
-    does not earn. Small classes are learned so tightly that it would punish their unanimous votes,
-    so there the query's share of the winners among 1, 3 and 5 neighbours is added.
+    does not earn. Small classes, and any under a kernel, are learned so tightly that it would
+    punish their unanimous votes. There the query's share of the winners among 1, 3 and 5
+    neighbours is added, unless the classes are uneven.
 
     "roc_area" is that of the commonest class against the others. "brier_skill" is the share of the
     Brier score that the vote saves, against giving every query the classes' shares.
@@ -100,7 +101,7 @@ def vote_outcomes(task: Retrieval, vote: Vote) -> dict[str, Floats]:
         task.gallery_indicator.sum(axis=0).argmax(),
         task.gallery_indicator.shape[0],
     )
-    is_small = vote.n_classmates < _SMALL_CLASS and not vote.is_uneven
+    is_tight = (has_kernel or vote.n_classmates < _SMALL_CLASS) and not vote.is_uneven
 
     def score(block: QueryBlock) -> list[Floats]:
         queries, own = np.arange(len(block.rows)), task.query_indicator[block.rows].toarray()
@@ -111,11 +112,11 @@ def vote_outcomes(task: Retrieval, vote: Vote) -> dict[str, Floats]:
             ballots = scipy.sparse.csr_array(entries, (len(voters), n_searched))
             return np.asarray((ballots @ task.gallery_indicator).toarray() / k)
 
-        # In a large class, the nearest third of the voters has half of the say.
-        wide = chances(count) if is_small else (chances(count) + chances(-(-count // 3))) / 2
+        # Where the Brier score stands alone, the nearest third of the voters has half of the say.
+        wide = chances(count) if is_tight else (chances(count) + chances(-(-count // 3))) / 2
         brier = np.sum((wide - own) ** 2, axis=1) / np.maximum(own.sum(axis=1), 1)
         quality = -brier
-        for narrow in map(chances, sizes if is_small else []):
+        for narrow in map(chances, sizes if is_tight else []):
             wins = narrow == narrow.max(axis=1, keepdims=True)
             quality += np.sum(wins & own, axis=1) / wins.sum(axis=1)
         hits = knn_hits(block, int(sizes[1]))

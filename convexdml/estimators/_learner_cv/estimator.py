@@ -273,12 +273,13 @@ class MetricLearnerCV(MetricEstimator):
         """Search the folds, record what was found, and return the winner."""
         # The folds' searches for neighbours are short, and the search itself heeds the time.
         declarer.deadline.end_set_up()
-        folds = [Fold(part, self.scoring_, declarer, self.n_components) for part in parts]
+        has_kernel = self.kernel != "linear"
+        folds = [Fold(p, self.scoring_, declarer, self.n_components, has_kernel) for p in parts]
         with Search[Candidate](folds, self.n_jobs, self.verbose) as search:
             best = plan.choose(search)
         if search.was_cut_short:
             warnings.warn(_CUT_SHORT, ConvergenceWarning, stacklevel=3)
-        self.cv_results_ = candidate_table(search, with_gamma=self.kernel != "linear")
+        self.cv_results_ = candidate_table(search, with_gamma=has_kernel)
         self.n_splits_ = len(parts)
         tried = [Candidate(**params) for params in self.cv_results_["params"]]
         self.best_index_ = tried.index(best)

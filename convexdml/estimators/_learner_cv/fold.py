@@ -104,12 +104,16 @@ class _Family:
 
 @dataclass
 class Fold:
-    """Learns each candidate from one fold's training rows, and scores it on the held-out ones."""
+    """Learns each candidate from one fold's training rows, and scores it on the held-out ones.
+
+    `has_kernel` tells whether kernels are among the candidates, which must all be scored alike.
+    """
 
     part: HeldOut
     scoring: str
     declarer: Declarer
     n_components: int | None
+    has_kernel: bool
     families: dict[Candidate, _Family] = field(default_factory=dict)
 
     def score(self, candidate: Candidate) -> Score:
@@ -124,7 +128,9 @@ class Fold:
         else:
             rows = family.mapped(candidate.weight)
             is_collapsed = family.path.answers[candidate.weight].metric.rank == 0
-        score = self.part.score(*rows, self.scoring, self.declarer.balanced)
+        score = self.part.score(
+            *rows, self.scoring, self.declarer.balanced, has_kernel=self.has_kernel
+        )
         return score._replace(is_collapsed=is_collapsed)
 
     def mapping(self, candidate: Candidate) -> Mapping:

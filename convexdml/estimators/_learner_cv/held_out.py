@@ -126,7 +126,9 @@ class HeldOut:
             weights = self.query_labels.relation.balancing_weights()
         return np.asarray(weights / weights.mean())
 
-    def score(self, train: Data, queries: Data, scoring: str, balanced: bool) -> Score:
+    def score(
+        self, train: Data, queries: Data, scoring: str, balanced: bool, *, has_kernel: bool = False
+    ) -> Score:
         """Score the mapped queries among the mapped training rows, or among each other."""
         name, weights = SCORE_OF[scoring], self.weights(balanced)
         if scoring == "r2":
@@ -137,7 +139,7 @@ class HeldOut:
             outcomes = class_outcomes(self._task(train, queries), [name])
             items = outcomes[name]
         else:
-            outcomes = vote_outcomes(self._task(train, queries), self._vote)
+            outcomes = vote_outcomes(self._task(train, queries), self._vote, has_kernel=has_kernel)
             items = outcomes.pop("quality")
         # The voters were thinned like the queries, so the choice must not undo that for one side.
         items = weights * items if balanced else items
