@@ -35,6 +35,10 @@ def test_a_gradient_that_cancels_under_a_tiny_weight_refutes_no_claimed_bound():
     assert (len(runs), mismatches) == (3, [])
 
 
+def test_a_tolerated_violation_under_a_huge_multiplier_does_not_undercut_the_optimum():
+    assert judge.judge(make_instance(0, 1248), 1e-4)[1] == []
+
+
 def claim_optimal(result):
     worse = Metric(result.metric.basis, 2 * result.metric.eigenvalues)
     return replace(result, metric=worse, status="optimal")

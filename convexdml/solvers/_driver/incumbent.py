@@ -30,6 +30,8 @@ from convexdml.solvers._driver.steps import (
 
 # The declared problem rounds differently, and must still find the point feasible.
 _FEASIBLE = TOLERANCE / 4
+# At this multiple of their gain, violations are worth under a tenth of the gap that a run ends at.
+_FINE = 12
 _RANK = attrgetter("rank")
 
 
@@ -37,8 +39,8 @@ _RANK = attrgetter("rank")
 class _Primal:
     """A point of the reduced program, with its value there and on the declared problem.
 
-    `missed` is the largest share by which it misses a linear bound. What that gains is added to
-    the `value` twice, so that no point is the best through its violations.
+    `missed` is the largest share by which it misses a linear bound. The `value` includes a fine
+    for what that gains, so that no point is the best through its violations.
     """
 
     spectrum: Spectrum
@@ -227,7 +229,7 @@ class Incumbent(Scorer):
             program.feasible.admissible(multipliers), violations, strict=True
         ):
             value, missed = (
-                value + 2 * float(abs(own) @ violation.excess),
+                value + _FINE * float(abs(own) @ violation.excess),
                 max(missed, violation.share),
             )
         return _Primal(spectrum, value, missed, self.placement, self.reduction)
