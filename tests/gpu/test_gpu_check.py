@@ -88,7 +88,7 @@ def test_each_large_path_is_run_and_confirmed(simulated_cuda, monkeypatch, capsy
     monkeypatch.setattr(tiled, "_MOST_UNTILED", 0)
     monkeypatch.setattr(gpu_paths, "_LEAST_ROWS", 60)
     assert gpu_paths.check_paths("cuda", shrink=500)
-    assert capsys.readouterr().out.count("certified), and the host agrees") == 6
+    assert capsys.readouterr().out.count("certified), and the host agrees") == 9
     assert {"class_hinges", "softmax_odds", "insert_nearest"} <= set(simulated_cuda.launches)
 
 
