@@ -52,6 +52,15 @@ def test_no_record_finds_itself(model, gallery):
     assert (found.query_row != found.neighbor_row).all()
 
 
+def test_a_record_is_known_under_a_repeated_index_or_by_its_id(model):
+    stacked = OLD.set_axis(np.arange(400) % 3).assign(key=OLD.index)
+    assert neighbors(model, stacked[:9], stacked, k=1).distance.min() > 0
+    expected = predict(model, OLD, OLD, OLD.price, k=1).prediction.to_numpy()[::-7]
+    for queries in (stacked.drop(columns=["key", "price"]), stacked.reset_index(drop=True)):
+        found = predict(model, queries[::-7], stacked, "price", k=1)
+        np.testing.assert_array_equal(found.prediction, expected)
+
+
 def test_an_index_label_alone_does_not_make_a_record_the_query(model):
     queries = OLD[:3].assign(area=OLD.area[:3] + 0.01)
     assert neighbors(model, queries, OLD, k=1).neighbor_row.tolist() == queries.index.tolist()
@@ -99,6 +108,12 @@ def test_an_adapter_ranks_documents(search):
     mapped = adapter.transform_queries(queries), adapter.transform_documents(documents)
     found = neighbors(adapter, queries, documents, k=1)
     assert found.neighbor_row.tolist() == nearest(*mapped, adapter.metric_).tolist()
+    asking, held = (
+        pd.DataFrame(rows).assign(lang=np.resize(["en", "fr"], len(rows)), id=range(len(rows)))
+        for rows in (queries, documents)
+    )
+    found = neighbors(adapter, asking, held, k=1, match="lang")
+    assert found.query_lang.tolist() == found.neighbor_lang.tolist() == asking.lang.tolist()
     with pytest.raises(ValueError, match="adapter predicts nothing"):
         predict(adapter, queries, documents, qrels[:, 0])
 

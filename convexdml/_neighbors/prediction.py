@@ -26,9 +26,10 @@ def predict(model: Any, queries: Any, gallery: Any, y: Any, k: int | None = None
     model : fitted convexdml estimator
         It predicts a number if it was fitted to one.
     queries, gallery
-        As for `neighbors`. A query that is in the gallery is predicted from the other records.
-    y : array-like of shape (n_records,)
-        The gallery's classes or numbers. Records with none are left out.
+        As for `neighbors`. If both are DataFrames, a query that is in the gallery is predicted
+        from the other records. It is known by its features, with its index label or an id.
+    y : array-like of shape (n_records,) or str
+        The gallery's classes or numbers, or their column's name. Records with none are left out.
     k : int, optional
         How many neighbours. The default is 3 for a class, and 10 for a number.
 
@@ -44,6 +45,8 @@ def predict(model: Any, queries: Any, gallery: Any, y: Any, k: int | None = None
         raise ValueError("An adapter predicts nothing. It ranks documents, with neighbors.")
     asking = Records.of(model, queries, "queries")
     records = asking if gallery is queries else Records.of(model, gallery, "gallery")
+    if isinstance(y, str) and records.cells.shape[1]:
+        y = records.keys([y]).iloc[:, 0]
     unlabeled = getattr(model, "unlabeled", None)
     if scoring_of(model) == "r2":
         kept, labels = numbered_rows(records.rows, y, unlabeled)
@@ -51,7 +54,7 @@ def predict(model: Any, queries: Any, gallery: Any, y: Any, k: int | None = None
         kept, labels = labeled_rows(records.rows, y, unlabeled, are_classes=True)
     if labels.ndim != 1:
         raise ValueError("y must have one label a row. For several, see the table of neighbors.")
-    own = pd.Index(kept).get_indexer(pd.Index(own_records(asking, records)))
+    own = pd.Index(kept).get_indexer(pd.Index(own_records(asking, records, by_id=True)))
     count = usual_count(model) if k is None else check_count(k, "k")
     search = NeighborSearch(model, asking, records.take(kept), count, own)
     return pd.concat(list(predictions(search, labels)))

@@ -13,6 +13,7 @@ from convexdml._base.backend import Data, Indices, blocks, to_dense
 from convexdml._base.stored import loaded, select_rows
 from convexdml._kernels.gallery import Gallery, Metric
 from convexdml._kernels.nearest import LabelFilter, Neighbors, nearest
+from convexdml._supervision.copies import fingerprints
 from convexdml._supervision.judgements import check_embeddings
 from convexdml.estimators import RetrievalAdapter
 from convexdml.estimators._base import mapping_of
@@ -39,13 +40,17 @@ class Records:
     unfamiliar: Any = None
 
     @classmethod
-    def of(cls, model: Any, X: Any, name: str) -> Self:
-        """Read a DataFrame or a matrix for a fitted model."""
+    def of(cls, model: Any, X: Any, name: str, match: Sequence[Any] = ()) -> Self:
+        """Read a DataFrame or a matrix for a fitted model. `match` names columns to be kept."""
         mapping_of(model)
         frame = as_frame(X) if is_frame(X) else None
         if isinstance(model, RetrievalAdapter):
-            rows = check_embeddings(X, name)
-            return cls(rows, pd.DataFrame(index=range(len(rows)) if frame is None else frame.index))
+            if frame is None:
+                rows = check_embeddings(X, name)
+                return cls(rows, pd.DataFrame(index=range(len(rows))))
+            is_entry = frame.dtypes.map(pd.api.types.is_float_dtype) & ~frame.columns.isin(match)
+            is_entry |= frame.shape[1] == model.n_features_in_
+            return cls(check_embeddings(frame.loc[:, is_entry], name), frame.loc[:, ~is_entry])
         rows, encoder = read_rows(model, X), encoder_of(model)
         if frame is None:
             return cls(rows, pd.DataFrame(index=range(rows.shape[0])))
@@ -74,14 +79,28 @@ class Records:
         return self.cells.iloc[:, places_of(self.cells, names)]
 
 
-def own_records(queries: Records, records: Records) -> Indices:
-    """Return the record that each query is, or -1: one of the same index label and features."""
+def own_records(queries: Records, records: Records, *, by_id: bool = False) -> Indices:
+    """Return the record that each query is, or -1: one of the same index label and features.
+
+    With `by_id`, a column that tells all records apart and is no feature serves as a label too.
+    """
     if queries is records:
         return np.arange(len(queries))
     own = np.full(len(queries), -1)
-    if queries.features and records.features and records.cells.index.is_unique:
-        places = records.cells.index.get_indexer(queries.cells.index)
-        named = np.flatnonzero(places >= 0)
+    if not (queries.features and records.features):
+        return own
+    labels = [(queries.cells.index.to_flat_index(), records.cells.index.to_flat_index())]
+    if by_id:
+        others = records.cells.drop(columns=list(records.features.values()), errors="ignore")
+        ids = [name for name, cells in others.items() if name in queries.cells and cells.is_unique]
+        labels += [(queries.cells[name], others[name]) for name in ids]
+    prints = np.concatenate([fingerprints(queries.rows), fingerprints(records.rows)])
+    for pair in labels:
+        codes = pd.factorize(np.concatenate([side.to_numpy(object) for side in pair]))[0]
+        asked, held = np.split(codes + 1j * prints, [len(queries)])
+        keys, first = np.unique(held, return_index=True)
+        places = first[np.searchsorted(keys, asked).clip(max=len(keys) - 1)]
+        named = np.flatnonzero(held[places] == asked)
         is_same = (queries.rows[named] != records.rows[places[named]]).sum(axis=1) == 0
         own[named[is_same]] = places[named[is_same]]
     return own

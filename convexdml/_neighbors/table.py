@@ -64,10 +64,10 @@ def neighbors(
     >>> found.neighbor_kind.tolist()
     [0, 0, 0]
     """
-    asking = Records.of(model, queries, "queries")
-    is_own = gallery is None or gallery is queries
-    records = asking if is_own else Records.of(model, gallery, "gallery")
     names = [] if match is None else list(match) if pd.api.types.is_list_like(match) else [match]
+    asking = Records.of(model, queries, "queries", names)
+    is_own = gallery is None or gallery is queries
+    records = asking if is_own else Records.of(model, gallery, "gallery", names)
     count = min(check_count(k, "k"), len(records))
     search = NeighborSearch(model, asking, records, count, own_records(asking, records), names)
     return pd.concat(map(NeighborTable(search).lines, search), ignore_index=True)

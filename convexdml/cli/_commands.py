@@ -141,9 +141,7 @@ def fit(**options: Any) -> None:
 @click.argument("model", type=EXISTING_FILE)
 @click.argument("data", type=EXISTING_FILE, required=False, metavar="[QUERIES]")
 @click.option("--gallery", type=EXISTING_FILE, help="The records to search.")
-@click.option(
-    "-k", "count", type=click.IntRange(1), metavar="N", default=5, help="How many; 5 if absent."
-)
+@click.option("-k", "count", type=click.IntRange(1), metavar="N", help="How many; 5 if absent.")
 @click.option(
     "--match",
     metavar="COLUMN",

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from convexdml._neighbors.prediction import predictions, usual_count
-from convexdml._neighbors.search import NeighborSearch, Records, feature_places
+from convexdml._neighbors.search import NeighborSearch, Records, feature_places, own_records
 from convexdml._neighbors.table import NeighborTable
 from convexdml.cli._collection import Collection
 from convexdml.cli._exits import Exit
@@ -23,13 +23,15 @@ from convexdml.cli.readers import Dataset, InputError
 from convexdml.estimators._inputs import read_rows
 from convexdml.estimators._units import WIDE
 
+_USUAL_COUNT = 5
+
 
 def run_neighbors(
     printer: Printer,
     model_path: Path,
     data: Path | None,
     gallery: Path | None,
-    count: int,
+    count: int | None,
     match: tuple[str, ...],
     output: Path,
     **options: Any,
@@ -56,6 +58,7 @@ def run_neighbors(
         positions = searched.positions
         if not is_own:
             queries = _records(model, _read_queries(printer, model, source))
+    count = count or max(min(_USUAL_COUNT, len(records) - is_own), 1)
     _require_enough(len(records) - is_own, count, path)
     own = np.arange(len(queries)) if is_own else None
     search = NeighborSearch(model.estimator, queries, records, count, own, match, shows_progress())
@@ -100,13 +103,14 @@ def run_predict(
     queries = _read_queries(printer, model, source)
     kept, y = with_classes(model.estimator, np.arange(len(searched.positions)), searched.y)
     # A row that is in the gallery is predicted from the others.
-    own = np.full(len(queries.positions), -1)
+    sides = _records(model, queries), _records(model, searched).take(kept)
     if _is_gallery(source.data, gallery):
         own = pd.Index(searched.positions[kept]).get_indexer(pd.Index(queries.positions))
+    else:
+        own = own_records(*sides, by_id=True)
     n_others = len(y) - bool(own.max() >= 0)
     count = count or max(min(usual_count(model.estimator), n_others), 1)
     _require_enough(n_others, count, gallery)
-    sides = _records(model, queries), _records(model, searched).take(kept)
     parts = predictions(
         NeighborSearch(model.estimator, *sides, count, own, (), shows_progress()), y
     )

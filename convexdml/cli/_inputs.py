@@ -277,9 +277,7 @@ def _label_of_fit(schema: Schema, table: Table) -> str:
     """Return the table's column that corresponds to the label of the fit."""
     label, columns, names = schema.label, schema.columns or [], table.names
     if label is None or (columns and label not in columns):
-        raise InputError(
-            "The model names no label column. Give --label. evaluate also takes tuples."
-        )
+        raise InputError("The model names no label column. Give --label.")
     if not (table.has_header and schema.has_header) and len(columns) == len(names):
         return names[columns.index(label)]
     if not columns and label not in names:

@@ -67,7 +67,7 @@ def test_predict_equals_the_pipeline(run, classes):
 def test_a_tied_vote_goes_to_the_nearer_neighbor(run, classes):
     pair = OLD.groupby("kind").head(1)
     pair.to_csv("pair.csv", index=False)
-    pair.drop(columns="price").to_csv("like.csv", index=False)
+    pair.drop(columns="price").assign(area=pair.area + 0.1).to_csv("like.csv", index=False)
     run("predict m like.csv --gallery pair.csv -k 2 -o out.csv")
     out = pd.read_csv("out.csv")
     assert (out.prediction.tolist(), out.vote_share.tolist()) == (pair.kind.tolist(), [0.5, 0.5])
@@ -145,6 +145,20 @@ def test_with_one_file_a_row_finds_its_copy_and_not_itself(run, classes, files):
     pd.concat([OLD, OLD]).to_csv("twice.csv", index=False)
     run(f"neighbors m {files} -k 1 -o out.npy")
     assert np.load("out.npy").ravel().tolist() == [*range(90, 180), *range(90)]
+
+
+def test_some_rows_of_the_gallery_are_predicted_from_the_others(run):
+    run(f"fit old.csv --label price --ignore kind {QUICK} -o m")
+    OLD[::-9].to_csv("some.csv", index=False)
+    for name in ("old", "some"):
+        run(f"predict m {name}.csv --gallery old.csv -k 1 -o of-{name}.csv")
+    expected = pd.read_csv("of-old.csv").prediction[::-9]
+    assert pd.read_csv("of-some.csv").prediction.tolist() == expected.tolist()
+
+
+def test_a_small_gallery_gives_all_that_it_has(run, classes):
+    OLD[:3].to_csv("three.csv", index=False)
+    assert run("neighbors m new.csv --gallery three.csv -o out.csv --json")["n_neighbors"] == 3
 
 
 def test_a_model_from_python_keeps_the_ids_that_it_set_aside(run):
