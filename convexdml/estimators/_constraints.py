@@ -68,6 +68,18 @@ def in_problem_units(
     return Constrained(problem, restated, scales)
 
 
+def in_input_units(message: str, problem: Problem, constraints: Any) -> str:
+    """Return a message with the user's constraints in place of the problem's, which end in them."""
+    given = constraints if isinstance(constraints, list | tuple) else [constraints]
+    n_own = len(problem.constraints) - len(given)
+    for place, restated in enumerate(problem.constraints):
+        shown = (
+            f"constraints[{place - n_own}], {given[place - n_own]}" if place >= n_own else restated
+        )
+        message = message.replace(f"constraints[{place}], {restated}", str(shown))
+    return message
+
+
 def _on_features(constraint: Any, owners: Indices | None) -> Any:
     """Give each feature of a table, such as a category's indicator, the group of its column."""
     if owners is None or not isinstance(constraint, BlockDiagonal):

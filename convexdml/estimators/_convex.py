@@ -27,7 +27,7 @@ from convexdml._program.dual import Dual
 from convexdml._program.placement import regularizer_of
 from convexdml.constraints import Constraint
 from convexdml.estimators._base import MetricEstimator, parameters, without_remote_parts
-from convexdml.estimators._constraints import in_problem_units
+from convexdml.estimators._constraints import in_input_units, in_problem_units
 from convexdml.estimators._inputs import encoder_of
 from convexdml.estimators._mapping import scale_features
 from convexdml.estimators._memory_estimate import check_memory
@@ -107,7 +107,7 @@ class ConvexEstimator(MetricEstimator):
             checkpoint=self.checkpoint,
         )
         if result.status == "infeasible":
-            raise ValueError(result.message)
+            raise ValueError(in_input_units(result.message, problem, self.constraints))
         if limit is not None and (reason := self._describe_collapse(problem, result, limit)):
             warnings.warn(reason, CollapseWarning, stacklevel=4)
         if result.status != "optimal":

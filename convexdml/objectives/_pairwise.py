@@ -236,8 +236,8 @@ def _multiplier_bound(pulled: Problem, least: float) -> float:
             return float((value - pulled.floor) / min(np.sqrt(multiple / least) - 1, 1.0))
     raise ValueError(
         "MMC's own constraint is declared as an exact penalty, whose weight comes from a multiple "
-        "of the identity that meets it and all others. None does. Lower spread, which only "
-        "objectives.mmc takes, or loosen them."
+        "of the identity that meets it and all others. None does, though another matrix may. "
+        "Loosen them, or lower spread, which only objectives.mmc takes."
     )
 
 

@@ -125,9 +125,10 @@ def solve_path(
     Parameters
     ----------
     problem : Problem
-        It must have a regulariser. The `weight` of a sum multiplies all of its parts.
+        It must have a regulariser.
     weights : iterable of float
-        Each takes the place of the regulariser's `weight`. They are solved from the largest down.
+        Each takes the place of the regulariser's `weight`. In a sum it is the total of the parts'
+        weights, which keep their proportions. They are solved from the largest down.
     solver : str or Solver, default="auto"
     **options
         As for `solve`. The limits are those of each solve, and M = 0 gives no warning.
@@ -141,7 +142,9 @@ def solve_path(
         raise ValueError("problem must be a Problem with a regulariser, whose weight is to vary.")
     if options.get("checkpoint") is not None:
         raise ValueError("A checkpoint belongs to one problem, so a path cannot have one.")
-    regularizers = [replace(problem.regularizer, weight=weight) for weight in weights]
+    unit = replace(problem.regularizer, weight=1.0)
+    total = sum(part.weight for part in unit.summands)
+    regularizers = [replace(unit, weight=weight) * (1 / total) for weight in weights]
     results, start = {}, options.pop("warm_start", None)
     for index in sorted(range(len(regularizers)), key=lambda i: -regularizers[i].weight):
         weighted = replace(problem, regularizer=regularizers[index])

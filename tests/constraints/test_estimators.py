@@ -85,3 +85,11 @@ def test_a_weight_for_each_of_many_sparse_features(tmp_path):
     model.fit(rows.tocsr(), y).save(tmp_path / "model")
     assert load(tmp_path / "model").result_.metric.diagonal().argmax() == 7
     assert model.transform(rows.tocsr()).shape[0] == 200
+
+
+@pytest.mark.parametrize("scale", ["global", "features"])
+def test_a_conflict_names_the_constraints_as_they_were_given(scale):
+    given = [TraceBound(0.01), EigenvalueBounds(lower=0.1)]
+    with pytest.raises(ValueError, match="in conflict") as error:
+        convexdml.MDML(constraints=given, scale=scale).fit(X * np.arange(1, X.shape[1] + 1), Y)
+    assert all(f"constraints[{i}], {each}" in str(error.value) for i, each in enumerate(given))

@@ -83,3 +83,10 @@ def test_a_path_gives_each_weights_optimum_in_fewer_steps():
 
 def test_a_part_with_no_formula_of_its_own_shows_its_parameters():
     assert "ScaledLogDet(M, price=1)" in str(objectives.sdml(X, SIMILAR, DISSIMILAR, balance=0))
+
+
+@pytest.mark.parametrize("second", [L1(0.001), Frobenius(0.001)], ids=repr)
+def test_a_paths_weight_is_the_total_of_a_sum(second):
+    problem = replace(wine(), regularizer=Trace(0.01) + second)
+    (result,) = solve_path(problem, [0.011])
+    assert result.objective == pytest.approx(solve(problem).objective, rel=2e-4)
