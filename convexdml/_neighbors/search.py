@@ -89,7 +89,7 @@ def own_records(queries: Records, records: Records, *, by_id: bool = False) -> I
     own = np.full(len(queries), -1)
     if not (queries.features and records.features):
         return own
-    labels = [(queries.cells.index.to_flat_index(), records.cells.index.to_flat_index())]
+    labels: list[Any] = [(queries.cells.index.to_flat_index(), records.cells.index.to_flat_index())]
     if by_id:
         others = records.cells.drop(columns=list(records.features.values()), errors="ignore")
         ids = [name for name, cells in others.items() if name in queries.cells and cells.is_unique]
