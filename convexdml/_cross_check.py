@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 from convexdml import plots
 from convexdml._base.html import render
 from convexdml._base.validation import check_number
-from convexdml._problem.problem import Problem
+from convexdml._problem.problem import Problem, place
 from convexdml._problem.result import Result
 from convexdml.solvers import CVXPY, Factored, Solver
 from convexdml.solvers._choice import solver_named, solvers_for
@@ -192,12 +193,16 @@ def cross_check(
         )
         reports[name] = verify(problem, results[name], tol=tol, reference=False)
     best = min(reports, key=lambda name: reports[name].objective)
-    faults = (_faults(problem, results[name], reports[name], best, reports[best]) for name in runs)
+    least, gain = reports[best].objective, partial(place(problem).gain, results[best].metric)
+    faults = (
+        _faults(problem, result, reports[name], best, least + gain(result.dual))
+        for name, result in results.items()
+    )
     return CrossCheck(
         problem=problem,
         results={name: results[name] for name in chosen},
         reports={name: reports[name] for name in chosen},
-        objective=reports[best].objective,
+        objective=least,
         lower_bound=max(report.lower_bound for report in reports.values()),
         mismatches=tuple(
             f"{name}: {f}" for name, own in zip(runs, faults, strict=True) for f in own
@@ -225,30 +230,28 @@ def _labeled(problem: Problem, solvers: Any) -> dict[str, str | Solver]:
     )
 
 
-def _faults(
-    problem: Problem, result: Result, report: Report, rival: str, best: Report
-) -> list[str]:
-    """Return what is wrong with one answer, given the report on the best point of all."""
+def _faults(problem: Problem, result: Result, report: Report, rival: str, best: float) -> list[str]:
+    """Return what is wrong with one answer, given the best objective of all."""
     failed = [check for check in report.checks if check.outcome == "failed"]
     if result.status != "optimal":
         failed = [check for check in failed if check.name.startswith(_ALWAYS_TRUE)]
     faults = [f"verify fails {check.name!r}: {check.reason}" for check in failed]
     if result.status == "optimal" and not (report.passed or failed):
         faults.append("verify cannot confirm that it is optimal")
-    if best.objective == math.inf:
+    if best == math.inf:
         return faults
     if result.status == "infeasible":
         return [*faults, f"it says 'infeasible', but {rival} found a feasible point"]
     if (
         result.status == "optimal"
-        and _excess(problem, report.objective, best.objective) > 1.1 * report.tol + 1e-8
+        and _excess(problem, report.objective, best) > 1.1 * report.tol + 1e-8
     ):
-        faults.append(f"it says 'optimal', but {rival} reaches {best.objective:.10g}")
+        faults.append(f"it says 'optimal', but {rival} reaches {best:.10g}")
     bound = max(result.lower_bound, report.lower_bound)
     # A point may gain a little by the tolerance on its constraints, and a bound by rounding.
     allowance = max(report.tol / 10, 1e-8)
-    if _excess(problem, bound, best.objective) > allowance:
-        faults.append(f"its lower bound {bound:.10g} is above the {best.objective:.10g} of {rival}")
+    if _excess(problem, bound, best) > allowance:
+        faults.append(f"its lower bound {bound:.10g} is above the {best:.10g} of {rival}")
     return faults
 
 

@@ -5,6 +5,7 @@ import warnings
 from typing import NamedTuple
 
 from convexdml import CrossCheck, Metric, Problem, Result, cross_check, solve, solvers
+from convexdml._problem.problem import place
 from convexdml.verification import Report
 from verification.instances import Instance
 
@@ -59,24 +60,31 @@ def judge(instance: Instance, tol: float) -> tuple[list[Run], list[str]]:
         )
     except Exception as error:  # One crash must not hide the other instances' findings.
         return [], [f"raised {error!r}"]
-    best, runs, mismatches = _best_objective(instance, check), [], list(check.mismatches)
+    points, runs, mismatches = _points_at_hand(instance, check), [], list(check.mismatches)
     answers = {name: (result, check.reports[name]) for name, result in check.results.items()}
     if default is None:
         answers["auto"] = answers["factored"]
     else:
         answers["auto"] = default.results["auto"], default.reports["auto"]
-        best, mismatches = min(best, default.objective), [*mismatches, *default.mismatches]
+        mismatches += default.mismatches
+    points += [(report.objective, result.metric) for result, report in answers.values()]
+    gain = place(problem).gain
     for name, (result, report) in answers.items():
+        # A point must not refute a bound by what the tolerance on the constraints gains it.
+        best = min(
+            (value + gain(metric, result.dual) for value, metric in points if value < math.inf),
+            default=math.inf,
+        )
         excess = _excess(problem, report.objective, best)
         runs.append(Run(*names, name, result.status in _PROVED, excess))
         mismatches += [f"{name}: {fault}" for fault in _faults(instance, result, report, best)]
     return runs, mismatches
 
 
-def _best_objective(instance: Instance, check: CrossCheck) -> float:
-    """Return the least objective at any feasible point that is at hand."""
+def _points_at_hand(instance: Instance, check: CrossCheck) -> list[tuple[float, Metric]]:
+    """Return good points that no solver gave, with their objectives."""
     if instance.stress == "plain" or not instance.is_feasible:
-        return check.objective
+        return []
     best = min(check.results, key=lambda name: check.reports[name].objective)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The learned matrix is M = 0")
@@ -88,7 +96,7 @@ def _best_objective(instance: Instance, check: CrossCheck) -> float:
         for metric in (check.results[best].metric, gentle.metric)
         for stretch in stretches
     )
-    return min(check.objective, *map(instance.problem.value, points))
+    return [(instance.problem.value(point), point) for point in points]
 
 
 def _excess(problem: Problem, value: float, best: float) -> float:

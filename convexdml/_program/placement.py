@@ -25,7 +25,7 @@ from convexdml._program.cvxpy_form import cvxpy_form
 from convexdml._program.dual import Dual, from_dual
 from convexdml._program.duality import dual_function
 from convexdml._program.in_blocks import diagonal_table
-from convexdml._program.linear_bounds import comparison_norms, violation_of
+from convexdml._program.linear_bounds import Violation, comparison_norms, violation_of
 from convexdml._program.prior import Prior
 from convexdml._program.reduction import Reduction, center, row_bounds
 from convexdml._program.shard import Shards
@@ -39,6 +39,7 @@ from convexdml._terms.softmax import SoftmaxTerm
 from convexdml._terms.term import Term, loss_at_zero, n_scores
 from convexdml.constraints import (
     TOLERANCE,
+    Bounds,
     ComparisonBounds,
     Constraint,
     EigenvalueBounds,
@@ -186,6 +187,21 @@ class Placement:
             return (
                 0.0 if is_diagonal(metric) else constraint.violation(self.rows, metric.to_dense())
             )
+        return self._missed_bounds(constraint, metric).share
+
+    def gain(self, metric: Metric, dual: Dual) -> float:
+        """Return how far M may lie below the dual's bound, by missing the linear bounds.
+
+        Where bounds almost contradict each other, even a miss within the tolerance gains much.
+        """
+        return sum(
+            float(abs(multipliers) @ self._missed_bounds(each, metric).excess)
+            for each, multipliers in zip(self.problem.constraints, dual.constraints, strict=False)
+            if isinstance(each, Bounds)
+        )
+
+    def _missed_bounds(self, constraint: Constraint, metric: Metric) -> Violation:
+        largest = float(all_eigenvalues(metric).max())
         if isinstance(constraint, LinearBound):
             norm = math.sqrt((constraint.A * constraint.A).sum())
             values, norms = np.full(1, inner_product(metric, constraint.A)), np.full(1, norm)
@@ -196,7 +212,7 @@ class Placement:
             norms = comparison_norms(term, self._device_rows)
         return violation_of(
             constraint, values, np.minimum(largest * norms, constraint.size_of_zero(self.rows))
-        ).share
+        )
 
     def term_values(self, metric: Metric) -> list[float]:
         """Return the value of each term."""

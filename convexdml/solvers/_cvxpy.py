@@ -158,7 +158,8 @@ class CVXPY(Solver):
         settings: dict[str, Any]
         if self.engine == "clarabel":
             settings = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-11)
-            settings["accept_unknown"] = True
+            # Clarabel's presolve drops bounds above 1e20, and can then crash on its own indices.
+            settings |= {"accept_unknown": True, "presolve_enable": False}
             time_limit = "time_limit"
         else:
             settings = dict.fromkeys(("eps_abs", "eps_rel"), max(min(start.tol / 100, 1e-8), 1e-12))

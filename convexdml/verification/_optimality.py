@@ -158,10 +158,12 @@ def check_claims(evidence: Evidence, result: Result) -> list[Check]:
     implied = evidence.objective.relative(
         abs(result.objective - result.lower_bound), result.objective
     )
+    # Both are infinite at a singular M under a log-determinant.
+    gap_error = 0.0 if result.gap == implied else abs(result.gap - implied)
     errors = [
         (evidence.relative(abs(result.objective - value)), f"the objective is {value:.10g}"),
         (evidence.relative(result.lower_bound - bound), f"the dual proves only {bound:.10g}"),
-        (abs(result.gap - implied), f"the claimed objective and bound give {implied:.3g}"),
+        (gap_error, f"the claimed objective and bound give {implied:.3g}"),
     ]
     checks = [
         compare(name, error, evidence.allowance * max(1.0, evidence.gap), fault)

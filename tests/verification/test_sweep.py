@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
-from convexdml import Metric, _cross_check
+from convexdml import Metric, _cross_check, solve
 from verification import judge, sweep
 from verification.datasets import DATASETS
 from verification.instances import OBJECTIVES, make_instance
@@ -36,7 +36,15 @@ def test_a_gradient_that_cancels_under_a_tiny_weight_refutes_no_claimed_bound():
 
 
 def test_a_tolerated_violation_under_a_huge_multiplier_does_not_undercut_the_optimum():
-    assert judge.judge(make_instance(0, 1248), 1e-4)[1] == []
+    problem = make_instance(0, 1248).problem
+    assert solve(problem).objective > (1 - 1e-5) * solve(problem, "cvxpy").lower_bound
+
+
+@pytest.mark.parametrize(
+    "number", [1485, 1703, 1828], ids=["singular answer", "almost contradictory", "huge bound"]
+)
+def test_an_awkward_constrained_problem_gives_no_mismatch(number):
+    assert judge.judge(make_instance(0, number), 1e-4)[1] == []
 
 
 def claim_optimal(result):
