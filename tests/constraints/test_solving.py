@@ -127,7 +127,7 @@ def test_each_kind_of_term_takes_constraints(objective, name):
 def test_mmc_keeps_its_own_constraint_beside_others():
     M = solve(OBJECTIVES["mmc"]([TraceBound(0.06)])).metric
     assert M.distance(X[DISSIMILAR[:, 0]], X[DISSIMILAR[:, 1]]).sum() >= 100 * (1 - 1e-3)
-    with pytest.raises(ValueError, match="Lower spread"):
+    with pytest.raises(ValueError, match="lower spread"):
         OBJECTIVES["mmc"]([TraceBound(1e-4)])
 
 
