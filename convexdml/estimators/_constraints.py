@@ -35,7 +35,7 @@ class Constrained(NamedTuple):
 
 
 def in_problem_units(
-    constraints: Any,
+    given: list[Any],
     problem: Problem,
     scales: Floats,
     input_rows: Data | None,
@@ -45,7 +45,6 @@ def in_problem_units(
 
     `input_rows` are those that `fit` was given, and `owners` a table's column for each feature.
     """
-    given = constraints if isinstance(constraints, list | tuple) else [constraints]
     given = [_on_features(each, owners) for each in given]
     n_rows = problem.X.shape[0] if input_rows is None else input_rows.shape[0]
     declared = check_constraints(given, (n_rows, len(scales)))
@@ -68,9 +67,8 @@ def in_problem_units(
     return Constrained(problem, restated, scales)
 
 
-def in_input_units(message: str, problem: Problem, constraints: Any) -> str:
+def in_input_units(message: str, problem: Problem, given: list[Any]) -> str:
     """Return a message with the user's constraints in place of the problem's, which end in them."""
-    given = constraints if isinstance(constraints, list | tuple) else [constraints]
     n_own = len(problem.constraints) - len(given)
     for place, restated in enumerate(problem.constraints):
         shown = (

@@ -71,10 +71,14 @@ class ConvexEstimator(MetricEstimator):
         regularizer = self._make_regularizer()
         return 0.0 if regularizer is None else regularizer.rest_value
 
-    def _all_constraints(self) -> list[Any]:
-        """Return the user's constraints, which may not be valid, and any of the method's own."""
+    def _given_constraints(self) -> list[Any]:
+        """Return the user's constraints, which may not be valid, as a list."""
         given = self.constraints or []
         return list(given) if isinstance(given, Sequence) else [given]
+
+    def _all_constraints(self) -> list[Any]:
+        """Return the user's constraints and any of the method's own."""
+        return self._given_constraints()
 
     def _check_memory(self, X: Data, n_comparisons: int) -> None:
         regularizer, constraints = self._make_regularizer(), self._all_constraints()
@@ -107,7 +111,7 @@ class ConvexEstimator(MetricEstimator):
             checkpoint=self.checkpoint,
         )
         if result.status == "infeasible":
-            raise ValueError(in_input_units(result.message, problem, self.constraints))
+            raise ValueError(in_input_units(result.message, problem, self._given_constraints()))
         if limit is not None and (reason := self._describe_collapse(problem, result, limit)):
             warnings.warn(reason, CollapseWarning, stacklevel=4)
         if result.status != "optimal":
@@ -124,7 +128,7 @@ class ConvexEstimator(MetricEstimator):
         encoder, rows = encoder_of(self), getattr(self, "_input_rows", None)
         owners = None if encoder is None else encoder.owners
         problem, constraints, scales = in_problem_units(
-            self.constraints, problem, scales, rows, owners
+            self._given_constraints(), problem, scales, rows, owners
         )
         return self._with_constraints(problem, constraints), scales
 
